@@ -1,0 +1,24 @@
+//! The only door to locks, atomics and threads, so that loom models run the shipped code.
+//!
+//! | Build | Locks |
+//! |---|---|
+//! | default | `parking_lot` |
+//! | `--cfg softcm_std_locks`, the preloaded library | `std`: parking_lot's global table does not survive `fork` |
+//! | `--cfg loom` | loom's |
+
+#[cfg(any(loom, softcm_std_locks))]
+#[path = "locks/poisoning.rs"]
+mod locks;
+#[cfg(not(any(loom, softcm_std_locks)))]
+#[path = "locks/parking.rs"]
+mod locks;
+
+pub use locks::{Condvar, Mutex, MutexGuard};
+
+#[cfg(loom)]
+pub use loom::{hint, sync::atomic, thread};
+#[cfg(not(loom))]
+pub use std::{hint, sync::atomic, thread};
+
+// Loom's `Arc` has no `Weak` and no unsized coercion, and its counts only multiply executions.
+pub use std::sync::{Arc, Weak};
