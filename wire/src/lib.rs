@@ -1,0 +1,5 @@
+//! Wire formats. Bytes are validated once and become plain values; no input makes a parser panic.
+
+#![forbid(unsafe_code)]
+
+pub mod cm;
