@@ -30,7 +30,7 @@ c_structs! {
     /// As of rdma-core 44. It grows at the front, and inline code checks `sz` before it looks there.
     struct verbs_context {
         query_port: op!((*mut ibv_context, u8, *mut ibv_port_attr, usize) -> c_int),
-        _vendor_features: [usize; 23],
+        _vendor_features: [usize; 24],
         create_cq_ex: op!((*mut ibv_context, *mut ibv_cq_init_attr_ex) -> *mut ibv_cq_ex),
         _private: usize,
         query_device_ex: op!((*mut ibv_context, *const u32, *mut ibv_device_attr_ex, usize) -> c_int),
