@@ -1,0 +1,206 @@
+//! What a rule says, and which actions make sense at which points.
+
+use std::fmt;
+use std::time::Duration;
+
+use softcm_abi::WcStatus;
+use softcm_wire::cm::Kind;
+
+use super::Selector;
+use crate::names::{COMPLETION_ERRORS, Call, Errno, Event, Step, Work};
+
+/// One fault: do `action` at some occurrences of `point`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Rule {
+    pub action: Action,
+    pub point: Point,
+    pub occurrences: Occurrences,
+    /// Without one, occurrences are counted over every process.
+    pub process: Option<Selector>,
+}
+
+/// What goes wrong.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Action {
+    Drop,
+    Duplicate,
+    Delay(Duration),
+    /// Holds messages until this many have gathered.
+    Burst(u32),
+    /// With this REJ reason, or SIDR status.
+    Reject(u16),
+    Fail(Errno),
+    Completion(WcStatus),
+    Kill,
+    RemoveDevice,
+    AddrChange,
+    /// The neighbour's hardware address changes.
+    Unreachable,
+}
+
+/// A moment in a process's life.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Point {
+    /// A message is about to leave.
+    Message(Kind),
+    /// The program is about to be handed an event.
+    Event(Event),
+    /// A call is about to take effect.
+    Call(Call),
+    Step(Step),
+    /// A work request is being posted.
+    Work(Work),
+}
+
+/// A range of occurrences, counted from 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Occurrences {
+    pub(crate) first: u64,
+    pub(crate) last: u64,
+}
+
+impl Occurrences {
+    pub const EVERY: Self = Self { first: 1, last: u64::MAX };
+
+    pub const fn only(nth: u64) -> Self {
+        Self { first: nth, last: nth }
+    }
+
+    pub(crate) fn contains(self, nth: u64) -> bool {
+        (self.first..=self.last).contains(&nth)
+    }
+}
+
+impl Point {
+    /// Every point that a rule may name.
+    pub fn all() -> impl Iterator<Item = Self> {
+        let events = Event::ALL.iter().take_while(|&&event| event <= Event::TimewaitExit);
+        let calls = Call::ALL.iter().filter(|call| !call.fetches() && !call.releases());
+        (Kind::ALL.iter().copied().map(Self::Message))
+            .chain(events.copied().map(Self::Event))
+            .chain(Step::ALL.iter().copied().map(Self::Step))
+            .chain(calls.copied().map(Self::Call))
+            .chain(Work::ALL.iter().copied().map(Self::Work))
+    }
+
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Message(kind) => kind.name(),
+            Self::Event(event) => event.name(),
+            Self::Call(call) => call.name(),
+            Self::Step(step) => step.name(),
+            Self::Work(work) => work.name(),
+        }
+    }
+
+    pub(crate) fn named(name: &str) -> Option<Self> {
+        Self::all().find(|point| point.name() == name)
+    }
+}
+
+impl Action {
+    /// The word before any `=`.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Drop => "drop",
+            Self::Duplicate => "duplicate",
+            Self::Delay(_) => "delay",
+            Self::Burst(_) => "burst",
+            Self::Reject(_) => "reject",
+            Self::Fail(_) => "fail",
+            Self::Completion(_) => "wc",
+            Self::Kill => "kill",
+            Self::RemoveDevice => "remove-device",
+            Self::AddrChange => "addr-change",
+            Self::Unreachable => "unreachable",
+        }
+    }
+
+    /// Whether Linux can do this there. If not, says where it can.
+    pub(crate) fn fits(self, point: Point) -> Result<(), &'static str> {
+        let is_message = matches!(point, Point::Message(_));
+        let (fits, places) = match self {
+            Self::Kill | Self::RemoveDevice | Self::AddrChange | Self::Unreachable => return Ok(()),
+            Self::Delay(_) => return Ok(()),
+            Self::Drop => (
+                is_message || point == Point::Event(Event::TimewaitExit),
+                "messages and TIMEWAIT_EXIT",
+            ),
+            Self::Duplicate | Self::Burst(_) => (is_message, "messages"),
+            Self::Reject(reason) => match point {
+                Point::Message(Kind::SidrReq) => (reason <= 255, "SIDR_REQ only up to 255"),
+                _ => (
+                    matches!(point, Point::Message(Kind::Req | Kind::Rep)),
+                    "REQ, REP and SIDR_REQ",
+                ),
+            },
+            Self::Fail(_) => (
+                matches!(point, Point::Call(_) | Point::Step(_)),
+                "calls, resolve-addr and resolve-route",
+            ),
+            Self::Completion(status) if is_requesters(status) => (
+                matches!(point, Point::Work(work) if work != Work::Recv),
+                "send, write, read and atomic",
+            ),
+            Self::Completion(_) => {
+                (matches!(point, Point::Work(_)), "send, write, read, atomic and recv")
+            }
+        };
+        if fits { Ok(()) } else { Err(places) }
+    }
+}
+
+/// Whether only the side that asked can see this error.
+fn is_requesters(status: WcStatus) -> bool {
+    use WcStatus::*;
+    matches!(
+        status,
+        RetryExcErr
+            | RnrRetryExcErr
+            | RemAccessErr
+            | RemInvReqErr
+            | RemOpErr
+            | BadRespErr
+            | RespTimeoutErr
+    )
+}
+
+impl fmt::Display for Action {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())?;
+        match *self {
+            Self::Delay(time) => match time.as_micros() {
+                micros if micros % 1_000_000 == 0 => write!(f, "={}s", micros / 1_000_000),
+                micros if micros % 1000 == 0 => write!(f, "={}ms", micros / 1000),
+                micros => write!(f, "={micros}us"),
+            },
+            Self::Burst(count) => write!(f, "={count}"),
+            Self::Reject(reason) => write!(f, "={reason}"),
+            Self::Fail(errno) => write!(f, "={errno}"),
+            Self::Completion(status) => {
+                let known = COMPLETION_ERRORS.iter().find(|(_, known)| *known == status);
+                write!(f, "={}", known.map_or("?", |(name, _)| name))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+impl fmt::Display for Point {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+impl fmt::Display for Rule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.action, self.point)?;
+        match self.occurrences {
+            Occurrences::EVERY => {}
+            Occurrences { first, last: u64::MAX } => write!(f, "@{first}-")?,
+            Occurrences { first, last } if first == last => write!(f, "@{first}")?,
+            Occurrences { first, last } => write!(f, "@{first}-{last}")?,
+        }
+        self.process.iter().try_for_each(|process| write!(f, " in {process}"))
+    }
+}

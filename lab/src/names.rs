@@ -1,0 +1,202 @@
+//! The words that rules, traces and reports share, spelt as in rdma-core's headers.
+
+use std::fmt;
+
+use softcm_abi::WcStatus;
+
+/// Declares an enum whose variants are read and written by name.
+macro_rules! names {
+    ($($(#[$doc:meta])* $type:ident { $($(#[$each:meta])* $variant:ident = $name:literal,)* })*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+        #[derive(serde::Serialize, serde::Deserialize)]
+        pub enum $type {
+            $($(#[$each])* #[serde(rename = $name)] $variant,)*
+        }
+
+        impl $type {
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
+
+            pub const fn name(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $name,)*
+                }
+            }
+        }
+
+        impl std::fmt::Display for $type {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.pad(self.name())
+            }
+        }
+    )*};
+}
+pub(crate) use names;
+
+names! {
+    /// A connection manager event, in the order of `enum rdma_cm_event_type`.
+    Event {
+        AddrResolved = "ADDR_RESOLVED",
+        AddrError = "ADDR_ERROR",
+        RouteResolved = "ROUTE_RESOLVED",
+        RouteError = "ROUTE_ERROR",
+        ConnectRequest = "CONNECT_REQUEST",
+        ConnectResponse = "CONNECT_RESPONSE",
+        ConnectError = "CONNECT_ERROR",
+        Unreachable = "UNREACHABLE",
+        Rejected = "REJECTED",
+        Established = "ESTABLISHED",
+        Disconnected = "DISCONNECTED",
+        DeviceRemoval = "DEVICE_REMOVAL",
+        MulticastJoin = "MULTICAST_JOIN",
+        MulticastError = "MULTICAST_ERROR",
+        AddrChange = "ADDR_CHANGE",
+        TimewaitExit = "TIMEWAIT_EXIT",
+        AddrinfoResolved = "ADDRINFO_RESOLVED",
+        AddrinfoError = "ADDRINFO_ERROR",
+        User = "USER",
+        Internal = "INTERNAL",
+    }
+
+    /// A function of librdmacm or libibverbs.
+    Call {
+        CreateEventChannel = "rdma_create_event_channel",
+        CreateId = "rdma_create_id",
+        BindAddr = "rdma_bind_addr",
+        ResolveAddr = "rdma_resolve_addr",
+        ResolveRoute = "rdma_resolve_route",
+        Listen = "rdma_listen",
+        Connect = "rdma_connect",
+        Accept = "rdma_accept",
+        Establish = "rdma_establish",
+        Reject = "rdma_reject",
+        Disconnect = "rdma_disconnect",
+        Notify = "rdma_notify",
+        SetOption = "rdma_set_option",
+        InitQpAttr = "rdma_init_qp_attr",
+        MigrateId = "rdma_migrate_id",
+        JoinMulticast = "rdma_join_multicast",
+        LeaveMulticast = "rdma_leave_multicast",
+        GetCmEvent = "rdma_get_cm_event",
+        DestroyId = "rdma_destroy_id",
+        DestroyEventChannel = "rdma_destroy_event_channel",
+        OpenDevice = "ibv_open_device",
+        AllocPd = "ibv_alloc_pd",
+        RegMr = "ibv_reg_mr",
+        AllocMw = "ibv_alloc_mw",
+        CreateCompChannel = "ibv_create_comp_channel",
+        CreateCq = "ibv_create_cq",
+        CreateSrq = "ibv_create_srq",
+        CreateQp = "ibv_create_qp",
+        CreateAh = "ibv_create_ah",
+        ModifyQp = "ibv_modify_qp",
+        AttachMcast = "ibv_attach_mcast",
+        PostSend = "ibv_post_send",
+        PostRecv = "ibv_post_recv",
+        PostSrqRecv = "ibv_post_srq_recv",
+        ReqNotifyCq = "ibv_req_notify_cq",
+        GetCqEvent = "ibv_get_cq_event",
+        GetAsyncEvent = "ibv_get_async_event",
+        DestroyAh = "ibv_destroy_ah",
+        DestroyQp = "ibv_destroy_qp",
+        DestroySrq = "ibv_destroy_srq",
+        DestroyCq = "ibv_destroy_cq",
+        DestroyCompChannel = "ibv_destroy_comp_channel",
+        DeallocMw = "ibv_dealloc_mw",
+        DeregMr = "ibv_dereg_mr",
+        DeallocPd = "ibv_dealloc_pd",
+    }
+
+    /// Work that a call starts and an event ends.
+    Step {
+        ResolveAddr = "resolve-addr",
+        ResolveRoute = "resolve-route",
+    }
+
+    /// A work request, by what it does. Variants with immediate data count as their plain form.
+    Work {
+        Send = "send",
+        Write = "write",
+        Read = "read",
+        Atomic = "atomic",
+        Recv = "recv",
+    }
+}
+
+impl Event {
+    pub fn from_code(code: u32) -> Option<Self> {
+        Self::ALL.get(usize::try_from(code).ok()?).copied()
+    }
+}
+
+impl Call {
+    /// Whether it gives a resource back. Those calls fail only through the program's own mistakes.
+    pub fn releases(self) -> bool {
+        matches!(
+            self,
+            Self::LeaveMulticast
+                | Self::DestroyId
+                | Self::DestroyEventChannel
+                | Self::DestroyAh
+                | Self::DestroyQp
+                | Self::DestroySrq
+                | Self::DestroyCq
+                | Self::DestroyCompChannel
+                | Self::DeallocMw
+                | Self::DeregMr
+                | Self::DeallocPd
+        )
+    }
+
+    /// Whether it waits for an event.
+    pub fn fetches(self) -> bool {
+        matches!(self, Self::GetCmEvent | Self::GetCqEvent | Self::GetAsyncEvent)
+    }
+}
+
+/// An error number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Errno(pub i32);
+
+macro_rules! errnos {
+    ($($name:ident)*) => { &[$((stringify!($name), Errno(libc::$name))),*] };
+}
+
+impl Errno {
+    /// Where two names share a number, the first is the one written.
+    pub(crate) const NAMED: &[(&str, Self)] = errnos! {
+        ENOMEM EINVAL EPERM ENOENT ESRCH EINTR EIO ENXIO E2BIG EBADF EAGAIN EWOULDBLOCK EACCES EFAULT
+        EBUSY EEXIST ENODEV ENFILE EMFILE ENOSPC EPIPE ERANGE ENOSYS ENODATA ENOLINK ECOMM EPROTO
+        EOVERFLOW EMSGSIZE EPROTONOSUPPORT EOPNOTSUPP ENOTSUP EAFNOSUPPORT EADDRINUSE EADDRNOTAVAIL
+        ENETDOWN ENETUNREACH ENETRESET ECONNABORTED ECONNRESET ENOBUFS EISCONN ENOTCONN ESHUTDOWN
+        ETIMEDOUT ECONNREFUSED EHOSTDOWN EHOSTUNREACH EALREADY EINPROGRESS EREMOTEIO EDQUOT ECANCELED
+    };
+}
+
+impl fmt::Display for Errno {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match Self::NAMED.iter().find(|(_, errno)| errno == self) {
+            Some((name, _)) => f.write_str(name),
+            None => write!(f, "errno {}", self.0),
+        }
+    }
+}
+
+/// The errors that a connected queue pair's work can end with.
+pub(crate) const COMPLETION_ERRORS: &[(&str, WcStatus)] = &[
+    ("RETRY_EXC_ERR", WcStatus::RetryExcErr),
+    ("RNR_RETRY_EXC_ERR", WcStatus::RnrRetryExcErr),
+    ("REM_ACCESS_ERR", WcStatus::RemAccessErr),
+    ("REM_INV_REQ_ERR", WcStatus::RemInvReqErr),
+    ("REM_OP_ERR", WcStatus::RemOpErr),
+    ("REM_ABORT_ERR", WcStatus::RemAbortErr),
+    ("BAD_RESP_ERR", WcStatus::BadRespErr),
+    ("RESP_TIMEOUT_ERR", WcStatus::RespTimeoutErr),
+    ("LOC_LEN_ERR", WcStatus::LocLenErr),
+    ("LOC_QP_OP_ERR", WcStatus::LocQpOpErr),
+    ("LOC_PROT_ERR", WcStatus::LocProtErr),
+    ("LOC_ACCESS_ERR", WcStatus::LocAccessErr),
+    ("WR_FLUSH_ERR", WcStatus::WrFlushErr),
+    ("FATAL_ERR", WcStatus::FatalErr),
+    ("GENERAL_ERR", WcStatus::GeneralErr),
+];
