@@ -1,0 +1,183 @@
+//! Completion queues.
+
+use crate::engine::Resources;
+use crate::error::require;
+use crate::events::Tally;
+use crate::limits::{MAX_CQ_DEPTH, round_depth};
+use crate::{ChannelId, ContextId, CqId, Engine, Error, Host, Result, Subject};
+use softcm_abi::{EventType, WcStatus, ibv_wc};
+use softcm_sync::Arc;
+use softcm_sync::atomic::{AtomicBool, Ordering};
+use std::collections::VecDeque;
+
+/// Tells a poller, without the engine's lock, whether a CQ holds completions.
+#[derive(Clone)]
+pub struct Backlog(Arc<AtomicBool>);
+
+impl Backlog {
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        !self.0.load(Ordering::Acquire)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Armed {
+    No,
+    ForSolicited,
+    ForAny,
+}
+
+pub(crate) struct Cq {
+    pub context: ContextId,
+    pub cookie: usize,
+    /// Queues that complete here.
+    pub users: u32,
+    pub completion_events: Tally,
+    pub async_events: Tally,
+    /// Destruction has begun, and waits for acknowledgements.
+    pub retired: bool,
+    channel: Option<ChannelId>,
+    entries: VecDeque<ibv_wc>,
+    capacity: u32,
+    backlog: Backlog,
+    armed: Armed,
+    overrun: bool,
+}
+
+fn checked_capacity(wanted: u32) -> Result<u32> {
+    require((1..=MAX_CQ_DEPTH).contains(&wanted))?;
+    Ok(round_depth(wanted))
+}
+
+impl<H: Host> Engine<H> {
+    /// Returns the CQ, its real capacity, and its backlog.
+    pub fn create_cq(
+        &mut self,
+        context: ContextId,
+        capacity: u32,
+        channel: Option<ChannelId>,
+        cookie: usize,
+    ) -> Result<(CqId, u32, Backlog)> {
+        let resources = &mut self.resources;
+        resources.live_context(context)?;
+        let capacity = checked_capacity(capacity)?;
+        if let Some(channel) = channel {
+            require(resources.channels.get(channel)?.context == context)?;
+        }
+        let backlog = Backlog(Arc::new(AtomicBool::new(false)));
+        let id = resources.cqs.insert(Cq {
+            context,
+            cookie,
+            users: 0,
+            completion_events: Tally::default(),
+            async_events: Tally::default(),
+            retired: false,
+            channel,
+            entries: VecDeque::new(),
+            capacity,
+            backlog: backlog.clone(),
+            armed: Armed::No,
+            overrun: false,
+        })?;
+        if let Some(channel) = channel {
+            resources.channels[channel].users += 1;
+        }
+        Ok((id, capacity, backlog))
+    }
+
+    /// Returns the real capacity.
+    pub fn resize_cq(&mut self, id: CqId, capacity: u32) -> Result<u32> {
+        self.resources.live_context(self.resources.cqs.get(id)?.context)?;
+        let cq = &mut self.resources.cqs[id];
+        require(capacity as usize >= cq.entries.len())?;
+        cq.capacity = checked_capacity(capacity)?;
+        Ok(cq.capacity)
+    }
+
+    /// Asks for one event, at the next completion. Completions already queued raise none.
+    pub fn arm_cq(&mut self, id: CqId, solicited_only: bool) -> Result<()> {
+        let cq = self.resources.cqs.get_mut(id)?;
+        cq.armed = cq.armed.max(if solicited_only { Armed::ForSolicited } else { Armed::ForAny });
+        Ok(())
+    }
+
+    #[inline]
+    pub fn cq_len(&self, id: CqId) -> usize {
+        self.resources.cqs.get(id).map_or(0, |cq| cq.entries.len())
+    }
+
+    /// Hands over up to `limit` completions, oldest first, and returns how many.
+    #[inline]
+    pub fn poll_cq(
+        &mut self,
+        id: CqId,
+        limit: usize,
+        mut deliver: impl FnMut(ibv_wc),
+    ) -> Result<usize> {
+        let cq = self.resources.cqs.get_mut(id)?;
+        let mut count = 0;
+        while count < limit
+            && let Some(completion) = cq.entries.pop_front()
+        {
+            deliver(completion);
+            count += 1;
+        }
+        if count > 0 && cq.entries.is_empty() {
+            cq.backlog.0.store(false, Ordering::Release);
+        }
+        Ok(count)
+    }
+
+    /// The first half of destruction: the CQ raises no more events, and unfetched ones are gone.
+    pub(crate) fn retire_cq(&mut self, id: CqId) -> Result<()> {
+        let resources = &mut self.resources;
+        let cq = resources.cqs.get_mut(id)?;
+        if cq.users > 0 {
+            return Err(Error::Busy);
+        }
+        cq.retired = true;
+        let context = cq.context;
+        if let Some(channel) = cq.channel {
+            resources.channels[channel].events.forget(|source| *source == id);
+        }
+        resources.forget_events(context, Subject::Cq(id));
+        Ok(())
+    }
+
+    pub(crate) fn free_cq(&mut self, id: CqId) {
+        if let Ok(Cq { channel: Some(channel), .. }) = self.resources.cqs.remove(id) {
+            self.resources.channels[channel].users -= 1;
+        }
+    }
+}
+
+impl<H> Resources<H> {
+    /// A completion with an error counts as solicited.
+    #[inline]
+    pub(crate) fn complete(&mut self, id: CqId, completion: ibv_wc, solicited: bool) {
+        let cq = &mut self.cqs[id];
+        if cq.entries.len() >= cq.capacity as usize {
+            return self.overrun(id);
+        }
+        cq.entries.push_back(completion);
+        cq.backlog.0.store(true, Ordering::Release);
+        let urgent = solicited || completion.status != WcStatus::Success as u32;
+        if cq.armed >= if urgent { Armed::ForSolicited } else { Armed::ForAny } {
+            cq.armed = Armed::No;
+            if let Some(channel) = cq.channel {
+                self.channels[channel].events.push(id);
+            }
+        }
+    }
+
+    /// The completion is lost.
+    #[cold]
+    fn overrun(&mut self, id: CqId) {
+        let cq = &mut self.cqs[id];
+        if !std::mem::replace(&mut cq.overrun, true) {
+            let (context, cookie) = (cq.context, cq.cookie);
+            self.raise(context, EventType::CqErr, Subject::Cq(id), cookie);
+        }
+    }
+}

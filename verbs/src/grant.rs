@@ -1,0 +1,47 @@
+//! The one check of a key against an access, whoever makes it.
+
+use crate::{PdId, Qpn};
+use softcm_abi::Access;
+
+/// What a key allows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Grant {
+    pub key: u32,
+    pub pd: PdId,
+    pub access: Access,
+    /// A window's key is good for remote access only.
+    pub is_window: bool,
+    /// A type 2 window answers to one QP.
+    pub only_qp: Option<Qpn>,
+    /// The address that work requests use for the first byte.
+    pub iova: u64,
+    /// Where the first byte really is.
+    pub base: u64,
+    pub length: u64,
+}
+
+/// Who wants access, and of which kind. No rights at all means a local read.
+#[derive(Clone, Copy, Debug)]
+pub struct Claimant {
+    pub pd: PdId,
+    pub qp: Qpn,
+    pub need: Access,
+}
+
+pub(crate) const REMOTE_ACCESS: Access =
+    Access::REMOTE_READ.union(Access::REMOTE_WRITE).union(Access::REMOTE_ATOMIC);
+
+impl Grant {
+    /// The real address of `length` bytes at `iova`, if this grant gives them to the claimant.
+    #[inline]
+    pub fn locate(&self, claimant: Claimant, key: u32, iova: u64, length: u64) -> Option<u64> {
+        let offset = iova.checked_sub(self.iova)?;
+        let allowed = key == self.key
+            && claimant.pd == self.pd
+            && self.access.contains(claimant.need)
+            && (!self.is_window || claimant.need.intersects(REMOTE_ACCESS))
+            && self.only_qp.is_none_or(|qp| qp == claimant.qp)
+            && offset.checked_add(length)? <= self.length;
+        allowed.then(|| self.base.wrapping_add(offset))
+    }
+}

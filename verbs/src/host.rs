@@ -1,0 +1,179 @@
+//! What the engine needs from the world. A host never calls back into the engine from these.
+
+use crate::{Grant, Header, Path, PdId, Plug, Psn, Qpn, Result};
+use smallvec::SmallVec;
+use softcm_abi::{Access, Mtu, QpType, ibv_ah_attr};
+use std::net::Ipv6Addr;
+use std::time::Duration;
+
+pub trait Host {
+    /// The time since some fixed moment.
+    fn now(&self) -> Duration;
+    /// Asks for [`Engine::run_timers`](crate::Engine::run_timers) to be called by `deadline`.
+    fn wake_at(&mut self, deadline: Duration);
+
+    /// Checks that the program's memory exists, as pinning it would.
+    fn pin(&mut self, span: Span, writable: bool) -> Result<()>;
+    /// Copies into registered memory, the last bytes last: programs watch them.
+    fn write(&mut self, address: u64, bytes: &[u8]) -> std::result::Result<(), Fault>;
+    /// Applies `op` to an aligned word of registered memory and returns the old value.
+    fn atomic(&mut self, address: u64, op: AtomicOp) -> std::result::Result<u64, Fault>;
+
+    /// The first number of a block of [`QPN_BLOCK`](crate::limits::QPN_BLOCK) QP numbers.
+    fn claim_qpn_block(&mut self) -> Result<Qpn>;
+    fn port_mtu(&self, device: Plug) -> Mtu;
+    fn resolve(&mut self, device: Plug, address: &ibv_ah_attr) -> Result<Path>;
+    fn route(&mut self, path: &Path, qp: Qpn) -> Route;
+    /// Says whether this process has members of a multicast group.
+    fn subscribe(&mut self, group: Ipv6Addr, member: bool) -> Result<()>;
+
+    /// Sends one packet, in order with all else on its route.
+    fn send(
+        &mut self,
+        to: Route,
+        header: &Header,
+        payload: &[Part<'_>],
+    ) -> std::result::Result<(), Refused>;
+    /// Sends a small packet that cannot wait for room.
+    fn send_control(&mut self, to: Route, header: &Header, payload: &[u8]);
+
+    /// Whether [`transfer`](Self::transfer) is worth trying.
+    fn can_transfer(&self, peer: Route) -> bool;
+    /// Copies between this process and a local peer without its help, after checking what the peer
+    /// has published. `false` says nothing about why: the engine then sends packets.
+    fn transfer(&mut self, peer: Route, transfer: &Transfer<'_>) -> bool;
+    /// Lets local peers use a key.
+    fn publish_key(&mut self, grant: &Grant);
+    /// When this returns, no peer is using the key or will again.
+    fn withdraw_key(&mut self, key: u32);
+    /// Lets a local peer reach memory through a QP.
+    fn publish_qp(&mut self, qp: Qpn, advert: &Advert);
+    /// When this returns, no peer is reaching memory through the QP or will again.
+    fn withdraw_qp(&mut self, qp: Qpn);
+}
+
+/// A range of this process's memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Span {
+    pub address: u64,
+    pub length: u64,
+}
+
+pub(crate) type Spans = SmallVec<[Span; 2]>;
+
+/// A piece of a packet's payload.
+#[derive(Clone, Copy, Debug)]
+pub enum Part<'a> {
+    Bytes(&'a [u8]),
+    Memory(Span),
+}
+
+impl Part<'_> {
+    #[inline]
+    pub fn length(&self) -> usize {
+        match self {
+            Self::Bytes(bytes) => bytes.len(),
+            Self::Memory(span) => span.length as usize,
+        }
+    }
+}
+
+/// Registered memory is no longer mapped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Fault;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Refused {
+    /// The host calls [`Engine::resume`](crate::Engine::resume) when there is room.
+    Full,
+    /// Nobody is at the other end.
+    Gone,
+    Fault,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum AtomicOp {
+    CompareSwap { compare: u64, swap: u64 },
+    Add(u64),
+    Store(u64),
+}
+
+/// Where packets go to and come from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Route {
+    Nowhere,
+    /// A process of this fabric. Its link loses nothing.
+    Local(u32),
+    /// Another host, which takes `window` unacknowledged packets at most and may lose any.
+    Remote {
+        host: u32,
+        window: u16,
+    },
+    /// Every member of the group that the packet's GRH names.
+    Multicast,
+}
+
+impl Route {
+    #[inline]
+    pub(crate) fn is_lossy(self) -> bool {
+        matches!(self, Self::Remote { .. })
+    }
+
+    #[inline]
+    pub(crate) fn window(self) -> u32 {
+        match self {
+            Self::Remote { window, .. } => window.into(),
+            _ => 1 << 22,
+        }
+    }
+}
+
+/// What a connected QP tells local peers about itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Advert {
+    pub service: QpType,
+    pub peer: Qpn,
+    pub first_psn: Psn,
+    pub pd: PdId,
+    pub access: Access,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    /// An RDMA write, by the requester.
+    Write { first_psn: Psn },
+    /// An RDMA read, by the requester.
+    Read { first_psn: Psn },
+    /// The responder fetches a message sent by reference, with the sender's local key.
+    Fetch,
+}
+
+/// One copy between local memory and a peer's.
+#[derive(Debug)]
+pub struct Transfer<'a> {
+    pub direction: Direction,
+    pub service: QpType,
+    pub own_qp: Qpn,
+    pub peer_qp: Qpn,
+    pub key: u32,
+    pub address: u64,
+    pub length: u32,
+    pub local: &'a [Span],
+}
+
+impl Transfer<'_> {
+    /// Where the bytes lie in the peer, if the responder's own checks would have let this through.
+    pub fn authorise(&self, advert: &Advert, grant: &Grant) -> Option<u64> {
+        let (need, in_sequence) = match self.direction {
+            Direction::Write { first_psn } => (Access::REMOTE_WRITE, first_psn == advert.first_psn),
+            Direction::Read { first_psn } => (Access::REMOTE_READ, first_psn == advert.first_psn),
+            Direction::Fetch => (Access::empty(), true),
+        };
+        let connected = advert.peer == self.own_qp && advert.service == self.service;
+        if !(connected && in_sequence && advert.access.contains(need)) {
+            return None;
+        }
+        let claimant = crate::Claimant { pd: advert.pd, qp: self.peer_qp, need };
+        grant.locate(claimant, self.key, self.address, self.length.into())
+    }
+}

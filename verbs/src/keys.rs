@@ -1,0 +1,125 @@
+//! The table of memory regions and windows. A key is an index and a tag byte.
+
+use crate::host::Spans;
+use crate::limits::MAX_KEYS;
+use crate::{Claimant, Error, Grant, KeyId, PdId, Result, Span};
+use softcm_abi::{MwType, ibv_sge};
+use std::collections::VecDeque;
+
+/// Freed indices rest until this many wait, so that a stale key stays invalid for long.
+const RESTING: usize = 64;
+
+pub(crate) struct Entry {
+    pub pd: PdId,
+    pub kind: Kind,
+    /// Absent while a window is unbound.
+    pub grant: Option<Grant>,
+}
+
+pub(crate) enum Kind {
+    Region { bound_windows: u32 },
+    Window { kind: MwType, region: Option<KeyId> },
+}
+
+#[derive(Default)]
+struct Slot {
+    tag: u8,
+    entry: Option<Entry>,
+}
+
+pub(crate) struct Keys {
+    slots: Vec<Slot>,
+    free: VecDeque<KeyId>,
+}
+
+impl KeyId {
+    #[inline]
+    pub fn of(key: u32) -> Self {
+        Self(key >> 8)
+    }
+}
+
+impl Keys {
+    pub(crate) fn new() -> Self {
+        // Index 0 is never given out: a key of zero is a common mistake.
+        Self { slots: vec![Slot::default()], free: VecDeque::new() }
+    }
+
+    /// Adds an entry and returns its first key.
+    pub(crate) fn insert(&mut self, entry: Entry) -> Result<u32> {
+        let may_grow = self.slots.len() <= MAX_KEYS as usize;
+        let id = if may_grow && self.free.len() < RESTING {
+            self.slots.push(Slot::default());
+            KeyId(self.slots.len() as u32 - 1)
+        } else {
+            self.free.pop_front().ok_or(Error::Full)?
+        };
+        let slot = &mut self.slots[id.0 as usize];
+        // An odd step visits every tag, and keeps `key + 1` from being valid by luck.
+        slot.tag = slot.tag.wrapping_add(0x9d);
+        slot.entry = Some(entry);
+        Ok(id.0 << 8 | u32::from(slot.tag))
+    }
+
+    pub(crate) fn remove(&mut self, id: KeyId) {
+        if self.slots[id.0 as usize].entry.take().is_some() {
+            self.free.push_back(id);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn get(&self, id: KeyId) -> Result<&Entry> {
+        self.slots.get(id.0 as usize).and_then(|slot| slot.entry.as_ref()).ok_or(Error::Invalid)
+    }
+
+    pub(crate) fn get_mut(&mut self, id: KeyId) -> Result<&mut Entry> {
+        self.slots.get_mut(id.0 as usize).and_then(|slot| slot.entry.as_mut()).ok_or(Error::Invalid)
+    }
+
+    pub(crate) fn ids_where(&self, wanted: impl Fn(&Entry) -> bool) -> Vec<KeyId> {
+        let indexed = (0..).map(KeyId).zip(&self.slots);
+        indexed
+            .filter(|(_, slot)| slot.entry.as_ref().is_some_and(&wanted))
+            .map(|(id, _)| id)
+            .collect()
+    }
+
+    #[inline]
+    pub(crate) fn locate(
+        &self,
+        claimant: Claimant,
+        key: u32,
+        iova: u64,
+        length: u64,
+    ) -> Option<u64> {
+        self.get(KeyId::of(key)).ok()?.grant.as_ref()?.locate(claimant, key, iova, length)
+    }
+
+    /// The memory that holds `length` bytes from `offset` on in a list, which must be long enough.
+    /// An element is checked whole, however little of it is used.
+    #[inline]
+    pub(crate) fn resolve(
+        &self,
+        claimant: Claimant,
+        list: &[ibv_sge],
+        offset: u32,
+        length: u32,
+    ) -> Option<Spans> {
+        let (mut skip, mut wanted) = (u64::from(offset), u64::from(length));
+        let mut spans = Spans::new();
+        for element in list {
+            let size = u64::from(element.length);
+            if wanted == 0 {
+                break;
+            } else if skip >= size {
+                skip -= size;
+                continue;
+            }
+            let start = self.locate(claimant, element.lkey, element.addr, size)?;
+            let length = wanted.min(size - skip);
+            spans.push(Span { address: start + skip, length });
+            (skip, wanted) = (0, wanted - length);
+        }
+        (wanted == 0).then_some(spans)
+    }
+}

@@ -1,0 +1,46 @@
+//! The software verbs device: protection domains, memory keys, queues, and the RC, UC and UD
+//! transports.
+//!
+//! An [`Engine`] holds every object of one process. It owns no memory of the program's, no link
+//! and no clock, and reaches them through a [`Host`]. A [`Device`] is the engine under its lock,
+//! with the calls that have to wait. This crate is internal to softcm.
+
+#![forbid(unsafe_code)]
+
+mod address;
+mod completion;
+mod context;
+mod device;
+mod engine;
+mod error;
+mod events;
+mod grant;
+mod handles;
+mod host;
+mod keys;
+pub mod limits;
+mod memory;
+mod packet;
+mod psn;
+mod qp;
+mod receive_queue;
+mod request;
+mod requester;
+mod responder;
+mod shared_queue;
+mod timers;
+
+pub use address::{GRH_LEN, Path};
+pub use completion::Backlog;
+pub use device::Device;
+pub use engine::Engine;
+pub use error::{Error, Result};
+pub use events::{AsyncEvent, Bell, Subject};
+pub use grant::{Claimant, Grant};
+pub use handles::{AhId, ChannelId, ContextId, CqId, KeyId, PdId, Plug, Qpn, SrqId};
+pub use host::{Advert, AtomicOp, Direction, Fault, Host, Part, Refused, Route, Span, Transfer};
+pub use memory::RegionSpec;
+pub use packet::{Flags, Header, Op, Syndrome};
+pub use psn::Psn;
+pub use qp::{QpSpec, QpSummary};
+pub use request::{Binding, SendData, SendRequest, Target};

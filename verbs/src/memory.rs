@@ -1,0 +1,195 @@
+//! Memory regions and windows: registering, binding, invalidating, and copying into them.
+
+use crate::engine::Resources;
+use crate::error::require;
+use crate::grant::REMOTE_ACCESS;
+use crate::keys::{Entry, Kind};
+use crate::{Binding, Claimant, Engine, Error, Fault, Grant, Host, KeyId, PdId, Qpn, Result, Span};
+use softcm_abi::{Access, MwType, OPTIONAL_ACCESS};
+
+/// What to register.
+#[derive(Clone, Copy, Debug)]
+pub struct RegionSpec {
+    pub pd: PdId,
+    pub span: Span,
+    pub iova: u64,
+    /// `IBV_ACCESS_*` bits.
+    pub access: u32,
+}
+
+const REMOTE_CHANGE: Access = Access::REMOTE_WRITE.union(Access::REMOTE_ATOMIC);
+
+impl RegionSpec {
+    fn checked_access(&self) -> Result<Access> {
+        let access = Access::from_bits(self.access & !OPTIONAL_ACCESS).ok_or(Error::Invalid)?;
+        require(access.contains(Access::LOCAL_WRITE) || !access.intersects(REMOTE_CHANGE))?;
+        require(self.span.address.checked_add(self.span.length).is_some())?;
+        if access.contains(Access::ON_DEMAND) { Err(Error::Unsupported) } else { Ok(access) }
+    }
+}
+
+impl<H: Host> Engine<H> {
+    /// Returns the region's key, which is both its local and its remote one.
+    pub fn register(&mut self, spec: RegionSpec) -> Result<u32> {
+        let resources = &mut self.resources;
+        let grant = resources.check_region(spec)?;
+        let entry = Entry { pd: spec.pd, kind: Kind::Region { bound_windows: 0 }, grant: None };
+        let key = resources.keys.insert(entry)?;
+        resources.pds[spec.pd].users += 1;
+        resources.set_grant(Grant { key, ..grant })?;
+        Ok(key)
+    }
+
+    /// Changes a region and keeps its key. On failure the region is as it was.
+    pub fn reregister(&mut self, id: KeyId, change: impl FnOnce(&mut RegionSpec)) -> Result<()> {
+        let resources = &mut self.resources;
+        let old = resources.unused_region(id)?;
+        let span = Span { address: old.base, length: old.length };
+        let mut spec = RegionSpec { pd: old.pd, span, iova: old.iova, access: old.access.bits() };
+        change(&mut spec);
+        let grant = resources.check_region(spec)?;
+        resources.host.withdraw_key(old.key);
+        resources.pds[old.pd].users -= 1;
+        resources.pds[spec.pd].users += 1;
+        resources.keys.get_mut(id)?.pd = spec.pd;
+        resources.set_grant(Grant { key: old.key, ..grant })
+    }
+
+    /// When this returns, nothing touches the memory again.
+    pub fn deregister(&mut self, id: KeyId) -> Result<()> {
+        let resources = &mut self.resources;
+        let grant = resources.unused_region(id)?;
+        resources.host.withdraw_key(grant.key);
+        resources.keys.remove(id);
+        resources.pds[grant.pd].users -= 1;
+        Ok(())
+    }
+
+    /// Returns the window's first key.
+    pub fn alloc_window(&mut self, pd: PdId, kind: MwType) -> Result<u32> {
+        let resources = &mut self.resources;
+        resources.live_pd(pd)?;
+        let key = resources.keys.insert(Entry {
+            pd,
+            kind: Kind::Window { kind, region: None },
+            grant: None,
+        })?;
+        resources.pds[pd].users += 1;
+        Ok(key)
+    }
+
+    pub fn dealloc_window(&mut self, id: KeyId) -> Result<()> {
+        let resources = &mut self.resources;
+        let pd = resources.keys.get(id)?.pd;
+        resources.unbind(id)?;
+        resources.keys.remove(id);
+        resources.pds[pd].users -= 1;
+        Ok(())
+    }
+}
+
+impl<H: Host> Resources<H> {
+    /// The grant for a new region, without its key.
+    fn check_region(&mut self, spec: RegionSpec) -> Result<Grant> {
+        self.live_pd(spec.pd)?;
+        let access = spec.checked_access()?;
+        self.host.pin(spec.span, access.intersects(Access::LOCAL_WRITE | Access::MW_BIND))?;
+        let iova = if access.contains(Access::ZERO_BASED) { 0 } else { spec.iova };
+        let Span { address: base, length } = spec.span;
+        Ok(Grant {
+            key: 0,
+            pd: spec.pd,
+            access,
+            is_window: false,
+            only_qp: None,
+            iova,
+            base,
+            length,
+        })
+    }
+
+    fn unused_region(&self, id: KeyId) -> Result<Grant> {
+        match self.keys.get(id)? {
+            Entry { kind: Kind::Region { bound_windows: 0 }, grant: Some(grant), .. } => Ok(*grant),
+            Entry { kind: Kind::Region { .. }, .. } => Err(Error::Busy),
+            Entry { kind: Kind::Window { .. }, .. } => Err(Error::Invalid),
+        }
+    }
+
+    fn set_grant(&mut self, grant: Grant) -> Result<()> {
+        self.keys.get_mut(KeyId::of(grant.key))?.grant = Some(grant);
+        self.host.publish_key(&grant);
+        Ok(())
+    }
+
+    /// Carries out a bind request that was posted on `qp`.
+    pub(crate) fn bind(&mut self, pd: PdId, qp: Qpn, binding: &Binding) -> Result<()> {
+        let window = self.keys.get(binding.window)?;
+        let Kind::Window { kind, .. } = window.kind else { return Err(Error::Invalid) };
+        require(window.pd == pd)?;
+        match kind {
+            MwType::One => require(!binding.access.contains(Access::ZERO_BASED))?,
+            MwType::Two => require(window.grant.is_none() && binding.length > 0)?,
+        }
+        if binding.length == 0 {
+            return self.unbind(binding.window);
+        }
+
+        let mut need = Access::MW_BIND;
+        need.set(Access::LOCAL_WRITE, binding.access.intersects(REMOTE_CHANGE));
+        let claimant = Claimant { pd, qp, need };
+        let base = self.keys.locate(claimant, binding.region_key, binding.address, binding.length);
+        let base = base.ok_or(Error::Invalid)?;
+        self.unbind(binding.window)?;
+
+        let region = KeyId::of(binding.region_key);
+        if let Kind::Region { bound_windows } = &mut self.keys.get_mut(region)?.kind {
+            *bound_windows += 1;
+        }
+        self.keys.get_mut(binding.window)?.kind = Kind::Window { kind, region: Some(region) };
+        self.set_grant(Grant {
+            key: binding.window.0 << 8 | binding.new_key & 0xff,
+            pd,
+            access: binding.access & REMOTE_ACCESS,
+            is_window: true,
+            only_qp: (kind == MwType::Two).then_some(qp),
+            iova: if binding.access.contains(Access::ZERO_BASED) { 0 } else { binding.address },
+            base,
+            length: binding.length,
+        })
+    }
+
+    /// Only a bound type 2 window can be invalidated.
+    pub(crate) fn invalidate(&mut self, pd: PdId, key: u32) -> Result<()> {
+        let grant = self.keys.get(KeyId::of(key))?.grant.ok_or(Error::Invalid)?;
+        require(grant.key == key && grant.pd == pd && grant.only_qp.is_some())?;
+        self.unbind(KeyId::of(key))
+    }
+
+    fn unbind(&mut self, id: KeyId) -> Result<()> {
+        let window = self.keys.get_mut(id)?;
+        let Kind::Window { region, .. } = &mut window.kind else { return Err(Error::Invalid) };
+        if let (Some(region), Some(grant)) = (region.take(), window.grant.take()) {
+            self.host.withdraw_key(grant.key);
+            if let Kind::Region { bound_windows } = &mut self.keys.get_mut(region)?.kind {
+                *bound_windows -= 1;
+            }
+        }
+        Ok(())
+    }
+
+    /// Spreads `bytes` over spans of the same total length.
+    #[inline]
+    pub(crate) fn scatter(
+        &mut self,
+        spans: &[Span],
+        mut bytes: &[u8],
+    ) -> std::result::Result<(), Fault> {
+        for span in spans {
+            let (now, later) = bytes.split_at(span.length as usize);
+            self.host.write(span.address, now)?;
+            bytes = later;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,165 @@
+//! The engine's packets. They mean what InfiniBand's do, so that a host can put them on a ring as
+//! they are or translate them one for one to RoCEv2.
+
+use crate::Psn;
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
+
+/// Any bytes are a valid header, since it may come from a broken peer.
+#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct Header {
+    /// An [`Op`].
+    pub op: u8,
+    /// [`Flags`].
+    pub flags: u8,
+    /// The sender's QP type.
+    pub service: u8,
+    /// A [`Syndrome`], in responses.
+    pub syndrome: u8,
+    pub dest_qp: u32,
+    /// Known on local links, and for datagrams.
+    pub src_qp: u32,
+    pub psn: Psn,
+    /// Immediate data as the program gave it, a key to invalidate, or in a response the count of
+    /// messages received.
+    pub word: u32,
+    /// The remote key, or a datagram's Q_Key.
+    pub key: u32,
+    pub length: u32,
+    /// Local links: counts retransmissions, so that a stale refusal is recognised.
+    pub attempt: u32,
+    pub address: u64,
+}
+
+impl Header {
+    #[inline]
+    pub fn has(&self, flags: Flags) -> bool {
+        self.flags & flags.bits() != 0
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub enum Op {
+    /// A datagram's payload starts with its GRH.
+    Send,
+    Write,
+    Read,
+    /// The payload is the value to swap in and the value to compare, in host order.
+    CompareSwap,
+    /// The payload is the value to add and a zero.
+    FetchAdd,
+    AtomicWrite,
+    ReadResponse,
+    /// The payload is the old value, in host order.
+    AtomicResponse,
+    Ack,
+    /// Local links: a receive was posted, so an RNR wait can end early.
+    Resume,
+    /// Local links: the requester has reached the responder's memory without a packet.
+    Touch,
+}
+
+impl Op {
+    #[inline]
+    pub fn from_raw(raw: u8) -> Option<Self> {
+        use Op::*;
+        const ALL: [Op; 11] = [
+            Send,
+            Write,
+            Read,
+            CompareSwap,
+            FetchAdd,
+            AtomicWrite,
+            ReadResponse,
+            AtomicResponse,
+            Ack,
+            Resume,
+            Touch,
+        ];
+        ALL.get(usize::from(raw)).copied()
+    }
+
+    #[inline]
+    pub(crate) fn is_for_requester(self) -> bool {
+        matches!(self, Self::ReadResponse | Self::AtomicResponse | Self::Ack | Self::Resume)
+    }
+}
+
+bitflags::bitflags! {
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub struct Flags: u8 {
+        const FIRST = 1;
+        const LAST = 1 << 1;
+        const SOLICITED = 1 << 2;
+        const ACK_WANTED = 1 << 3;
+        const IMMEDIATE = 1 << 4;
+        const INVALIDATE = 1 << 5;
+        /// Local links: the payload only says where the whole message lies in the sender's memory.
+        const BY_REFERENCE = 1 << 6;
+    }
+}
+
+/// What an acknowledgement says.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Syndrome {
+    Ack,
+    /// No receive is posted. Holds the code of the time to wait.
+    NotReady(u8),
+    OutOfSequence,
+    InvalidRequest,
+    AccessError,
+    OperationError,
+    /// Local links: a card would have dropped this silently. A local requester never times out on
+    /// silence, so it has to be told.
+    Dropped,
+    /// Local links: a message sent by reference could not be fetched.
+    SendByValue,
+}
+
+impl Syndrome {
+    /// InfiniBand's encoding, with the local syndromes in its reserved range.
+    #[inline]
+    pub fn to_raw(self) -> u8 {
+        match self {
+            Self::Ack => 0x1f,
+            Self::NotReady(timer) => 0x20 | timer & 0x1f,
+            Self::OutOfSequence => 0x60,
+            Self::InvalidRequest => 0x61,
+            Self::AccessError => 0x62,
+            Self::OperationError => 0x63,
+            Self::Dropped => 0x40,
+            Self::SendByValue => 0x41,
+        }
+    }
+
+    #[inline]
+    pub fn from_raw(raw: u8) -> Option<Self> {
+        Some(match raw {
+            0x00..=0x1f => Self::Ack,
+            0x20..=0x3f => Self::NotReady(raw & 0x1f),
+            0x40 => Self::Dropped,
+            0x41 => Self::SendByValue,
+            0x60 => Self::OutOfSequence,
+            0x61 => Self::InvalidRequest,
+            0x62 => Self::AccessError,
+            0x63 => Self::OperationError,
+            _ => return None,
+        })
+    }
+}
+
+/// The payload of a packet with [`Flags::BY_REFERENCE`].
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub(crate) struct Reference {
+    pub address: u64,
+    pub length: u32,
+    pub key: u32,
+}
+
+/// How many packets carry `length` bytes. An empty message takes one.
+#[inline]
+pub(crate) fn packets_for(length: u32, segment: u32) -> u32 {
+    if length <= segment { 1 } else { length.div_ceil(segment) }
+}

@@ -1,0 +1,253 @@
+//! Queue pairs: what one holds, and how it is made, failed and destroyed.
+
+mod modify;
+mod table;
+mod transitions;
+
+pub(crate) use table::QpTable;
+
+use crate::engine::Resources;
+use crate::error::require;
+use crate::events::Tally;
+use crate::limits::{LOCAL_SEGMENT, MAX_INLINE, MAX_QUEUE_DEPTH, MAX_SGE, round_depth};
+use crate::requester::Requester;
+use crate::responder::Responder;
+use crate::{
+    Claimant, ContextId, CqId, Engine, Error, Header, Host, PdId, Plug, Qpn, Result, Route, SrqId,
+    Subject,
+};
+use softcm_abi::{Access, EventType, QpState, QpType, ibv_qp_attr, ibv_qp_cap};
+
+/// What to create.
+#[derive(Clone, Copy)]
+pub struct QpSpec {
+    pub service: QpType,
+    pub pd: PdId,
+    pub send_cq: CqId,
+    pub recv_cq: CqId,
+    pub srq: Option<SrqId>,
+    pub cap: ibv_qp_cap,
+    pub signal_all: bool,
+    /// Comes back with the QP's asynchronous events.
+    pub cookie: usize,
+}
+
+/// A QP as a listing shows it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct QpSummary {
+    pub number: Qpn,
+    pub service: QpType,
+    pub state: QpState,
+    pub peer: Option<Qpn>,
+}
+
+pub(crate) struct Qp {
+    pub number: Qpn,
+    pub service: QpType,
+    pub state: QpState,
+    pub context: ContextId,
+    pub device: Plug,
+    pub pd: PdId,
+    pub send_cq: CqId,
+    pub recv_cq: CqId,
+    pub srq: Option<SrqId>,
+    pub signal_all: bool,
+    /// As the program last set them.
+    pub attributes: ibv_qp_attr,
+    pub route: Route,
+    /// The largest payload of one packet.
+    pub segment: u32,
+    /// Whether the QP is in the queue for room on some route.
+    pub blocked: bool,
+    pub requester: Requester,
+    pub responder: Responder,
+    pub groups: u32,
+    pub async_events: Tally,
+    cookie: usize,
+    published: bool,
+    retired: bool,
+}
+
+fn checked_capacity(spec: &QpSpec) -> Result<ibv_qp_cap> {
+    let wanted = spec.cap;
+    let (max_recv_wr, max_recv_sge) =
+        if spec.srq.is_some() { (0, 0) } else { (wanted.max_recv_wr, wanted.max_recv_sge) };
+    require(wanted.max_send_wr.max(max_recv_wr) <= MAX_QUEUE_DEPTH)?;
+    require(
+        wanted.max_send_sge.max(max_recv_sge) <= MAX_SGE && wanted.max_inline_data <= MAX_INLINE,
+    )?;
+    // A send queue entry has room for either a list or inline data, whichever is larger.
+    let entry = wanted.max_inline_data.max(wanted.max_send_sge * 16);
+    Ok(ibv_qp_cap {
+        max_send_wr: round_depth(wanted.max_send_wr),
+        max_recv_wr: round_depth(max_recv_wr),
+        max_send_sge: (entry / 16).min(MAX_SGE),
+        max_recv_sge,
+        max_inline_data: entry,
+    })
+}
+
+impl<H: Host> Engine<H> {
+    /// Returns the QP and its real capacities.
+    pub fn create_qp(&mut self, spec: QpSpec) -> Result<(Qpn, ibv_qp_cap)> {
+        let resources = &mut self.resources;
+        let (context, device) = resources.live_pd(spec.pd)?;
+        for cq in [spec.send_cq, spec.recv_cq] {
+            require(resources.cqs.get(cq).is_ok_and(|cq| cq.context == context && !cq.retired))?;
+        }
+        if let Some(srq) = spec.srq {
+            require(
+                resources.srqs.get(srq).is_ok_and(|srq| srq.context == context && !srq.retired),
+            )?;
+        }
+        let cap = checked_capacity(&spec)?;
+        let QpSpec { service, pd, send_cq, recv_cq, srq, signal_all, cookie, .. } = spec;
+        let qpn = self.qps.insert(&mut resources.host, |number| Qp {
+            number,
+            service,
+            state: QpState::Reset,
+            context,
+            device,
+            pd,
+            send_cq,
+            recv_cq,
+            srq,
+            signal_all,
+            attributes: ibv_qp_attr { cap, ..Default::default() },
+            route: Route::Nowhere,
+            segment: LOCAL_SEGMENT,
+            blocked: false,
+            requester: Requester::default(),
+            responder: Responder::new(&cap),
+            groups: 0,
+            async_events: Tally::default(),
+            cookie,
+            published: false,
+            retired: false,
+        })?;
+        self.qps.get_mut(qpn)?.count_uses(resources, |users| *users += 1);
+        Ok((qpn, cap))
+    }
+
+    /// The first half of destruction: the QP stops, and lets go of what it used.
+    pub(crate) fn retire_qp(&mut self, qpn: Qpn) -> Result<()> {
+        let qp = self.qps.get_mut(qpn)?;
+        if qp.groups > 0 && self.resources.live_context(qp.context).is_ok() {
+            return Err(Error::Busy);
+        } else if qp.groups > 0 {
+            self.detach_everywhere(qpn);
+        }
+        let qp = self.qps.get_mut(qpn)?;
+        if !std::mem::replace(&mut qp.retired, true) {
+            qp.reset(&mut self.resources);
+            qp.count_uses(&mut self.resources, |users| *users -= 1);
+            self.resources.forget_events(qp.context, Subject::Qp(qpn));
+        }
+        Ok(())
+    }
+
+    pub fn qp_summaries(&self) -> Vec<QpSummary> {
+        let summary = |qp: &Qp| QpSummary {
+            number: qp.number,
+            service: qp.service,
+            state: qp.state,
+            peer: Some(qp.peer()).filter(|peer| peer.0 != 0),
+        };
+        self.qps.iter().map(summary).collect()
+    }
+}
+
+impl Qp {
+    fn count_uses<H>(&self, resources: &mut Resources<H>, change: impl Fn(&mut u32)) {
+        change(&mut resources.pds[self.pd].users);
+        change(&mut resources.cqs[self.send_cq].users);
+        change(&mut resources.cqs[self.recv_cq].users);
+        if let Some(srq) = self.srq {
+            change(&mut resources.srqs[srq].users);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn peer(&self) -> Qpn {
+        Qpn(self.attributes.dest_qp_num)
+    }
+
+    #[inline]
+    pub(crate) fn claim(&self, need: Access) -> Claimant {
+        Claimant { pd: self.pd, qp: self.number, need }
+    }
+
+    #[inline]
+    pub(crate) fn is_receiving(&self) -> bool {
+        matches!(self.state, QpState::Rtr | QpState::Rts | QpState::Sqd)
+    }
+
+    /// Whether a connected packet is from this QP's peer, and the QP is ready for it.
+    #[inline]
+    pub(crate) fn accepts(&self, from: Route, header: &Header) -> bool {
+        self.is_receiving()
+            && header.service == self.service as u8
+            && from == self.route
+            && (from.is_lossy() || header.src_qp == self.attributes.dest_qp_num)
+    }
+
+    /// A header addressed to the peer.
+    #[inline]
+    pub(crate) fn header(&self, op: crate::Op) -> Header {
+        let (dest_qp, src_qp) = (self.attributes.dest_qp_num, self.number.0);
+        Header { op: op as u8, service: self.service as u8, dest_qp, src_qp, ..Header::default() }
+    }
+
+    pub(crate) fn raise<H>(&self, resources: &mut Resources<H>, kind: EventType) {
+        resources.raise(self.context, kind, Subject::Qp(self.number), self.cookie);
+    }
+
+    pub(crate) fn block_on<H>(&mut self, resources: &mut Resources<H>, route: Route) {
+        if !std::mem::replace(&mut self.blocked, true) {
+            resources.blocked.entry(route).or_default().push_back(self.number);
+        }
+    }
+
+    pub(crate) fn unblock<H: Host>(&mut self, resources: &mut Resources<H>) {
+        self.blocked = false;
+        self.send_replies(resources);
+        self.transmit(resources);
+    }
+
+    /// Peers stop reaching memory through this QP, before any buffer goes back to the program.
+    pub(crate) fn withdraw<H: Host>(&mut self, resources: &mut Resources<H>) {
+        if std::mem::take(&mut self.published) {
+            resources.host.withdraw_qp(self.number);
+        }
+    }
+
+    /// Enters the error state and flushes both queues.
+    pub(crate) fn fail<H: Host>(&mut self, resources: &mut Resources<H>) {
+        if self.state == QpState::Err {
+            return;
+        }
+        self.stop(resources);
+        self.state = QpState::Err;
+        self.flush_sends(resources);
+        self.flush_receives(resources);
+        if self.srq.is_some() {
+            self.raise(resources, EventType::LastWqeReached);
+        }
+    }
+
+    /// Forgets all work, with no completions.
+    fn reset<H: Host>(&mut self, resources: &mut Resources<H>) {
+        self.stop(resources);
+        self.state = QpState::Reset;
+        self.route = Route::Nowhere;
+        self.blocked = false;
+        self.requester = Requester::default();
+        self.responder = Responder::new(&self.attributes.cap);
+    }
+
+    fn stop<H: Host>(&mut self, resources: &mut Resources<H>) {
+        self.withdraw(resources);
+        self.abandon_replies(resources);
+        resources.set_timer(self.number, &mut self.requester.deadline, None);
+    }
+}

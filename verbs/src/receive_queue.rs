@@ -1,0 +1,46 @@
+//! Posted receives, whether a QP's own or shared.
+
+use crate::error::require;
+use crate::{Error, Result};
+use smallvec::SmallVec;
+use softcm_abi::ibv_sge;
+use std::collections::VecDeque;
+
+pub(crate) struct Receive {
+    pub wr_id: u64,
+    pub list: SmallVec<[ibv_sge; 1]>,
+}
+
+impl Receive {
+    #[inline]
+    pub(crate) fn capacity(&self) -> u64 {
+        self.list.iter().map(|element| u64::from(element.length)).sum()
+    }
+}
+
+/// Takes memory only for what is posted.
+pub(crate) struct ReceiveQueue {
+    pub posted: VecDeque<Receive>,
+    pub depth: u32,
+    pub max_sge: u32,
+}
+
+impl ReceiveQueue {
+    pub(crate) fn new(depth: u32, max_sge: u32) -> Self {
+        Self { posted: VecDeque::new(), depth, max_sge }
+    }
+
+    #[inline]
+    pub(crate) fn post(&mut self, wr_id: u64, list: &[ibv_sge]) -> Result<()> {
+        if self.posted.len() >= self.depth as usize {
+            return Err(Error::Full);
+        }
+        require(list.len() <= self.max_sge as usize)?;
+        let list = match list {
+            [only] => SmallVec::from_buf([*only]),
+            _ => SmallVec::from_slice(list),
+        };
+        self.posted.push_back(Receive { wr_id, list });
+        Ok(())
+    }
+}

@@ -1,0 +1,161 @@
+//! The sending half of a QP: its queue of work, and the completions of that work.
+
+mod responses;
+mod transmit;
+
+use crate::engine::Resources;
+use crate::error::require;
+use crate::limits::MAX_MESSAGE;
+use crate::qp::Qp;
+use crate::{Engine, Error, Host, Psn, Qpn, Result, SendData, SendRequest};
+use softcm_abi::{QpState, SendFlags, WcStatus, ibv_wc};
+use std::collections::VecDeque;
+use std::time::Duration;
+
+struct Work {
+    request: SendRequest,
+    length: u32,
+    first_psn: Psn,
+    /// Zero until the work has begun and been given sequence numbers.
+    packets: u32,
+    /// Reported once all earlier work has completed.
+    failure: Option<WcStatus>,
+}
+
+/// Why nothing is sent until the timer fires.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Pause {
+    ReceiverNotReady,
+    Dropped,
+}
+
+/// Sequence numbers run `unacked <= next <= highest`; `next` falls behind after a rewind.
+#[derive(Default)]
+pub(crate) struct Requester {
+    queue: VecDeque<Work>,
+    /// The index of the work that `next` belongs to.
+    cursor: usize,
+    unacked: Psn,
+    next: Psn,
+    /// One past the last number ever sent.
+    highest: Psn,
+    /// One past the last number of each read or atomic in flight.
+    awaited: VecDeque<Psn>,
+    pause: Option<Pause>,
+    retries: u8,
+    rnr_retries: u8,
+    attempt: u32,
+    /// Something was acknowledged since the timer was set.
+    progressed: bool,
+    /// Nothing was acknowledged since the last rewind.
+    recovering: bool,
+    /// The peer cannot fetch from this process.
+    by_value_only: bool,
+    has_touched_peer: bool,
+    pub announce_drained: bool,
+    pub deadline: Option<Duration>,
+}
+
+impl Requester {
+    pub(crate) fn start(&mut self, first: Psn) {
+        (self.unacked, self.next, self.highest) = (first, first, first);
+    }
+
+    /// Whether all work that has begun has completed.
+    #[inline]
+    pub(crate) fn is_idle(&self) -> bool {
+        self.queue.front().is_none_or(|work| work.packets == 0)
+    }
+}
+
+impl<H: Host> Engine<H> {
+    #[inline]
+    pub fn post_send(&mut self, qpn: Qpn, request: SendRequest) -> Result<()> {
+        let qp = self.qps.get_mut(qpn)?;
+        let length = qp.check_send(&request, 0)?;
+        qp.queue_send(&mut self.resources, request, length);
+        Ok(())
+    }
+
+    /// Posts every request, or none.
+    pub fn post_sends(&mut self, qpn: Qpn, requests: &mut Vec<SendRequest>) -> Result<()> {
+        let qp = self.qps.get_mut(qpn)?;
+        for (ahead, request) in requests.iter().enumerate() {
+            qp.check_send(request, ahead)?;
+        }
+        for request in requests.drain(..) {
+            let length = request.length() as u32;
+            qp.queue_send(&mut self.resources, request, length);
+        }
+        Ok(())
+    }
+}
+
+impl Qp {
+    /// Returns the message's length. `ahead` requests will be queued before this one.
+    #[inline]
+    fn check_send(&self, request: &SendRequest, ahead: usize) -> Result<u32> {
+        let cap = &self.attributes.cap;
+        require(matches!(self.state, QpState::Rts | QpState::Sqd | QpState::Err))?;
+        require(match &request.data {
+            SendData::Registered(list) => list.len() <= cap.max_send_sge as usize,
+            SendData::Inline(bytes) => bytes.len() <= cap.max_inline_data as usize,
+        })?;
+        let length = request.length();
+        require(request.suits(self.service) && length <= MAX_MESSAGE.into())?;
+        if self.requester.queue.len() + ahead >= cap.max_send_wr as usize {
+            return Err(Error::Full);
+        }
+        Ok(length as u32)
+    }
+
+    #[inline]
+    fn queue_send<H: Host>(
+        &mut self,
+        resources: &mut Resources<H>,
+        request: SendRequest,
+        length: u32,
+    ) {
+        let work = Work { request, length, first_psn: Psn::default(), packets: 0, failure: None };
+        self.requester.queue.push_back(work);
+        match self.state {
+            QpState::Err => self.flush_sends(resources),
+            _ => self.transmit(resources),
+        }
+    }
+
+    /// Retires the oldest work. Errors are reported even if it was not signalled.
+    #[inline]
+    fn complete_oldest<H>(&mut self, resources: &mut Resources<H>, status: WcStatus) {
+        let Some(work) = self.requester.queue.front() else { return };
+        if status != WcStatus::Success
+            || self.signal_all
+            || work.request.flags.contains(SendFlags::SIGNALED)
+        {
+            let completion = ibv_wc {
+                wr_id: work.request.wr_id,
+                status: status as u32,
+                opcode: work.request.completion_opcode() as u32,
+                byte_len: if status == WcStatus::Success { work.length } else { 0 },
+                qp_num: self.number.0,
+                ..ibv_wc::default()
+            };
+            resources.complete(self.send_cq, completion, false);
+        }
+        self.requester.queue.pop_front();
+        self.requester.cursor = self.requester.cursor.saturating_sub(1);
+    }
+
+    #[cold]
+    fn fail_oldest<H: Host>(&mut self, resources: &mut Resources<H>, status: WcStatus) {
+        self.withdraw(resources);
+        self.complete_oldest(resources, status);
+        self.fail(resources);
+    }
+
+    pub(crate) fn flush_sends<H>(&mut self, resources: &mut Resources<H>) {
+        while !self.requester.queue.is_empty() {
+            self.complete_oldest(resources, WcStatus::WrFlushErr);
+        }
+    }
+}

@@ -1,0 +1,226 @@
+//! Acknowledgements, responses and time-outs: completing work, or sending it again.
+
+use super::{Pause, Requester};
+use crate::engine::Resources;
+use crate::qp::Qp;
+use crate::timers::{ack_timeout, rnr_delay};
+use crate::{Header, Host, Op, Psn, Syndrome};
+use softcm_abi::{Access, QpState, QpType, WcStatus, WrOpcode};
+
+const RETRY_FOR_EVER: u8 = 7;
+
+impl Requester {
+    #[inline]
+    fn is_in_flight(&self, psn: Psn) -> bool {
+        psn.since(self.unacked) < self.highest.since(self.unacked)
+    }
+
+    /// Everything before `psn` has arrived.
+    #[inline]
+    fn progress_to(&mut self, psn: Psn) {
+        if self.next.is_before(psn) {
+            self.next = psn;
+        }
+        self.unacked = psn;
+        (self.retries, self.rnr_retries) = (0, 0);
+        (self.progressed, self.recovering) = (true, false);
+    }
+
+    fn rewind(&mut self) {
+        (self.cursor, self.next) = (0, self.unacked);
+        self.awaited.clear();
+        self.attempt = self.attempt.wrapping_add(1);
+        self.recovering = true;
+    }
+}
+
+impl Qp {
+    #[inline]
+    pub(crate) fn take_response<H: Host>(
+        &mut self,
+        resources: &mut Resources<H>,
+        op: Op,
+        header: &Header,
+        payload: &[u8],
+    ) {
+        if self.service != QpType::Rc {
+            return;
+        }
+        match op {
+            Op::Resume => self.resume_early(resources),
+            _ if !self.requester.is_in_flight(header.psn) => return,
+            Op::Ack => match Syndrome::from_raw(header.syndrome) {
+                Some(Syndrome::Ack) => self.acknowledge(resources, header.psn.plus(1)),
+                Some(refusal)
+                    if self.route.is_lossy() || header.attempt == self.requester.attempt =>
+                {
+                    self.take_refusal(resources, refusal, header.psn);
+                }
+                _ => return,
+            },
+            _ => self.take_data(resources, op, header.psn, payload),
+        }
+        self.transmit(resources);
+    }
+
+    /// Completes the work before `end`, which is in flight or just past it.
+    #[inline]
+    fn acknowledge<H: Host>(&mut self, resources: &mut Resources<H>, end: Psn) {
+        while let remaining @ 1.. = end.since(self.requester.unacked)
+            && let Some(work) = self.requester.queue.front()
+        {
+            if work.request.needs_response() {
+                // The responder is past this request, so its response was lost.
+                if !self.requester.recovering {
+                    self.retry(resources);
+                }
+                return;
+            }
+            let work_end = work.first_psn.plus(work.packets);
+            if remaining < work_end.since(self.requester.unacked) {
+                return self.requester.progress_to(end);
+            }
+            self.requester.progress_to(work_end);
+            self.complete_oldest(resources, WcStatus::Success);
+        }
+    }
+
+    /// Acknowledges what precedes `psn`, and returns whether that left it the oldest in flight.
+    fn reaches<H: Host>(&mut self, resources: &mut Resources<H>, psn: Psn) -> bool {
+        self.acknowledge(resources, psn);
+        psn.since(self.requester.unacked) == 0 && self.state != QpState::Err
+    }
+
+    fn take_data<H: Host>(
+        &mut self,
+        resources: &mut Resources<H>,
+        op: Op,
+        psn: Psn,
+        payload: &[u8],
+    ) {
+        if self.reaches(resources, psn)
+            && let Err(status) = self.store_response(resources, op, payload)
+        {
+            self.fail_oldest(resources, status);
+        }
+    }
+
+    fn store_response<H: Host>(
+        &mut self,
+        resources: &mut Resources<H>,
+        op: Op,
+        payload: &[u8],
+    ) -> Result<(), WcStatus> {
+        let work = self.requester.queue.front().ok_or(WcStatus::BadRespErr)?;
+        let index = self.requester.unacked.since(work.first_psn);
+        let offset = index * self.segment;
+        let length = match (work.request.opcode, op) {
+            (WrOpcode::Read, Op::ReadResponse) => self.segment.min(work.length - offset),
+            (WrOpcode::CompareSwap | WrOpcode::FetchAdd, Op::AtomicResponse) => 8,
+            (WrOpcode::AtomicWrite, Op::ReadResponse) => 0,
+            _ => return Err(WcStatus::BadRespErr),
+        };
+        if payload.len() != length as usize {
+            return Err(WcStatus::BadRespErr);
+        }
+        let spans = resources.keys.resolve(
+            self.claim(Access::LOCAL_WRITE),
+            work.request.list(),
+            offset,
+            length,
+        );
+        resources
+            .scatter(&spans.ok_or(WcStatus::LocProtErr)?, payload)
+            .map_err(|_| WcStatus::LocProtErr)?;
+
+        let finished = index + 1 == work.packets;
+        let reached = self.requester.unacked.plus(1);
+        self.requester.progress_to(reached);
+        if self.requester.awaited.front() == Some(&reached) {
+            self.requester.awaited.pop_front();
+        }
+        if finished {
+            self.complete_oldest(resources, WcStatus::Success);
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn take_refusal<H: Host>(&mut self, resources: &mut Resources<H>, refusal: Syndrome, psn: Psn) {
+        let local = !self.route.is_lossy();
+        match refusal {
+            Syndrome::Dropped if local => self.lose_outstanding(resources),
+            _ if !self.reaches(resources, psn) || self.requester.pause.is_some() => {}
+            Syndrome::NotReady(timer) => self.wait_for_receiver(resources, timer),
+            Syndrome::OutOfSequence => self.retry(resources),
+            Syndrome::InvalidRequest => self.fail_oldest(resources, WcStatus::RemInvReqErr),
+            Syndrome::AccessError => self.fail_oldest(resources, WcStatus::RemAccessErr),
+            Syndrome::OperationError => self.fail_oldest(resources, WcStatus::RemOpErr),
+            Syndrome::SendByValue if local => {
+                self.requester.by_value_only = true;
+                self.requester.rewind();
+            }
+            Syndrome::Ack | Syndrome::Dropped | Syndrome::SendByValue => {}
+        }
+    }
+
+    fn wait_for_receiver<H: Host>(&mut self, resources: &mut Resources<H>, timer: u8) {
+        let requester = &mut self.requester;
+        if self.attributes.rnr_retry != RETRY_FOR_EVER {
+            if requester.rnr_retries >= self.attributes.rnr_retry {
+                return self.fail_oldest(resources, WcStatus::RnrRetryExcErr);
+            }
+            requester.rnr_retries += 1;
+        }
+        requester.retries = 0;
+        requester.rewind();
+        requester.pause = Some(Pause::ReceiverNotReady);
+        resources.set_timer(self.number, &mut requester.deadline, Some(rnr_delay(timer)));
+    }
+
+    /// An invited retry is free: another QP of a shared queue may take the receive first.
+    fn resume_early<H: Host>(&mut self, resources: &mut Resources<H>) {
+        let requester = &mut self.requester;
+        if requester.pause == Some(Pause::ReceiverNotReady) {
+            requester.pause = None;
+            requester.rnr_retries = requester.rnr_retries.saturating_sub(1);
+            resources.set_timer(self.number, &mut requester.deadline, None);
+        }
+    }
+
+    /// No answer will come. Waits as long as a card would before it tries again.
+    pub(crate) fn lose_outstanding<H: Host>(&mut self, resources: &mut Resources<H>) {
+        let requester = &mut self.requester;
+        if self.service == QpType::Rc && requester.pause.is_none() && !requester.is_idle() {
+            requester.rewind();
+            requester.pause = Some(Pause::Dropped);
+            resources.set_timer(
+                self.number,
+                &mut requester.deadline,
+                ack_timeout(self.attributes.timeout),
+            );
+        }
+    }
+
+    fn retry<H: Host>(&mut self, resources: &mut Resources<H>) {
+        if self.requester.retries >= self.attributes.retry_cnt {
+            return self.fail_oldest(resources, WcStatus::RetryExcErr);
+        }
+        self.requester.retries += 1;
+        self.requester.rewind();
+        resources.set_timer(self.number, &mut self.requester.deadline, None);
+    }
+
+    /// An acknowledgement does not move the timer, so silence lasts one to two time-outs.
+    pub(crate) fn time_out<H: Host>(&mut self, resources: &mut Resources<H>) {
+        self.requester.deadline = None;
+        match self.requester.pause.take() {
+            Some(Pause::ReceiverNotReady) => {}
+            None if self.requester.progressed
+                || self.requester.is_idle()
+                || self.service != QpType::Rc => {}
+            Some(Pause::Dropped) | None => self.retry(resources),
+        }
+        self.transmit(resources);
+    }
+}

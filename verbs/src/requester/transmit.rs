@@ -1,0 +1,403 @@
+//! Turning work into packets, or into a copy that needs none.
+
+use super::Work;
+use crate::engine::Resources;
+use crate::host::Spans;
+use crate::packet::{Reference, packets_for};
+use crate::qp::Qp;
+use crate::timers::ack_timeout;
+use crate::{
+    Direction, Flags, Header, Host, Op, Part, Path, Psn, Refused, Route, SendData, Span, Target,
+    Transfer,
+};
+use smallvec::SmallVec;
+use softcm_abi::{Access, EventType, QpState, QpType, SendFlags, WcStatus, WrOpcode};
+use zerocopy::IntoBytes;
+
+/// Beyond this, one copy by system call beats two through a ring.
+const LARGE: u32 = 32 << 10;
+/// With this bit set, a request's Q_Key stands for the QP's own.
+const OWN_QKEY: u32 = 1 << 31;
+
+/// Why the work at the cursor goes no further for now.
+enum Stop {
+    /// Until earlier work completes.
+    Wait,
+    Full(Route),
+    Gone,
+    Failed(WcStatus),
+}
+
+type Step = Result<(), Stop>;
+
+impl Qp {
+    /// Sends as much as the route, the window and the ordering rules allow.
+    #[inline]
+    pub(crate) fn transmit<H: Host>(&mut self, resources: &mut Resources<H>) {
+        while self.requester.cursor < self.requester.queue.len()
+            && self.requester.pause.is_none()
+            && !self.blocked
+        {
+            if let Err(stop) = self.step(resources) {
+                self.halt(resources, stop);
+                break;
+            }
+        }
+        let requester = &mut self.requester;
+        if self.route.is_lossy()
+            && requester.deadline.is_none()
+            && requester.pause.is_none()
+            && !requester.is_idle()
+        {
+            requester.progressed = false;
+            resources.set_timer(
+                self.number,
+                &mut requester.deadline,
+                ack_timeout(self.attributes.timeout),
+            );
+        }
+        if requester.announce_drained && requester.is_idle() {
+            requester.announce_drained = false;
+            self.raise(resources, EventType::SqDrained);
+        }
+    }
+
+    fn halt<H: Host>(&mut self, resources: &mut Resources<H>, stop: Stop) {
+        match stop {
+            Stop::Wait => {}
+            Stop::Full(route) => self.block_on(resources, route),
+            Stop::Gone => self.lose_outstanding(resources),
+            Stop::Failed(status) if self.requester.cursor == 0 => {
+                self.fail_oldest(resources, status)
+            }
+            Stop::Failed(status) => {
+                self.requester.queue[self.requester.cursor].failure = Some(status)
+            }
+        }
+    }
+
+    #[inline]
+    fn current(&self) -> &Work {
+        &self.requester.queue[self.requester.cursor]
+    }
+
+    #[inline]
+    fn step<H: Host>(&mut self, resources: &mut Resources<H>) -> Step {
+        let work = self.current();
+        if let Some(status) = work.failure {
+            return Err(Stop::Failed(status));
+        }
+        if work.packets == 0 {
+            if self.state != QpState::Rts {
+                return Err(Stop::Wait);
+            }
+            if self.finish_without_connection(resources)? {
+                self.complete_oldest(resources, WcStatus::Success);
+                return Ok(());
+            }
+            let work = &mut self.requester.queue[self.requester.cursor];
+            let is_atomic = work.request.needs_response() && work.request.opcode != WrOpcode::Read;
+            work.length = if is_atomic { 8 } else { work.length };
+            (work.first_psn, work.packets) =
+                (self.requester.next, packets_for(work.length, self.segment));
+        }
+        if self.requester.next.since(self.requester.unacked) >= self.route.window() {
+            return Err(Stop::Wait);
+        }
+        let sent = match self.current().request.needs_response() {
+            true => self.send_query(resources)?,
+            false => self.send_data(resources)?,
+        };
+        self.advance(resources, sent);
+        Ok(())
+    }
+
+    /// Does work that takes no sequence numbers, and returns whether this was such work.
+    #[inline]
+    fn finish_without_connection<H: Host>(
+        &mut self,
+        resources: &mut Resources<H>,
+    ) -> Result<bool, Stop> {
+        let Work { request, length, .. } = self.current();
+        let alone = self.requester.cursor == 0;
+        if request.flags.contains(SendFlags::FENCE) && !self.requester.awaited.is_empty() {
+            return Err(Stop::Wait);
+        }
+        let outcome = match (request.opcode, &request.target) {
+            (_, Target::Datagram { .. }) => self.send_datagram(resources),
+            (WrOpcode::Write | WrOpcode::Read, _)
+                if *length > 0 && resources.host.can_transfer(self.route) =>
+            {
+                // A large read is worth a wait for its turn: as packets it would be copied twice.
+                let worth_waiting = request.opcode == WrOpcode::Read && *length > LARGE;
+                return if alone {
+                    self.transfer(resources)
+                } else if worth_waiting {
+                    Err(Stop::Wait)
+                } else {
+                    Ok(false)
+                };
+            }
+            (WrOpcode::BindMw | WrOpcode::LocalInv, _) if !alone => Err(Stop::Wait),
+            (WrOpcode::BindMw, Target::Window(binding)) => resources
+                .bind(self.pd, self.number, binding)
+                .map_err(|_| Stop::Failed(WcStatus::MwBindErr)),
+            (WrOpcode::LocalInv, _) => resources
+                .invalidate(self.pd, request.word)
+                .map_err(|_| Stop::Failed(WcStatus::LocQpOpErr)),
+            _ => return Ok(false),
+        };
+        outcome.map(|()| true)
+    }
+
+    /// Tries a write or read without the responder's help.
+    fn transfer<H: Host>(&mut self, resources: &mut Resources<H>) -> Result<bool, Stop> {
+        let Work { request, length, .. } = self.current();
+        let Target::Memory { address, key } = request.target else { return Ok(false) };
+        let first_psn = Psn::new(self.attributes.sq_psn);
+        let (direction, need) = match request.opcode {
+            WrOpcode::Read => (Direction::Read { first_psn }, Access::LOCAL_WRITE),
+            _ => (Direction::Write { first_psn }, Access::empty()),
+        };
+        let local = match &request.data {
+            SendData::Inline(bytes) => Spans::from_elem(
+                Span { address: bytes.as_ptr() as u64, length: bytes.len() as u64 },
+                1,
+            ),
+            SendData::Registered(_) => self.local_memory(resources, need, 0, *length)?,
+        };
+        let (service, own_qp, peer_qp) = (self.service, self.number, self.peer());
+        let transfer = Transfer {
+            direction,
+            service,
+            own_qp,
+            peer_qp,
+            key,
+            address,
+            length: *length,
+            local: &local,
+        };
+        let done = resources.host.transfer(self.route, &transfer);
+        if done && !std::mem::replace(&mut self.requester.has_touched_peer, true) {
+            resources.host.send_control(self.route, &self.header(Op::Touch), &[]);
+        }
+        Ok(done)
+    }
+
+    #[inline]
+    fn local_memory<H>(
+        &self,
+        resources: &Resources<H>,
+        need: Access,
+        offset: u32,
+        length: u32,
+    ) -> Result<Spans, Stop> {
+        let spans =
+            resources.keys.resolve(self.claim(need), self.current().request.list(), offset, length);
+        spans.ok_or(Stop::Failed(WcStatus::LocProtErr))
+    }
+
+    /// Sends `prefix` and then `length` bytes of the current work from `offset` on.
+    #[inline]
+    fn emit<H: Host>(
+        &self,
+        resources: &mut Resources<H>,
+        to: Route,
+        header: &Header,
+        prefix: &[u8],
+        (offset, length): (u32, u32),
+    ) -> Step {
+        let prefix = Part::Bytes(prefix);
+        let sent = match &self.current().request.data {
+            SendData::Inline(bytes) => resources.host.send(
+                to,
+                header,
+                &[prefix, Part::Bytes(&bytes[offset as usize..][..length as usize])],
+            ),
+            SendData::Registered(_) => {
+                match self.local_memory(resources, Access::empty(), offset, length)?.as_slice() {
+                    [only] => resources.host.send(to, header, &[prefix, Part::Memory(*only)]),
+                    spans => {
+                        let memory = spans.iter().copied().map(Part::Memory);
+                        let parts: SmallVec<[Part<'_>; 8]> =
+                            std::iter::once(prefix).chain(memory).collect();
+                        resources.host.send(to, header, &parts)
+                    }
+                }
+            }
+        };
+        match sent {
+            Ok(()) => Ok(()),
+            Err(Refused::Gone) if self.service != QpType::Rc => Ok(()),
+            Err(Refused::Gone) => Err(Stop::Gone),
+            Err(Refused::Full) => Err(Stop::Full(to)),
+            Err(Refused::Fault) => Err(Stop::Failed(WcStatus::LocProtErr)),
+        }
+    }
+
+    /// The header for the next packet of the current work.
+    #[inline]
+    fn request_header(&self, op: Op, flags: Flags) -> Header {
+        let Work { request, length, .. } = self.current();
+        let (address, key) = match request.target {
+            Target::Memory { address, key } | Target::Atomic { address, key, .. } => (address, key),
+            _ => (0, 0),
+        };
+        let mut closing = match request.opcode {
+            WrOpcode::SendWithImm | WrOpcode::WriteWithImm => Flags::IMMEDIATE,
+            WrOpcode::SendWithInv => Flags::INVALIDATE,
+            _ => Flags::empty(),
+        };
+        closing.set(Flags::SOLICITED, request.flags.contains(SendFlags::SOLICITED));
+        closing.set(Flags::ACK_WANTED, self.service == QpType::Rc);
+        let flags = if flags.contains(Flags::LAST) { flags | closing } else { flags }.bits();
+        let (psn, attempt) = (self.requester.next, self.requester.attempt);
+        Header {
+            flags,
+            psn,
+            word: request.word,
+            key,
+            length: *length,
+            attempt,
+            address,
+            ..self.header(op)
+        }
+    }
+
+    /// A datagram longer than the MTU is dropped, and still succeeds.
+    fn send_datagram<H: Host>(&mut self, resources: &mut Resources<H>) -> Step {
+        let work = self.current();
+        let failed = Stop::Failed(WcStatus::LocQpOpErr);
+        let Target::Datagram { ah, qp, qkey } = work.request.target else { return Err(failed) };
+        let path = resources.ahs.get(ah).ok().filter(|ah| ah.pd == self.pd).ok_or(failed)?.path;
+        if work.length <= resources.host.port_mtu(self.device).bytes() {
+            let route = if Path::is_multicast(path.destination) {
+                Route::Multicast
+            } else {
+                resources.host.route(&path, qp)
+            };
+            let key = if qkey & OWN_QKEY != 0 { self.attributes.qkey } else { qkey };
+            let header = Header {
+                dest_qp: qp.0,
+                key,
+                ..self.request_header(Op::Send, Flags::FIRST | Flags::LAST)
+            };
+            self.emit(
+                resources,
+                route,
+                &header,
+                &path.grh(work.length as usize),
+                (0, work.length),
+            )?;
+        }
+        self.requester.start(self.requester.next.plus(1));
+        Ok(())
+    }
+
+    /// Sends the next packet of a send or write. Returns how many sequence numbers it covers.
+    #[inline]
+    fn send_data<H: Host>(&mut self, resources: &mut Resources<H>) -> Result<u32, Stop> {
+        let work = self.current();
+        let op = if matches!(work.request.opcode, WrOpcode::Write | WrOpcode::WriteWithImm) {
+            Op::Write
+        } else {
+            Op::Send
+        };
+        let index = self.requester.next.since(work.first_psn);
+        if index == 0 && work.length > LARGE && self.send_by_reference(resources, op)? {
+            return Ok(work.packets);
+        }
+        let mut flags = Flags::empty();
+        flags.set(Flags::FIRST, index == 0);
+        flags.set(Flags::LAST, index + 1 == work.packets);
+        if self.route.is_lossy() && self.service == QpType::Rc {
+            flags.set(
+                Flags::ACK_WANTED,
+                (index + 1).is_multiple_of(self.route.window().div_ceil(4)),
+            );
+        }
+        let offset = index * self.segment;
+        let range = (offset, self.segment.min(work.length - offset));
+        self.emit(resources, self.route, &self.request_header(op, flags), &[], range).map(|()| 1)
+    }
+
+    fn send_by_reference<H: Host>(
+        &self,
+        resources: &mut Resources<H>,
+        op: Op,
+    ) -> Result<bool, Stop> {
+        let [element] = self.current().request.list() else { return Ok(false) };
+        if self.service != QpType::Rc
+            || self.requester.by_value_only
+            || !resources.host.can_transfer(self.route)
+        {
+            return Ok(false);
+        }
+        self.local_memory(resources, Access::empty(), 0, element.length)?;
+        let reference =
+            Reference { address: element.addr, length: element.length, key: element.lkey };
+        let header = self.request_header(op, Flags::FIRST | Flags::LAST | Flags::BY_REFERENCE);
+        self.emit(resources, self.route, &header, reference.as_bytes(), (0, 0)).map(|()| true)
+    }
+
+    /// Sends a read or atomic request. Returns how many responses it asks for.
+    fn send_query<H: Host>(&mut self, resources: &mut Resources<H>) -> Result<u32, Stop> {
+        if self.requester.awaited.len() >= self.attributes.max_rd_atomic.max(1).into() {
+            return Err(Stop::Wait);
+        }
+        let work = self.current();
+        let whole = Flags::FIRST | Flags::LAST;
+        let mut responses = 1;
+        match (work.request.opcode, &work.request.target) {
+            (WrOpcode::AtomicWrite, _) => self.emit(
+                resources,
+                self.route,
+                &self.request_header(Op::AtomicWrite, whole),
+                &[],
+                (0, 8),
+            )?,
+            (opcode, Target::Atomic { operand, compare, .. }) => {
+                let op = if opcode == WrOpcode::FetchAdd { Op::FetchAdd } else { Op::CompareSwap };
+                self.emit(
+                    resources,
+                    self.route,
+                    &self.request_header(op, whole),
+                    [*operand, *compare].as_bytes(),
+                    (0, 0),
+                )?;
+            }
+            _ => {
+                // A long read goes in pieces, so that the responses fit the window. The cuts are
+                // fixed: a repeated request must lie within the one that it repeats.
+                let piece = self.route.window().div_ceil(2);
+                let index = self.requester.next.since(work.first_psn);
+                responses = (piece - index % piece).min(work.packets - index);
+                let offset = index * self.segment;
+                let mut header = self.request_header(Op::Read, whole);
+                header.address = header.address.wrapping_add(offset.into());
+                header.length = (work.length - offset).min(responses * self.segment);
+                self.emit(resources, self.route, &header, &[], (0, 0))?;
+            }
+        }
+        self.requester.awaited.push_back(self.requester.next.plus(responses));
+        Ok(responses)
+    }
+
+    #[inline]
+    fn advance<H>(&mut self, resources: &mut Resources<H>, packets: u32) {
+        let requester = &mut self.requester;
+        requester.next = requester.next.plus(packets);
+        if requester.highest.is_before(requester.next) {
+            requester.highest = requester.next;
+        }
+        let work = &requester.queue[requester.cursor];
+        let finished = requester.next.since(work.first_psn) == work.packets;
+        requester.cursor += usize::from(finished);
+        if self.service == QpType::Uc {
+            requester.unacked = requester.next;
+            if finished {
+                self.complete_oldest(resources, WcStatus::Success);
+            }
+        }
+    }
+}

@@ -1,0 +1,249 @@
+//! The receiving half of a QP: its posted receives, and the order in which requests may come.
+
+mod execute;
+mod replies;
+
+pub(crate) use replies::report_drop;
+
+use crate::engine::Resources;
+use crate::error::require;
+use crate::qp::Qp;
+use crate::receive_queue::{Receive, ReceiveQueue};
+use crate::{Engine, Flags, Header, Host, Op, Psn, Qpn, Result, Syndrome};
+use execute::{Message, Refusal};
+use replies::Reply;
+use softcm_abi::{EventType, QpState, QpType, WcOpcode, WcStatus, ibv_qp_cap, ibv_sge, ibv_wc};
+use std::collections::VecDeque;
+
+pub(crate) struct Responder {
+    receives: ReceiveQueue,
+    /// Taken from its queue, and not yet completed.
+    filling: Option<Receive>,
+    /// Begun, and not yet finished.
+    message: Option<Message>,
+    expected: Psn,
+    messages_received: u32,
+    /// The expected packet was refused or missed, and the requester has been told once.
+    refused: bool,
+    /// A local requester is waiting out an RNR timer.
+    starved: bool,
+    owes_ack: bool,
+    /// COMM_EST has been raised.
+    established: bool,
+    /// Responses that wait for room on the route.
+    replies: VecDeque<Reply>,
+    /// The results of recent atomics, which must not run twice when a request is repeated.
+    atomic_results: VecDeque<(Psn, u64)>,
+}
+
+impl Responder {
+    pub(crate) fn new(cap: &ibv_qp_cap) -> Self {
+        Self {
+            receives: ReceiveQueue::new(cap.max_recv_wr, cap.max_recv_sge),
+            filling: None,
+            message: None,
+            expected: Psn::default(),
+            messages_received: 0,
+            refused: false,
+            starved: false,
+            owes_ack: false,
+            established: false,
+            replies: VecDeque::new(),
+            atomic_results: VecDeque::new(),
+        }
+    }
+
+    pub(crate) fn start(&mut self, first: Psn) {
+        self.expected = first;
+    }
+}
+
+impl<H: Host> Engine<H> {
+    #[inline]
+    pub fn post_recv(&mut self, qpn: Qpn, wr_id: u64, list: &[ibv_sge]) -> Result<()> {
+        let qp = self.qps.get_mut(qpn)?;
+        require(qp.state != QpState::Reset && qp.srq.is_none())?;
+        qp.responder.receives.post(wr_id, list)?;
+        match qp.state {
+            QpState::Err => qp.flush_receives(&mut self.resources),
+            _ => qp.invite_retry(&mut self.resources),
+        }
+        Ok(())
+    }
+}
+
+impl Qp {
+    #[inline]
+    pub(crate) fn take_request<H: Host>(
+        &mut self,
+        resources: &mut Resources<H>,
+        op: Op,
+        header: &Header,
+        payload: &[u8],
+    ) {
+        if self.state == QpState::Rtr && !std::mem::replace(&mut self.responder.established, true) {
+            self.raise(resources, EventType::CommEst);
+        }
+        match self.service {
+            _ if op == Op::Touch => {}
+            QpType::Rc if header.psn != self.responder.expected => {
+                self.take_out_of_order(resources, op, header)
+            }
+            QpType::Rc => self.take_reliable(resources, op, header, payload),
+            _ => self.take_unreliable(resources, op, header, payload),
+        }
+    }
+
+    #[inline]
+    fn take_reliable<H: Host>(
+        &mut self,
+        resources: &mut Resources<H>,
+        op: Op,
+        header: &Header,
+        payload: &[u8],
+    ) {
+        match self.execute(resources, op, header, payload) {
+            Ok(packets) => {
+                (self.responder.refused, self.responder.starved) = (false, false);
+                self.responder.expected = self.responder.expected.plus(packets);
+                if !matches!(op, Op::Send | Op::Write) {
+                    self.send_replies(resources);
+                } else if header.has(Flags::ACK_WANTED | Flags::LAST) {
+                    self.owe_ack(resources);
+                }
+            }
+            Err(refusal) => self.refuse(resources, refusal, header),
+        }
+    }
+
+    #[cold]
+    fn refuse<H: Host>(&mut self, resources: &mut Resources<H>, refusal: Refusal, header: &Header) {
+        self.responder.refused = true;
+        let syndrome = match refusal {
+            Refusal::NoReceive => Syndrome::NotReady(self.attributes.min_rnr_timer),
+            Refusal::CannotFetch => Syndrome::SendByValue,
+            Refusal::Invalid | Refusal::ReceiveTooShort => Syndrome::InvalidRequest,
+            Refusal::Access => Syndrome::AccessError,
+            Refusal::ReceiveUnwritable => Syndrome::OperationError,
+        };
+        self.nak(resources, syndrome, header.attempt);
+        match refusal {
+            Refusal::CannotFetch => return,
+            Refusal::NoReceive => return self.starve(resources),
+            Refusal::Invalid => self.raise(resources, EventType::QpReqErr),
+            Refusal::Access => self.raise(resources, EventType::QpAccessErr),
+            Refusal::ReceiveTooShort => self.fail_receive(resources, WcStatus::LocLenErr),
+            Refusal::ReceiveUnwritable => self.fail_receive(resources, WcStatus::LocProtErr),
+        }
+        self.fail(resources);
+    }
+
+    #[cold]
+    fn take_out_of_order<H: Host>(
+        &mut self,
+        resources: &mut Resources<H>,
+        op: Op,
+        header: &Header,
+    ) {
+        let repeated = header.psn.is_before(self.responder.expected);
+        if !repeated && self.responder.refused {
+            // It follows the packet that was refused, and will come again.
+        } else if !self.route.is_lossy() {
+            // A local link loses nothing, so the two QPs were given different numbers.
+            report_drop(&mut resources.host, self.route, op, header);
+        } else if repeated {
+            self.answer_again(resources, op, header);
+        } else {
+            self.responder.refused = true;
+            self.nak(resources, Syndrome::OutOfSequence, header.attempt);
+        }
+    }
+
+    /// A gap or a bad packet costs the message that it is part of, and the sender is not told.
+    fn take_unreliable<H: Host>(
+        &mut self,
+        resources: &mut Resources<H>,
+        op: Op,
+        header: &Header,
+        payload: &[u8],
+    ) {
+        if header.has(Flags::FIRST) || header.psn != self.responder.expected {
+            self.responder.message = None;
+        }
+        self.responder.expected = header.psn.plus(1);
+        if matches!(op, Op::Send | Op::Write)
+            && !header.has(Flags::BY_REFERENCE | Flags::INVALIDATE)
+        {
+            self.execute_unreliably(resources, op, header, payload);
+        }
+    }
+
+    /// Returns whether the datagram was delivered. The payload starts with its GRH.
+    pub(crate) fn take_datagram<H: Host>(
+        &mut self,
+        resources: &mut Resources<H>,
+        header: &Header,
+        payload: &[u8],
+    ) -> bool {
+        let acceptable =
+            self.service == QpType::Ud && self.is_receiving() && header.key == self.attributes.qkey;
+        let flags = header.flags & (Flags::IMMEDIATE | Flags::SOLICITED).bits()
+            | (Flags::FIRST | Flags::LAST).bits();
+        acceptable
+            && self.execute_unreliably(resources, Op::Send, &Header { flags, ..*header }, payload)
+    }
+
+    fn execute_unreliably<H: Host>(
+        &mut self,
+        resources: &mut Resources<H>,
+        op: Op,
+        header: &Header,
+        payload: &[u8],
+    ) -> bool {
+        let Err(refusal) = self.execute(resources, op, header, payload) else { return true };
+        self.responder.message = None;
+        if refusal == Refusal::ReceiveUnwritable {
+            self.fail_receive(resources, WcStatus::LocProtErr);
+            self.fail(resources);
+        }
+        false
+    }
+
+    fn starve<H>(&mut self, resources: &mut Resources<H>) {
+        if !self.route.is_lossy()
+            && !std::mem::replace(&mut self.responder.starved, true)
+            && let Some(srq) = self.srq
+        {
+            resources.srqs[srq].starved.push_back(self.number);
+        }
+    }
+
+    /// A receive has been posted: a local peer need not wait out its RNR timer.
+    #[inline]
+    pub(crate) fn invite_retry<H: Host>(&mut self, resources: &mut Resources<H>) {
+        if self.responder.starved {
+            self.responder.starved = false;
+            resources.host.send_control(self.route, &self.header(Op::Resume), &[]);
+        }
+    }
+
+    /// Ends the receive being filled, if there is one.
+    fn fail_receive<H>(&mut self, resources: &mut Resources<H>, status: WcStatus) {
+        if let Some(Receive { wr_id, .. }) = self.responder.filling.take() {
+            let (status, opcode, qp_num) = (status as u32, WcOpcode::Recv as u32, self.number.0);
+            resources.complete(
+                self.recv_cq,
+                ibv_wc { wr_id, status, opcode, qp_num, ..ibv_wc::default() },
+                false,
+            );
+        }
+    }
+
+    pub(crate) fn flush_receives<H>(&mut self, resources: &mut Resources<H>) {
+        self.fail_receive(resources, WcStatus::WrFlushErr);
+        while let Some(receive) = self.responder.receives.posted.pop_front() {
+            self.responder.filling = Some(receive);
+            self.fail_receive(resources, WcStatus::WrFlushErr);
+        }
+    }
+}

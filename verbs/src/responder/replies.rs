@@ -1,0 +1,211 @@
+//! What a responder sends back, always in the order of the requests.
+
+use crate::engine::Resources;
+use crate::limits::MAX_RD_ATOMIC;
+use crate::packet::packets_for;
+use crate::qp::Qp;
+use crate::{Flags, Header, Host, Op, Part, Psn, Refused, Route, Span, Syndrome};
+use softcm_abi::{Access, EventType, QpType};
+
+#[derive(Clone, Copy)]
+pub(super) struct Reply {
+    psn: Psn,
+    /// Of the request.
+    attempt: u32,
+    kind: Kind,
+}
+
+#[derive(Clone, Copy)]
+enum Kind {
+    /// What is left of a read.
+    Read {
+        key: u32,
+        address: u64,
+        length: u32,
+        begun: bool,
+    },
+    Atomic(u64),
+    AtomicWrite,
+    Nak(Syndrome),
+}
+
+impl Reply {
+    pub(super) fn read(request: &Header) -> Self {
+        let &Header { psn, attempt, key, address, length, .. } = request;
+        Self { psn, attempt, kind: Kind::Read { key, address, length, begun: false } }
+    }
+
+    pub(super) fn atomic(op: Op, request: &Header, old: u64) -> Self {
+        let kind = if op == Op::AtomicWrite { Kind::AtomicWrite } else { Kind::Atomic(old) };
+        Self { psn: request.psn, attempt: request.attempt, kind }
+    }
+}
+
+/// Tells a local RC requester that its packet met no QP that would take it.
+pub(crate) fn report_drop(host: &mut impl Host, from: Route, op: Op, request: &Header) {
+    let awaits_answer =
+        request.service == QpType::Rc as u8 && !op.is_for_requester() && op != Op::Touch;
+    if awaits_answer && !from.is_lossy() {
+        let (dest_qp, src_qp) = (request.src_qp, request.dest_qp);
+        let header = Header {
+            op: Op::Ack as u8,
+            syndrome: Syndrome::Dropped.to_raw(),
+            dest_qp,
+            src_qp,
+            ..*request
+        };
+        host.send_control(from, &header, &[]);
+    }
+}
+
+impl Qp {
+    #[inline]
+    fn response_header(&self, op: Op, psn: Psn, syndrome: Syndrome) -> Header {
+        let (flags, word) = ((Flags::FIRST | Flags::LAST).bits(), self.responder.messages_received);
+        Header { flags, syndrome: syndrome.to_raw(), psn, word, ..self.header(op) }
+    }
+
+    #[inline]
+    pub(super) fn owe_ack<H>(&mut self, resources: &mut Resources<H>) {
+        if !std::mem::replace(&mut self.responder.owes_ack, true) {
+            resources.owing.push(self.number);
+        }
+    }
+
+    /// An acknowledgement must not overtake a response, so it may have to follow the last of them.
+    #[inline]
+    pub(crate) fn pay_ack<H: Host>(&mut self, resources: &mut Resources<H>) {
+        if self.responder.owes_ack && self.responder.replies.is_empty() {
+            self.responder.owes_ack = false;
+            let header =
+                self.response_header(Op::Ack, self.responder.expected.previous(), Syndrome::Ack);
+            resources.host.send_control(self.route, &header, &[]);
+        }
+    }
+
+    /// Refuses the expected packet, which acknowledges all before it.
+    pub(super) fn nak<H: Host>(
+        &mut self,
+        resources: &mut Resources<H>,
+        syndrome: Syndrome,
+        attempt: u32,
+    ) {
+        let replies = &mut self.responder.replies;
+        replies.retain(|reply| !matches!(reply.kind, Kind::Nak(_)));
+        replies.push_back(Reply {
+            psn: self.responder.expected,
+            attempt,
+            kind: Kind::Nak(syndrome),
+        });
+        self.responder.owes_ack = false;
+        self.send_replies(resources);
+    }
+
+    /// The requester missed the answer to a request that has been carried out.
+    pub(super) fn answer_again<H: Host>(
+        &mut self,
+        resources: &mut Resources<H>,
+        op: Op,
+        header: &Header,
+    ) {
+        let responder = &mut self.responder;
+        let reply = match op {
+            Op::Send | Op::Write => return self.owe_ack(resources),
+            Op::Read => {
+                let carried_out = packets_for(header.length, self.segment)
+                    <= responder.expected.since(header.psn);
+                carried_out.then(|| Reply::read(header))
+            }
+            _ => {
+                let result = responder.atomic_results.iter().find(|(psn, _)| *psn == header.psn);
+                result.map(|(_, old)| Reply::atomic(op, header, *old))
+            }
+        };
+        responder.replies.retain(|pending| pending.psn.is_before(header.psn));
+        if responder.replies.len() <= MAX_RD_ATOMIC.into() {
+            responder.replies.extend(reply);
+        }
+        self.send_replies(resources);
+    }
+
+    pub(crate) fn send_replies<H: Host>(&mut self, resources: &mut Resources<H>) {
+        while let Some(&Reply { psn, attempt, kind }) = self.responder.replies.front() {
+            let mut reply = |op, syndrome, payload: &[u8]| {
+                let header = Header { attempt, ..self.response_header(op, psn, syndrome) };
+                resources.host.send_control(self.route, &header, payload);
+            };
+            match kind {
+                Kind::Atomic(old) => reply(Op::AtomicResponse, Syndrome::Ack, &old.to_ne_bytes()),
+                Kind::AtomicWrite => reply(Op::ReadResponse, Syndrome::Ack, &[]),
+                Kind::Nak(syndrome) => reply(Op::Ack, syndrome, &[]),
+                Kind::Read { key, address, length, begun } => {
+                    let size = length.min(self.segment);
+                    let mut flags = Flags::empty();
+                    flags.set(Flags::FIRST, !begun);
+                    flags.set(Flags::LAST, size == length);
+                    let header = Header {
+                        flags: flags.bits(),
+                        ..self.response_header(Op::ReadResponse, psn, Syndrome::Ack)
+                    };
+                    match self.send_memory(resources, &header, key, address, size) {
+                        Err(Refused::Full) => return self.block_on(resources, self.route),
+                        Err(Refused::Fault) => return self.fail_read(resources, psn, attempt),
+                        Ok(()) if size < length => {
+                            let (address, length) =
+                                (address.wrapping_add(size.into()), length - size);
+                            let kind = Kind::Read { key, address, length, begun: true };
+                            self.responder.replies[0] = Reply { psn: psn.plus(1), attempt, kind };
+                            continue;
+                        }
+                        Ok(()) | Err(Refused::Gone) => {}
+                    }
+                }
+            }
+            self.responder.replies.pop_front();
+        }
+        self.pay_ack(resources);
+    }
+
+    /// The key is checked for each packet: the region may go while the read waits for room.
+    fn send_memory<H: Host>(
+        &self,
+        resources: &mut Resources<H>,
+        header: &Header,
+        key: u32,
+        address: u64,
+        length: u32,
+    ) -> Result<(), Refused> {
+        let address = self
+            .remote_memory(resources, Access::REMOTE_READ, key, address, length)
+            .map_err(|_| Refused::Fault)?;
+        resources.host.send(
+            self.route,
+            header,
+            &[Part::Memory(Span { address, length: length.into() })],
+        )
+    }
+
+    fn fail_read<H: Host>(&mut self, resources: &mut Resources<H>, psn: Psn, attempt: u32) {
+        let header =
+            Header { attempt, ..self.response_header(Op::Ack, psn, Syndrome::AccessError) };
+        resources.host.send_control(self.route, &header, &[]);
+        self.responder.replies.clear();
+        self.responder.owes_ack = false;
+        self.raise(resources, EventType::QpAccessErr);
+        self.fail(resources);
+    }
+
+    /// The QP is stopping. A local requester must not be left waiting for what will never come.
+    pub(crate) fn abandon_replies<H: Host>(&mut self, resources: &mut Resources<H>) {
+        self.pay_ack(resources);
+        if let Some(&Reply { psn, attempt, .. }) = self.responder.replies.front()
+            && !self.route.is_lossy()
+        {
+            let header =
+                Header { attempt, ..self.response_header(Op::Ack, psn, Syndrome::Dropped) };
+            resources.host.send_control(self.route, &header, &[]);
+        }
+        self.responder.replies.clear();
+        (self.responder.owes_ack, self.responder.starved) = (false, false);
+    }
+}

@@ -1,0 +1,122 @@
+//! Shared receive queues.
+
+use crate::engine::Resources;
+use crate::error::require;
+use crate::events::Tally;
+use crate::limits::{MAX_QUEUE_DEPTH, MAX_SGE, round_depth};
+use crate::receive_queue::{Receive, ReceiveQueue};
+use crate::{ContextId, Engine, Error, Host, PdId, Qpn, Result, SrqId, Subject};
+use softcm_abi::{EventType, SrqMask, ibv_sge, ibv_srq_attr};
+use std::collections::VecDeque;
+
+pub(crate) struct Srq {
+    pub context: ContextId,
+    pub pd: PdId,
+    pub users: u32,
+    pub async_events: Tally,
+    /// Destruction has begun, and waits for acknowledgements.
+    pub retired: bool,
+    /// QPs whose peers were told that no receive is ready.
+    pub starved: VecDeque<Qpn>,
+    cookie: usize,
+    queue: ReceiveQueue,
+    /// Zero when not armed.
+    limit: u32,
+}
+
+impl Srq {
+    fn attributes(&self) -> ibv_srq_attr {
+        ibv_srq_attr {
+            max_wr: self.queue.depth,
+            max_sge: self.queue.max_sge,
+            srq_limit: self.limit,
+        }
+    }
+}
+
+impl<H: Host> Engine<H> {
+    /// Returns the queue and its real sizes.
+    pub fn create_srq(
+        &mut self,
+        pd: PdId,
+        wanted: ibv_srq_attr,
+        cookie: usize,
+    ) -> Result<(SrqId, ibv_srq_attr)> {
+        let resources = &mut self.resources;
+        let (context, _) = resources.live_pd(pd)?;
+        require((1..=MAX_QUEUE_DEPTH).contains(&wanted.max_wr) && wanted.max_sge <= MAX_SGE)?;
+        let id = resources.srqs.insert(Srq {
+            context,
+            pd,
+            users: 0,
+            async_events: Tally::default(),
+            retired: false,
+            starved: VecDeque::new(),
+            cookie,
+            queue: ReceiveQueue::new(round_depth(wanted.max_wr), wanted.max_sge.max(1)),
+            limit: 0,
+        })?;
+        resources.pds[pd].users += 1;
+        Ok((id, resources.srqs[id].attributes()))
+    }
+
+    pub fn query_srq(&self, id: SrqId) -> Result<ibv_srq_attr> {
+        let srq = self.resources.srqs.get(id)?;
+        self.resources.live_context(srq.context)?;
+        Ok(srq.attributes())
+    }
+
+    pub fn modify_srq(&mut self, id: SrqId, wanted: ibv_srq_attr, mask: u32) -> Result<()> {
+        let old = self.query_srq(id)?;
+        let mask = SrqMask::from_bits(mask).ok_or(Error::Invalid)?;
+        let srq = &mut self.resources.srqs[id];
+        let depth = if mask.contains(SrqMask::MAX_WR) { wanted.max_wr } else { old.max_wr };
+        let limit = if mask.contains(SrqMask::LIMIT) { wanted.srq_limit } else { old.srq_limit };
+        require(
+            (1..=MAX_QUEUE_DEPTH).contains(&depth)
+                && depth as usize >= srq.queue.posted.len()
+                && limit <= depth,
+        )?;
+        (srq.queue.depth, srq.limit) = (round_depth(depth), limit);
+        Ok(())
+    }
+
+    #[inline]
+    pub fn post_srq_recv(&mut self, id: SrqId, wr_id: u64, list: &[ibv_sge]) -> Result<()> {
+        self.resources.srqs.get_mut(id)?.queue.post(wr_id, list)?;
+        if let Some(qpn) = self.resources.srqs[id].starved.pop_front() {
+            self.with_qp(qpn, |qp, resources| qp.invite_retry(resources));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn retire_srq(&mut self, id: SrqId) -> Result<()> {
+        let srq = self.resources.srqs.get_mut(id)?;
+        if srq.users > 0 {
+            return Err(Error::Busy);
+        }
+        srq.retired = true;
+        let context = srq.context;
+        self.resources.forget_events(context, Subject::Srq(id));
+        Ok(())
+    }
+
+    pub(crate) fn free_srq(&mut self, id: SrqId) {
+        if let Ok(srq) = self.resources.srqs.remove(id) {
+            self.resources.pds[srq.pd].users -= 1;
+        }
+    }
+}
+
+impl<H> Resources<H> {
+    pub(crate) fn take_shared_receive(&mut self, id: SrqId) -> Option<Receive> {
+        let srq = &mut self.srqs[id];
+        let receive = srq.queue.posted.pop_front()?;
+        if srq.queue.posted.len() < srq.limit as usize {
+            srq.limit = 0;
+            let (context, cookie) = (srq.context, srq.cookie);
+            self.raise(context, EventType::SrqLimitReached, Subject::Srq(id), cookie);
+        }
+        Some(receive)
+    }
+}
