@@ -6,18 +6,18 @@ use softcm_abi::WcStatus;
 
 /// Declares an enum whose variants are read and written by name.
 macro_rules! names {
-    ($($(#[$doc:meta])* $type:ident { $($(#[$each:meta])* $variant:ident = $name:literal,)* })*) => {$(
+    ($($(#[$doc:meta])* $vis:vis $type:ident { $($(#[$each:meta])* $variant:ident = $name:literal,)* })*) => {$(
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
         #[derive(serde::Serialize, serde::Deserialize)]
-        pub enum $type {
+        $vis enum $type {
             $($(#[$each])* #[serde(rename = $name)] $variant,)*
         }
 
         impl $type {
-            pub const ALL: &[Self] = &[$(Self::$variant),*];
+            $vis const ALL: &[Self] = &[$(Self::$variant),*];
 
-            pub const fn name(self) -> &'static str {
+            $vis const fn name(self) -> &'static str {
                 match self {
                     $(Self::$variant => $name,)*
                 }
@@ -35,7 +35,7 @@ pub(crate) use names;
 
 names! {
     /// A connection manager event, in the order of `enum rdma_cm_event_type`.
-    Event {
+    pub Event {
         AddrResolved = "ADDR_RESOLVED",
         AddrError = "ADDR_ERROR",
         RouteResolved = "ROUTE_RESOLVED",
@@ -59,7 +59,7 @@ names! {
     }
 
     /// A function of librdmacm or libibverbs.
-    Call {
+    pub Call {
         CreateEventChannel = "rdma_create_event_channel",
         CreateId = "rdma_create_id",
         BindAddr = "rdma_bind_addr",
@@ -108,13 +108,13 @@ names! {
     }
 
     /// Work that a call starts and an event ends.
-    Step {
+    pub Step {
         ResolveAddr = "resolve-addr",
         ResolveRoute = "resolve-route",
     }
 
     /// A work request, by what it does. Variants with immediate data count as their plain form.
-    Work {
+    pub Work {
         Send = "send",
         Write = "write",
         Read = "read",

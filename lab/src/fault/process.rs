@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use crate::text::is_bare;
+
 /// `PROGRAM[#K] [ARGUMENT…]`: the processes that run that program with those arguments among
 /// theirs, or only the Kth of them to use RDMA.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -14,11 +16,6 @@ pub struct Selector {
 /// The file name of a command line's program.
 pub(crate) fn program_name(command: &[String]) -> &str {
     command.first().and_then(|path| path.rsplit('/').next()).unwrap_or_default()
-}
-
-/// Whether a rule, a fault file and a shell's quotes all leave `word` as it is.
-fn is_plain(word: &str) -> bool {
-    !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "-_.+=,:/@".contains(c))
 }
 
 impl Selector {
@@ -44,11 +41,11 @@ impl Selector {
     pub(crate) fn singling_out(commands: &[&[String]], index: usize) -> Self {
         let command = commands[index];
         let name = program_name(command);
-        let program = if is_plain(name) { name } else { "*" }.to_owned();
+        let program = if is_bare(name) { name } else { "*" }.to_owned();
         let bare = Self { program, arguments: Vec::new(), ordinal: None };
         // Ports, addresses and temporary paths may change from run to run.
         let steady = |word: &&String| {
-            is_plain(word) && !word.contains(|c: char| c.is_ascii_digit() || c == '/')
+            is_bare(word) && !word.contains(|c: char| c.is_ascii_digit() || c == '/')
         };
         let with = |word: &String| Self { arguments: vec![word.clone()], ..bare.clone() };
         let matching = |selector: &Self, among: &[&[String]]| {

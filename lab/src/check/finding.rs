@@ -1,0 +1,93 @@
+//! What the checker reports.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::names::names;
+use crate::text::printable;
+use crate::trace::Object;
+
+names! {
+    /// A kind of bug.
+    pub Bug {
+        UnackedCmEvent = "unacked-cm-event",
+        UnackedCqEvent = "unacked-cq-event",
+        UnackedAsyncEvent = "unacked-async-event",
+        OverAckedCqEvent = "over-acked-cq-event",
+        BusyDestroy = "busy-destroy",
+        EventCannotCome = "event-cannot-come",
+        UnansweredDisconnect = "unanswered-disconnect",
+        UseAfterRemoval = "use-after-removal",
+        RemovalIgnored = "removal-ignored",
+        Leak = "leak",
+    }
+}
+
+/// One bug in one process.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Finding {
+    #[serde(rename = "name")]
+    pub bug: Bug,
+    /// Such as `rping (pid 70)`.
+    pub process: String,
+    pub object: Object,
+    pub summary: String,
+    pub backtraces: Vec<Backtrace>,
+    pub fix: String,
+    /// Whether something is stuck, so that the run must be ended.
+    pub hang: bool,
+    /// A thread that is blocked outside softcm, whose backtrace the report still lacks.
+    #[serde(skip)]
+    pub blocked_thread: Option<u32>,
+}
+
+/// Where something happened.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Backtrace {
+    /// Such as `REJECTED was fetched`.
+    pub what: String,
+    pub frames: Vec<Frame>,
+}
+
+/// One caller.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Frame {
+    pub module: String,
+    /// Of the calling instruction, as `addr2line` takes it.
+    pub offset: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub function: Option<String>,
+    /// File and line.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<String>,
+}
+
+impl fmt::Display for Frame {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let file = self.module.rsplit('/').next().unwrap_or_default();
+        let place = self.source.clone().unwrap_or_else(|| format!("{file}+{:#x}", self.offset));
+        f.write_str(&printable(&match &self.function {
+            Some(function) => format!("{function} ({place})"),
+            None => place,
+        }))
+    }
+}
+
+impl fmt::Display for Backtrace {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "  {} at:", printable(&self.what))?;
+        self.frames.iter().try_for_each(|frame| write!(f, "\n    {frame}"))
+    }
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "{} in {}", self.bug, printable(&self.process))?;
+        writeln!(f, "  {}", printable(&self.summary))?;
+        for backtrace in self.backtraces.iter().filter(|backtrace| !backtrace.frames.is_empty()) {
+            writeln!(f, "{backtrace}")?;
+        }
+        write!(f, "  Fix: {}", printable(&self.fix))
+    }
+}

@@ -1,0 +1,248 @@
+//! Mistakes that only time proves.
+
+use std::collections::HashSet;
+
+use softcm_wire::cm::{Mad, Message};
+
+use super::ledger::{Blocking, Item, Ledger, listed};
+use super::misuse::COUNT_EVENTS;
+use super::{Bug, Finding, Thread, Wait};
+use crate::names::Call;
+use crate::text::counted;
+use crate::trace::{Entry, Micros, Object, ObjectKind, Queue, Record, Way};
+
+/// How long a process that could still put things right is given to do so.
+const GRACE: Micros = 3_000_000;
+/// The same for an acknowledgement, which a busy thread may hold.
+const ACK_GRACE: Micros = 4_000_000;
+/// A removal that only the process's exit let finish counts as ignored after this long.
+const EXIT_GRACE: Micros = 1_000_000;
+
+/// The communication ids whose peer waits for the answer to a DREQ. A peer that destroyed its id,
+/// or died, sends a DREQ too, but only one, and does not wait.
+#[derive(Debug, Default)]
+pub(super) struct DisconnectRequests {
+    seen: HashSet<u32>,
+    awaited: HashSet<u32>,
+}
+
+impl DisconnectRequests {
+    pub(super) fn note(&mut self, ledger: &Ledger, record: &Record) {
+        match &record.entry {
+            Entry::Message { way, bytes, .. } => {
+                let Ok(Mad { message: Message::Dreq(dreq), .. }) = Mad::parse(bytes) else {
+                    return;
+                };
+                let command = ledger.commands.get(&record.tid);
+                let awaited = match way {
+                    Way::Received => !self.seen.insert(dreq.remote_id.0),
+                    _ => command.is_some_and(|(call, id)| {
+                        let sender = ledger.items.get(id).filter(|item| !item.dying);
+                        *call == Call::Disconnect
+                            && sender.is_some_and(|item| item.story.local == dreq.local_id.0)
+                    }),
+                };
+                if awaited {
+                    self.awaited.insert(dreq.remote_id.0);
+                }
+            }
+            Entry::Destroyed { object } => {
+                if let Some(item) = ledger.items.get(object) {
+                    self.seen.remove(&item.story.local);
+                    self.awaited.remove(&item.story.local);
+                }
+            }
+            _ => {}
+        }
+    }
+}
+
+pub(super) fn find(ledger: &Ledger, requests: &DisconnectRequests, now: Micros) -> Option<Finding> {
+    let threads = &ledger.watch.threads;
+    let stuck = ledger.watch.is_still(now) && threads.iter().all(|thread| is_stuck(ledger, thread));
+    let overdue = |since, grace| stuck || ledger.watch.age(since, now) >= grace;
+
+    let finding = (ledger.blocking.values())
+        .filter(|blocking| overdue(blocking.site.time, ACK_GRACE))
+        .find_map(|blocking| unacked(ledger, blocking))
+        .or_else(|| removal_ignored(ledger, |since| overdue(since, GRACE)))
+        .or_else(|| unanswered(ledger, requests, |since| overdue(since, GRACE)))
+        .or_else(|| threads.iter().filter(|_| stuck).find_map(|t| cannot_come(ledger, t)))?;
+    Some(Finding { hang: true, ..finding })
+}
+
+pub(super) fn at_end(ledger: &Ledger, now: Micros) -> Option<Finding> {
+    removal_ignored(ledger, |since| ledger.watch.age(since, now) >= EXIT_GRACE)
+}
+
+/// The channels that a blocked thread waits on, if it waits for nothing else.
+pub(super) fn channels(ledger: &Ledger, thread: &Thread) -> Option<Vec<Object>> {
+    if let Some(blocking) = ledger.blocking.get(&thread.tid).filter(|inside| inside.call.fetches())
+    {
+        return Some(vec![blocking.object]);
+    }
+    let Wait::Input(fds) = &thread.wait else { return None };
+    let channel = |fd: &i32| ledger.living().find(|(_, item)| item.fd == Some(*fd));
+    let channels: Option<Vec<_>> = fds.iter().map(|fd| Some(channel(fd)?.0)).collect();
+    channels.filter(|channels| !channels.is_empty())
+}
+
+/// Whether only another thread of its process could wake it.
+fn is_stuck(ledger: &Ledger, thread: &Thread) -> bool {
+    match channels(ledger, thread) {
+        Some(channels) => channels.iter().all(|&channel| why_silent(ledger, channel).is_some()),
+        None => thread.wait == Wait::Sibling,
+    }
+}
+
+/// Why no event can come on a channel, or `None` if one can.
+fn why_silent(ledger: &Ledger, channel: Object) -> Option<String> {
+    let reason = |(user, item): (Object, &Item)| match user.kind {
+        ObjectKind::Id => why_finished(user, item),
+        _ => why_quiet(ledger, user, item),
+    };
+    let reasons: Vec<String> = ledger.users(channel).map(reason).collect::<Option<_>>()?;
+    Some(match reasons.as_slice() {
+        [] => "nothing uses the channel".to_owned(),
+        [only] => only.clone(),
+        [first, others @ ..] => format!("{first}, and {} likewise", counted(others.len(), "other")),
+    })
+}
+
+fn why_finished(id: Object, item: &Item) -> Option<String> {
+    Some(match item.story.end.as_ref().filter(|_| item.is_finished())? {
+        (None, _) => format!("{id} was rejected by this program"),
+        _ if item.state == "DREQ_RCVD" => format!("{id} has had DISCONNECTED and has not answered"),
+        (Some(event), _) => format!("{id} has had its last event, {event}"),
+    })
+}
+
+fn why_quiet(ledger: &Ledger, cq: Object, item: &Item) -> Option<String> {
+    let fetched = item.accounts.get(&Queue::Completion).map_or(0, |account| account.fetched);
+    if fetched >= item.arms {
+        return Some(format!("{cq} is not armed"));
+    }
+    let works =
+        |(_, qp): (Object, &Item)| !matches!(qp.state.as_str(), "" | "RESET" | "INIT" | "ERR");
+    (!ledger.users(cq).any(works)).then(|| format!("{cq} has no QP that can complete any work"))
+}
+
+fn unacked(ledger: &Ledger, blocking: &Blocking) -> Option<Finding> {
+    let Blocking { call, object, site } = blocking;
+    let accounts = &ledger.items.get(object).filter(|_| !call.fetches())?.accounts;
+    let (queue, account) = accounts.iter().find(|(_, account)| account.fetched != account.acked)?;
+    let (bug, fix) = match queue {
+        Queue::Cm => (
+            Bug::UnackedCmEvent,
+            "call rdma_ack_cm_event first. Copy what you need out of the event, acknowledge it, \
+             and only then handle it.",
+        ),
+        Queue::Async => (Bug::UnackedAsyncEvent, "call ibv_ack_async_event first."),
+        Queue::Completion if account.acked > account.fetched => {
+            (Bug::OverAckedCqEvent, COUNT_EVENTS)
+        }
+        Queue::Completion => (
+            Bug::UnackedCqEvent,
+            "call ibv_ack_cq_events for every event fetched, then destroy the CQ.",
+        ),
+    };
+    let last = account.last_event.map_or("the last event", |event| event.name());
+    let named =
+        account.last_event.map(|event| format!(" The last was {event}.")).unwrap_or_default();
+    let summary = format!(
+        "{call} is blocked: {object} has had {} fetched and {} acknowledged.{named}",
+        counted(account.fetched, "event"),
+        account.acked
+    );
+    let mut finding = ledger.finding(bug, *object, summary, fix);
+    finding.backtraces = vec![
+        ledger.backtrace(format!("{call} was called"), site),
+        ledger.backtrace(format!("{last} was fetched"), &account.last_fetch),
+    ];
+    Some(finding)
+}
+
+fn removal_ignored(ledger: &Ledger, overdue: impl Fn(Micros) -> bool) -> Option<Finding> {
+    let orphans = || ledger.living().filter(|(_, item)| item.orphaned.is_some());
+    // A long teardown is fine as long as it moves.
+    let since = orphans().filter_map(|(_, item)| item.orphaned).min()?.max(ledger.last_destroy);
+    if !overdue(since) {
+        return None;
+    }
+    let objects: Vec<Object> = orphans().map(|(object, _)| object).collect();
+    let ids = || orphans().filter(|(object, _)| object.kind == ObjectKind::Id);
+    let fetch = ledger.items.values().find_map(|item| item.story.removal_fetched.as_ref());
+    let (object, summary) = match ids().find(|(_, item)| item.story.removal_fetched.is_none()) {
+        Some((id, _)) => (id, format!("DEVICE_REMOVAL for {id} was never fetched")),
+        None => (objects[0], "The device was removed".to_owned()),
+    };
+    let summary = format!(
+        "{summary}, and the process still has {}. On Linux the unplugging can stall on that.",
+        listed(&objects)
+    );
+    let fix = "keep reading every event channel, and on DEVICE_REMOVAL destroy each id and \
+               everything made on that device.";
+    let mut finding = ledger.finding(Bug::RemovalIgnored, object, summary, fix);
+    finding
+        .backtraces
+        .extend(fetch.map(|at| ledger.backtrace("DEVICE_REMOVAL was fetched".into(), at)));
+    finding.backtraces.extend(ledger.origin(object));
+    Some(finding)
+}
+
+fn unanswered(
+    ledger: &Ledger,
+    requests: &DisconnectRequests,
+    overdue: impl Fn(Micros) -> bool,
+) -> Option<Finding> {
+    let (id, fetch) = ledger.ids().find_map(|(id, item)| {
+        let (_, fetch) = item.story.end.as_ref()?;
+        let owes = item.state == "DREQ_RCVD" && !item.story.called_disconnect;
+        let awaited = item.orphaned.is_none() && requests.awaited.contains(&item.story.local);
+        (owes && awaited && item.story.was_disconnected && overdue(fetch.time))
+            .then_some((id, fetch))
+    })?;
+    let summary = format!(
+        "{id} has had DISCONNECTED, and neither rdma_disconnect nor rdma_destroy_id followed. \
+         The peer waits over a minute for the answer."
+    );
+    let fix = "on DISCONNECTED, call rdma_disconnect or destroy the id. Either sends the answer.";
+    let mut finding = ledger.finding(Bug::UnansweredDisconnect, id, summary, fix);
+    finding.backtraces.push(ledger.backtrace("DISCONNECTED was fetched".into(), fetch));
+    finding.backtraces.extend(ledger.origin(id));
+    Some(finding)
+}
+
+fn cannot_come(ledger: &Ledger, thread: &Thread) -> Option<Finding> {
+    let channel = *channels(ledger, thread)?.first()?;
+    let blocking = ledger.blocking.get(&thread.tid);
+    let waiter = blocking.map_or("A wait with no time-out", |blocking| blocking.call.name());
+    let summary = format!(
+        "{waiter} is blocked on {channel}, where no event can come: {}. No other thread can run.",
+        why_silent(ledger, channel)?
+    );
+    let fix = if channel.kind == ObjectKind::EventChannel {
+        "destroy the id without waiting. DISCONNECTED and TIMEWAIT_EXIT never follow a failure, \
+         and TIMEWAIT_EXIT needs rdma_disconnect on this side."
+    } else {
+        "call ibv_req_notify_cq after each event, and poll before waiting again. Shutting down \
+         needs no last fetch."
+    };
+    let mut finding = ledger.finding(Bug::EventCannotCome, channel, summary, fix);
+    match blocking {
+        Some(inside) => {
+            finding.backtraces.push(ledger.backtrace(format!("{waiter} was called"), &inside.site));
+        }
+        None => finding.blocked_thread = Some(thread.tid),
+    }
+    if let Some((user, item)) = ledger.users(channel).next() {
+        finding.object = user;
+        finding.backtraces.extend(match &item.story.end {
+            Some((Some(event), fetch)) => {
+                Some(ledger.backtrace(format!("{event} was fetched"), fetch))
+            }
+            _ => ledger.origin(user),
+        });
+    }
+    Some(finding)
+}

@@ -1,0 +1,297 @@
+//! What one process has made, fetched and acknowledged.
+
+use std::collections::{BTreeMap, HashSet};
+
+use super::threads::Watch;
+use super::{Backtrace, Bug, Finding, Frame};
+use crate::fault::program_name;
+use crate::names::{Call, Event};
+use crate::trace::{Entry, Micros, Module, Object, ObjectKind, Queue, Record};
+
+/// When, in which thread and from where.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Site {
+    pub(super) time: Micros,
+    pub(super) tid: u32,
+    pub(super) stack: Vec<u64>,
+}
+
+impl From<&Record> for Site {
+    fn from(record: &Record) -> Self {
+        Self { time: record.time, tid: record.tid, stack: record.stack.clone() }
+    }
+}
+
+/// Events of one kind that an object is charged with.
+#[derive(Debug, Default)]
+pub(super) struct Account {
+    pub(super) fetched: u64,
+    pub(super) acked: u64,
+    pub(super) last_fetch: Site,
+    pub(super) last_event: Option<Event>,
+}
+
+/// Where an id stands, as far as its program was told.
+#[derive(Debug, Default)]
+pub(super) struct Story {
+    pub(super) listens: bool,
+    /// The event that ended its latest attempt or connection; `None` if the program rejected it.
+    pub(super) end: Option<(Option<Event>, Site)>,
+    pub(super) called_disconnect: bool,
+    pub(super) was_disconnected: bool,
+    pub(super) local: u32,
+    pub(super) removal_fetched: Option<Site>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Item {
+    pub(super) made: Site,
+    pub(super) uses: Vec<Object>,
+    device: Option<String>,
+    pub(super) fd: Option<i32>,
+    pub(super) state: String,
+    pub(super) accounts: BTreeMap<Queue, Account>,
+    /// How often a CQ was armed. Each time allows one event.
+    pub(super) arms: u64,
+    pub(super) story: Story,
+    /// When its device was removed.
+    pub(super) orphaned: Option<Micros>,
+    /// Destroyed, by a call that has yet to return.
+    pub(super) dying: bool,
+}
+
+/// A call that may block.
+#[derive(Debug)]
+pub(super) struct Blocking {
+    pub(super) call: Call,
+    pub(super) object: Object,
+    pub(super) site: Site,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Ledger {
+    /// Such as `rping (pid 70)`.
+    name: String,
+    pub(super) program: String,
+    pub(super) items: BTreeMap<Object, Item>,
+    /// By thread.
+    pub(super) blocking: BTreeMap<u32, Blocking>,
+    /// The latest command of each thread.
+    pub(super) commands: BTreeMap<u32, (Call, Object)>,
+    pub(super) exited: bool,
+    pub(super) last_record: Micros,
+    pub(super) last_destroy: Micros,
+    pub(super) watch: Watch,
+    /// So that a bug in a loop is reported once.
+    pub(super) reported: HashSet<(Bug, Vec<u64>)>,
+    modules: Vec<Module>,
+}
+
+impl Ledger {
+    pub(super) fn new(pid: u32, command: &[String]) -> Self {
+        let program = program_name(command).to_owned();
+        Self { name: format!("{program} (pid {pid})"), program, ..Self::default() }
+    }
+
+    pub(super) fn apply(&mut self, record: &Record) {
+        self.watch.stir(record.time);
+        self.last_record = record.time;
+        match &record.entry {
+            Entry::Modules { modules } => self.modules.clone_from(modules),
+            Entry::Created { object, uses, device, fd } => {
+                let (made, uses, device) = (record.into(), uses.clone(), device.clone());
+                self.items.insert(*object, Item { made, uses, device, fd: *fd, ..Item::default() });
+            }
+            Entry::Destroyed { object } => self.destroy(*object, record),
+            Entry::Migrated { id, channel } => self.update(*id, |item| item.uses = vec![*channel]),
+            Entry::Command { call, object } => {
+                self.commands.insert(record.tid, (*call, *object));
+                self.update(*object, |item| item.story.command(*call, record));
+            }
+            Entry::Failed { call, object: Some(object), .. } => {
+                self.update(*object, |item| item.story.failure(*call));
+            }
+            Entry::Linked { id, local, .. } => self.update(*id, |item| item.story.local = *local),
+            Entry::State { object, state, .. } => {
+                self.update(*object, |item| item.state.clone_from(state));
+            }
+            Entry::Queued { id, event: Event::DeviceRemoval } => {
+                self.update(*id, |item| item.orphaned = Some(record.time));
+            }
+            Entry::Event { id, event, listener, .. } => {
+                self.update(*id, |item| item.story.event(*event, record));
+                self.charge(listener.unwrap_or(*id), Queue::Cm, Some(*event), record);
+            }
+            Entry::Fetched { object, queue } => self.charge(*object, *queue, None, record),
+            Entry::Acked { object, queue, count } => self.update(*object, |item| {
+                item.accounts.entry(*queue).or_default().acked += u64::from(*count);
+            }),
+            Entry::Armed { cq } => self.update(*cq, |item| item.arms += 1),
+            Entry::DeviceRemoved { device } => {
+                for item in self.items.values_mut() {
+                    if item.device.as_ref() == Some(device) {
+                        item.orphaned.get_or_insert(record.time);
+                    }
+                }
+            }
+            Entry::Waiting { call, object } => {
+                let blocking = Blocking { call: *call, object: *object, site: record.into() };
+                self.blocking.insert(record.tid, blocking);
+            }
+            Entry::Resumed => {
+                if let Some(Blocking { object, .. }) = self.blocking.remove(&record.tid)
+                    && self.items.get(&object).is_some_and(|item| item.dying)
+                {
+                    self.items.remove(&object);
+                }
+            }
+            Entry::Exit { .. } => self.exited = true,
+            _ => {}
+        }
+    }
+
+    fn update(&mut self, object: Object, change: impl FnOnce(&mut Item)) {
+        self.items.get_mut(&object).map(change);
+    }
+
+    fn charge(&mut self, object: Object, queue: Queue, event: Option<Event>, record: &Record) {
+        self.update(object, |item| {
+            let account = item.accounts.entry(queue).or_default();
+            account.fetched += 1;
+            (account.last_fetch, account.last_event) = (record.into(), event);
+        });
+    }
+
+    fn destroy(&mut self, object: Object, record: &Record) {
+        self.last_destroy = record.time;
+        if self.blocking.get(&record.tid).is_some_and(|blocking| blocking.object == object) {
+            self.update(object, |item| item.dying = true);
+        } else {
+            self.items.remove(&object);
+        }
+    }
+
+    pub(super) fn living(&self) -> impl Iterator<Item = (Object, &Item)> {
+        self.items.iter().filter(|(_, item)| !item.dying).map(|(object, item)| (*object, item))
+    }
+
+    pub(super) fn ids(&self) -> impl Iterator<Item = (Object, &Item)> {
+        self.living().filter(|(object, _)| object.kind == ObjectKind::Id)
+    }
+
+    pub(super) fn users(&self, used: Object) -> impl Iterator<Item = (Object, &Item)> {
+        self.living().filter(move |(_, item)| item.uses.contains(&used))
+    }
+
+    /// Leaves out softcm's own frames.
+    pub(super) fn frames(&self, stack: &[u64]) -> Vec<Frame> {
+        let frame = |address: &u64| {
+            let module = self.modules.iter().find(|module| module.range.contains(address));
+            let (module, bias) = match module {
+                Some(module) if module.own => return None,
+                Some(module) => (module.path.clone(), module.bias),
+                None => ("?".to_owned(), 0),
+            };
+            let offset = address.wrapping_sub(bias).wrapping_sub(1);
+            Some(Frame { module, offset, function: None, source: None })
+        };
+        stack.iter().filter_map(frame).collect()
+    }
+
+    pub(super) fn backtrace(&self, what: String, site: &Site) -> Backtrace {
+        Backtrace { what, frames: self.frames(&site.stack) }
+    }
+
+    pub(super) fn origin(&self, object: Object) -> Option<Backtrace> {
+        Some(self.backtrace(format!("{object} was made"), &self.items.get(&object)?.made))
+    }
+
+    pub(super) fn finding(&self, bug: Bug, object: Object, summary: String, fix: &str) -> Finding {
+        Finding {
+            bug,
+            process: self.name.clone(),
+            object,
+            summary,
+            backtraces: Vec::new(),
+            fix: fix.to_owned(),
+            hang: false,
+            blocked_thread: None,
+        }
+    }
+}
+
+impl Story {
+    fn command(&mut self, call: Call, record: &Record) {
+        match call {
+            Call::Listen => (self.listens, self.end) = (true, None),
+            Call::ResolveAddr | Call::ResolveRoute | Call::Connect | Call::JoinMulticast => {
+                self.end = None;
+            }
+            Call::Reject => self.end = Some((None, record.into())),
+            Call::Disconnect => self.called_disconnect = true,
+            _ => {}
+        }
+    }
+
+    fn failure(&mut self, call: Call) {
+        if call == Call::Disconnect {
+            self.called_disconnect = false;
+        }
+    }
+
+    fn event(&mut self, event: Event, record: &Record) {
+        use Event::*;
+        self.was_disconnected |= event == Disconnected;
+        if event == DeviceRemoval {
+            (self.listens, self.removal_fetched) = (false, Some(record.into()));
+        }
+        if matches!(
+            event,
+            AddrError
+                | RouteError
+                | ConnectError
+                | Unreachable
+                | Rejected
+                | Disconnected
+                | TimewaitExit
+                | DeviceRemoval
+        ) {
+            self.end = Some((Some(event), record.into()));
+        }
+    }
+}
+
+impl Item {
+    /// Whether a timer will end this id's handshake state.
+    pub(super) fn awaits_timer(&self) -> bool {
+        let timed =
+            ["REQ_SENT", "MRA_REQ_RCVD", "REP_SENT", "MRA_REP_RCVD", "DREQ_SENT", "SIDR_REQ_SENT"];
+        self.orphaned.is_none()
+            && (timed.contains(&self.state.as_str())
+                || self.state == "TIMEWAIT" && self.story.was_disconnected)
+    }
+
+    /// Whether this id has had its last event, unless the program acts or the device goes.
+    pub(super) fn is_finished(&self) -> bool {
+        let at_rest = match self.state.as_str() {
+            "" | "IDLE" | "TIMEWAIT" => !self.awaits_timer(),
+            // After requests have crossed, the peer's answer still counts.
+            "DREQ_RCVD" => !self.story.called_disconnect,
+            _ => false,
+        };
+        self.story.removal_fetched.is_some() || self.story.end.is_some() && at_rest
+    }
+}
+
+/// Such as "QP 17, MR 1 and 3 more".
+pub(super) fn listed(objects: &[Object]) -> String {
+    const SHOWN: usize = 4;
+    let mut names: Vec<String> = objects.iter().take(SHOWN).map(Object::to_string).collect();
+    if objects.len() > SHOWN {
+        names.push(format!("{} more", objects.len() - SHOWN));
+    }
+    match names.split_last() {
+        Some((last, others)) if !others.is_empty() => format!("{} and {last}", others.join(", ")),
+        _ => names.concat(),
+    }
+}

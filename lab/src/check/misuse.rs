@@ -1,0 +1,132 @@
+//! Mistakes that one record proves, and what a process leaves behind.
+
+use std::collections::BTreeMap;
+
+use super::ledger::{Ledger, listed};
+use super::{Bug, Finding};
+use crate::names::{Call, Errno};
+use crate::text::counted;
+use crate::trace::{Entry, Micros, Object, ObjectKind, Queue, Record};
+
+/// How long the other threads have to hear of a removal from the one that fetched it.
+const NEWS_TRAVELS: Micros = 500_000;
+/// How long a process that is killed must have kept a finished id for that to be a leak.
+const KEPT: Micros = 1_000_000;
+
+pub(super) const COUNT_EVENTS: &str = "acknowledge once for each ibv_get_cq_event that succeeded. \
+                                       Count events, not completions.";
+
+/// Call before the record is applied.
+pub(super) fn in_record(ledger: &mut Ledger, record: &Record) -> Option<Finding> {
+    let (call, mut finding) = match record.entry {
+        Entry::Failed { call, object: Some(object), errno: libc::EBUSY } if call.releases() => {
+            (call.name(), busy_destroy(ledger, call, object, record)?)
+        }
+        Entry::Failed { call, object: Some(id), errno } if !call.releases() => {
+            (call.name(), use_after_removal(ledger, call, id, Errno(errno), record)?)
+        }
+        Entry::Acked { object, queue: Queue::Completion, count } => {
+            ("ibv_ack_cq_events", over_acked(ledger, object, count)?)
+        }
+        _ => return None,
+    };
+    finding.backtraces.insert(0, ledger.backtrace(format!("{call} was called"), &record.into()));
+    ledger.reported.insert((finding.bug, record.stack.clone())).then_some(finding)
+}
+
+fn busy_destroy(ledger: &Ledger, call: Call, object: Object, record: &Record) -> Option<Finding> {
+    // With its last id, librdmacm tries to free a PD of its own. If that fails it is a leak.
+    if ledger.blocking.get(&record.tid).is_some_and(|outer| outer.call == Call::DestroyId) {
+        return None;
+    }
+    let holders: Vec<Object> = ledger.users(object).map(|(user, _)| user).collect();
+    let (holder, fix) = match (holders.first(), object.kind) {
+        (Some(first), _) => (listed(&holders), format!("call {} first.", first.kind.calls().1)),
+        (None, ObjectKind::Qp) => {
+            ("a multicast group".into(), "leave the group, or call ibv_detach_mcast, first.".into())
+        }
+        (None, _) => ("a bound memory window".into(), "unbind or free the window first.".into()),
+    };
+    let summary = format!("{call} failed with EBUSY: {object} is still held by {holder}.");
+    let mut finding = ledger.finding(Bug::BusyDestroy, object, summary, &fix);
+    finding.backtraces.extend(ledger.origin(holders.first().copied().unwrap_or(object)));
+    Some(finding)
+}
+
+fn use_after_removal(
+    ledger: &Ledger,
+    call: Call,
+    id: Object,
+    errno: Errno,
+    record: &Record,
+) -> Option<Finding> {
+    let fetch = ledger.items.get(&id)?.story.removal_fetched.as_ref()?;
+    if fetch.tid != record.tid && ledger.watch.age(fetch.time, record.time) < NEWS_TRAVELS {
+        return None;
+    }
+    let summary = format!("{call} failed with {errno}: {id} has already had DEVICE_REMOVAL.");
+    let fix = "after DEVICE_REMOVAL, only destroy the id and its queues. It needs no disconnect.";
+    let mut finding = ledger.finding(Bug::UseAfterRemoval, id, summary, fix);
+    finding.backtraces.push(ledger.backtrace("DEVICE_REMOVAL was fetched".into(), fetch));
+    Some(finding)
+}
+
+fn over_acked(ledger: &Ledger, cq: Object, count: u32) -> Option<Finding> {
+    let account = ledger.items.get(&cq)?.accounts.get(&Queue::Completion);
+    let (fetched, before) = account.map_or((0, 0), |account| (account.fetched, account.acked));
+    let acked = before + u64::from(count);
+    if before > fetched || acked <= fetched {
+        return None;
+    }
+    let summary = format!(
+        "ibv_ack_cq_events has now acknowledged {} of {cq}, with only {fetched} fetched. \
+         ibv_destroy_cq waits until the two counts are equal.",
+        counted(acked, "event")
+    );
+    let mut finding = ledger.finding(Bug::OverAckedCqEvent, cq, summary, COUNT_EVENTS);
+    finding.backtraces.extend(match account.filter(|_| fetched > 0) {
+        Some(account) => {
+            Some(ledger.backtrace("the last event was fetched".into(), &account.last_fetch))
+        }
+        None => ledger.origin(cq),
+    });
+    Some(finding)
+}
+
+/// One report for a process that has ended. If it was killed it had no chance to clean up, so only
+/// the ids that it was long done with count.
+pub(super) fn leaks(ledger: &Ledger, now: Micros) -> Option<Finding> {
+    const PLACES_SHOWN: usize = 6;
+    let mut places: BTreeMap<(ObjectKind, &[u64]), Vec<Object>> = BTreeMap::new();
+    let mut rejected = false;
+    for (object, item) in ledger.living() {
+        let end = item.story.end.as_ref().filter(|_| item.is_finished());
+        let done_with = end.is_some_and(|(event, site)| {
+            event.is_none() || ledger.watch.age(site.time, now) >= KEPT
+        });
+        if ledger.exited || done_with {
+            rejected |= matches!(item.story.end, Some((None, _)));
+            places.entry((object.kind, &item.made.stack)).or_default().push(object);
+        }
+    }
+    let mut counts: BTreeMap<ObjectKind, usize> = BTreeMap::new();
+    for ((kind, _), objects) in &places {
+        *counts.entry(*kind).or_default() += objects.len();
+    }
+    let counts: Vec<_> = counts.iter().map(|(kind, &count)| counted(count, kind.noun())).collect();
+    let mut calls: Vec<_> = places.keys().map(|(kind, _)| kind.calls().1.name()).collect();
+    calls.dedup();
+    let hint = if rejected { " rdma_reject does not destroy the request's id." } else { "" };
+
+    let summary = format!("The process ended without destroying {}.", counts.join(", "));
+    let fix = format!("call {}.{hint}", calls.join(", "));
+    let mut finding = ledger.finding(Bug::Leak, places.values().next()?[0], summary, &fix);
+    let mut places: Vec<_> = places.into_values().collect();
+    places.sort_by_key(|objects| std::cmp::Reverse(objects.len()));
+    for objects in places.iter().take(PLACES_SHOWN) {
+        let what =
+            format!("{} {} made", listed(objects), if objects.len() == 1 { "was" } else { "were" });
+        finding.backtraces.push(ledger.backtrace(what, &ledger.items[&objects[0]].made));
+    }
+    Some(finding)
+}

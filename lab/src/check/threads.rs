@@ -1,0 +1,69 @@
+//! What a process's threads are seen to do, and for how long they have done nothing else.
+
+use crate::trace::Micros;
+
+/// How long threads must stand still before that counts. A message on its way takes far less.
+pub(super) const SETTLE: Micros = 400_000;
+
+/// One look at one thread.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Thread {
+    pub tid: u32,
+    pub wait: Wait,
+    /// How often it has left the processor. While this stays, it has not run.
+    pub switches: u64,
+}
+
+/// What it takes for a thread to go on.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Wait {
+    /// Nothing, a time-out, or something unknown.
+    Nothing,
+    /// SIGCONT, or its debugger.
+    Continue,
+    /// Another thread of its process.
+    Sibling,
+    /// Input on one of these descriptors.
+    Input(Vec<i32>),
+    /// A connection to a socket.
+    Caller,
+    /// A child's end.
+    Child,
+    Signal,
+}
+
+/// The latest look at a process.
+#[derive(Debug, Default)]
+pub(super) struct Watch {
+    pub(super) threads: Vec<Thread>,
+    changed: Micros,
+    stopped: Micros,
+}
+
+impl Watch {
+    pub(super) fn see(&mut self, threads: Vec<Thread>, now: Micros) {
+        if threads.iter().any(|thread| thread.wait == Wait::Continue) {
+            self.stopped = now;
+        }
+        if threads != self.threads {
+            (self.threads, self.changed) = (threads, now);
+        }
+    }
+
+    pub(super) fn stir(&mut self, now: Micros) {
+        self.changed = self.changed.max(now);
+    }
+
+    /// Whether every thread has long been blocked, with no time-out.
+    pub(super) fn is_still(&self, now: Micros) -> bool {
+        let blocked = |thread: &Thread| !matches!(thread.wait, Wait::Nothing | Wait::Continue);
+        !self.threads.is_empty()
+            && self.threads.iter().all(blocked)
+            && now.saturating_sub(self.changed) >= SETTLE
+    }
+
+    /// How long the process has been free to run since `then`. Time at a breakpoint is not its fault.
+    pub(super) fn age(&self, then: Micros, now: Micros) -> Micros {
+        now.saturating_sub(then.max(self.stopped))
+    }
+}

@@ -1,0 +1,93 @@
+//! Ladders as one page that needs nothing else. Its script only filters.
+
+use super::ladder::{Diagram, Ladder, Rung};
+use super::rows::Category;
+use super::sides::Side;
+use crate::text::markup;
+use crate::trace::Trace;
+
+const STYLE: &str = include_str!("page.css");
+const SCRIPT: &str = include_str!("page.js");
+
+/// `title` is usually the trace's file name.
+pub fn html(trace: &Trace, title: &str) -> String {
+    let diagram = Diagram::of(trace);
+    let title = markup(title);
+    let notes = markup(&diagram.notes.join(" "));
+    let ladders: String = diagram.ladders.iter().map(ladder).collect();
+    let switch = |category| {
+        format!(
+            r#"<label><input type="checkbox" name="kind" value="{category}" checked> {category}</label>"#
+        )
+    };
+    let switches: String = Category::ALL.iter().map(switch).collect();
+    format!(
+        r#"<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'">
+<title>{title}: softcm trace</title>
+<style>
+{STYLE}</style>
+<header>
+<h1>{title}</h1>
+<p>{notes} Times are in milliseconds. Select a message or a finding to see its fields.</p>
+</header>
+<form id="filters">
+<input type="search" id="search" aria-label="Search" placeholder="Port, pid, event or field">
+<label><input type="checkbox" id="trouble"> only with trouble</label>
+<fieldset aria-label="Rows to show">{switches}</fieldset>
+<output id="shown"></output>
+</form>
+<main>
+{ladders}</main>
+<script>
+{SCRIPT}</script>
+</html>
+"#
+    )
+}
+
+fn ladder(ladder: &Ladder) -> String {
+    let trouble = if ladder.rungs.iter().any(|rung| rung.row.trouble) { " trouble" } else { "" };
+    let (shape, heads) = match &ladder.heads {
+        Some([active, passive]) => (
+            "connection",
+            format!(
+                r#"<div class="line heads"><span class="active">{}</span> <span class="passive">{}</span></div>"#,
+                markup(active),
+                markup(passive)
+            ),
+        ),
+        None => ("alone", String::new()),
+    };
+    let rungs: String = ladder.rungs.iter().map(rung).collect();
+    let title = markup(&ladder.title);
+    format!("<section class=\"{shape}{trouble}\"><h2>{title}</h2>\n{heads}\n{rungs}</section>\n")
+}
+
+fn rung(rung: &Rung) -> String {
+    let row = &rung.row;
+    let place = match (row.category, rung.side) {
+        (Category::Message, Side::Active) => "arrow rightward",
+        (Category::Message, Side::Passive) => "arrow leftward",
+        (_, Side::Active) => "active",
+        (_, Side::Passive) => "passive",
+    };
+    let trouble = if row.trouble { " trouble" } else { "" };
+    let (lost, fate) = if row.lost { (" lost", ", dropped") } else { ("", "") };
+    let (kind, time, text) = (row.category, rung.milliseconds(), markup(&row.text));
+    let line =
+        format!(r#"<time>{time}</time> <span class="{place}{trouble}{lost}">{text}{fate}</span>"#);
+    if row.fields.is_empty() {
+        return format!("<div class=\"line\" data-kind=\"{kind}\">{line}</div>\n");
+    }
+    let field =
+        |(name, value): &(_, String)| format!("<dt>{name}</dt> <dd>{}</dd> ", markup(value.trim()));
+    let fields: String = row.fields.iter().map(field).collect();
+    let open = if kind == Category::Message { "" } else { " open" };
+    format!(
+        "<details data-kind=\"{kind}\"{open}><summary class=\"line\">{line}</summary><dl>{fields}</dl></details>\n"
+    )
+}

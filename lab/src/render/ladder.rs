@@ -1,0 +1,149 @@
+//! Sorts a trace's rows into a ladder for each connection, and one for the rest of each process.
+
+use std::collections::{BTreeMap, HashMap};
+
+use super::rows::{Category, Row, ending};
+use super::sides::{Connections, Place, Side};
+use crate::fault::program_name;
+use crate::text::counted;
+use crate::trace::{Entry, Micros, Object, ObjectKind, Record, Trace};
+
+pub(super) struct Rung {
+    /// Since the run began.
+    pub(super) time: Micros,
+    /// For a message, the sender's.
+    pub(super) side: Side,
+    pub(super) row: Row,
+}
+
+#[derive(Default)]
+pub(super) struct Ladder {
+    pub(super) title: String,
+    /// Who stands on each side. A process's own ladder has nobody.
+    pub(super) heads: Option<[String; 2]>,
+    pub(super) rungs: Vec<Rung>,
+}
+
+pub(super) struct Diagram {
+    pub(super) ladders: Vec<Ladder>,
+    /// Sentences about the whole run.
+    pub(super) notes: Vec<String>,
+}
+
+impl Rung {
+    pub(super) fn milliseconds(&self) -> String {
+        format!("{}.{:03}", self.time / 1000, self.time % 1000)
+    }
+}
+
+struct Sorter<'a> {
+    start: Micros,
+    connections: Connections<'a>,
+    ladders: Vec<Ladder>,
+    processes: BTreeMap<u32, Ladder>,
+    names: HashMap<u32, String>,
+    /// The ids of each process that are in a connection and not yet destroyed.
+    open: HashMap<u32, BTreeMap<Object, Place>>,
+}
+
+impl Diagram {
+    pub(super) fn of(trace: &Trace) -> Self {
+        let connections = Connections::of(trace);
+        let ladder = |(index, addresses): (usize, &Option<[std::net::SocketAddr; 2]>)| Ladder {
+            title: match addresses {
+                Some([from, to]) => format!("Connection {}: {from} to {to}", index + 1),
+                None => format!("Connection {}", index + 1),
+            },
+            heads: Some(["(not traced)", "(no id)"].map(String::from)),
+            rungs: Vec::new(),
+        };
+        let mut sorter = Sorter {
+            start: trace.header.start,
+            ladders: connections.addresses.iter().enumerate().map(ladder).collect(),
+            connections,
+            processes: BTreeMap::new(),
+            names: HashMap::new(),
+            open: HashMap::new(),
+        };
+        trace.records.iter().enumerate().for_each(|(index, record)| sorter.sort(index, record));
+
+        let count = |is: fn(&Entry) -> bool| trace.records.iter().filter(|r| is(&r.entry)).count();
+        let mut notes = vec![format!(
+            "{}, {}, {}.",
+            counted(sorter.ladders.len(), "connection"),
+            counted(count(|entry| matches!(entry, Entry::Fault { .. })), "fault"),
+            counted(count(|entry| matches!(entry, Entry::Finding(_))), "finding"),
+        )];
+        for record in &trace.records {
+            if let Entry::End { ending: how, unfired } = &record.entry {
+                notes.push(ending(how));
+                notes.extend(unfired.iter().map(|rule| format!("The rule '{rule}' never fired.")));
+            }
+        }
+        if trace.torn {
+            notes.push("The trace's last record was cut short.".to_owned());
+        }
+        sorter.ladders.extend(sorter.processes.into_values());
+        Self { ladders: sorter.ladders, notes }
+    }
+}
+
+impl Sorter<'_> {
+    fn sort(&mut self, index: usize, record: &Record) {
+        let (pid, time) = (record.pid, record.time.saturating_sub(self.start));
+        if let Some(passage) = self.connections.passages.get(&index) {
+            let rung = Rung { time, side: passage.from.side, row: Row::message(passage) };
+            return self.ladders[passage.from.connection].rungs.push(rung);
+        }
+        if let Entry::Process { command } = &record.entry {
+            self.names.insert(pid, format!("{} (pid {pid})", program_name(command)));
+            self.processes.entry(pid).or_default().title =
+                format!("Process {pid}: {}", command.join(" "));
+        }
+        let Some((mut row, object)) = Row::of(&record.entry) else { return };
+        let place = object.and_then(|object| self.connections.objects.get(&(pid, object)).copied());
+        let places = match (object, place) {
+            (Some(object), Some(place)) => {
+                self.track(record, object, place);
+                vec![place]
+            }
+            // What befalls a process befalls each connection that it has open.
+            (None, _) => {
+                self.open.get(&pid).into_iter().flat_map(BTreeMap::values).copied().collect()
+            }
+            _ => Vec::new(),
+        };
+        for place in &places {
+            let rung = Rung { time, side: place.side, row: row.clone() };
+            self.ladders[place.connection].rungs.push(rung);
+        }
+        if place.is_none() {
+            if let Some(object) = object.filter(|_| row.category != Category::Finding) {
+                row.text = format!("{object}: {}", row.text);
+            }
+            self.processes.entry(pid).or_default().rungs.push(Rung {
+                time,
+                side: Side::Active,
+                row,
+            });
+        }
+        if record.entry == Entry::Gone {
+            self.open.remove(&pid);
+        }
+    }
+
+    fn track(&mut self, record: &Record, object: Object, place: Place) {
+        let open = self.open.entry(record.pid).or_default();
+        match record.entry {
+            Entry::Created { .. } if object.kind == ObjectKind::Id => {
+                open.insert(object, place);
+                let name = self.names.get(&record.pid).map_or("?", String::as_str);
+                if let Some(heads) = &mut self.ladders[place.connection].heads {
+                    heads[place.side as usize] = format!("{name} {object}");
+                }
+            }
+            Entry::Destroyed { .. } => drop(open.remove(&object)),
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! Each record as one row of a ladder.
+
+use super::fields::{Fields, decoded, headline};
+use super::sides::Passage;
+use crate::check::Frame;
+use crate::names::{Errno, Event, names};
+use crate::text::signal_name;
+use crate::trace::{Ending, Entry, Layer, Object, ObjectKind, Way};
+
+names! {
+    /// What the page can filter by.
+    pub(super) Category {
+        Message = "message",
+        Event = "event",
+        Call = "call",
+        State = "state",
+        Fault = "fault",
+        Finding = "finding",
+        Process = "process",
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct Row {
+    pub(super) category: Category,
+    pub(super) text: String,
+    pub(super) fields: Fields,
+    /// Whether something went wrong here.
+    pub(super) trouble: bool,
+    /// Of a message: it never arrived.
+    pub(super) lost: bool,
+}
+
+impl Row {
+    fn new(category: Category, text: impl ToString) -> Self {
+        Self { category, text: text.to_string(), fields: Vec::new(), trouble: false, lost: false }
+    }
+
+    fn trouble(category: Category, text: impl ToString) -> Self {
+        Self { trouble: true, ..Self::new(category, text) }
+    }
+
+    pub(super) fn message(passage: &Passage) -> Self {
+        let lost = passage.way == Way::Dropped;
+        let again = if passage.repeated { " again" } else { "" };
+        let text = format!("{}{again}", headline(&passage.mad.message));
+        Self {
+            fields: decoded(&passage.mad),
+            lost,
+            trouble: lost,
+            ..Self::new(Category::Message, text)
+        }
+    }
+
+    /// With the object that it is about, if it is not about its whole process.
+    pub(super) fn of(entry: &Entry) -> Option<(Self, Option<Object>)> {
+        let is_drawn = |object: &Object| matches!(object.kind, ObjectKind::Id | ObjectKind::Qp);
+        Some(match entry {
+            Entry::Created { object, .. } if is_drawn(object) => {
+                (Self::new(Category::Call, object.kind.calls().0), Some(*object))
+            }
+            Entry::Destroyed { object } if is_drawn(object) => {
+                (Self::new(Category::Call, object.kind.calls().1), Some(*object))
+            }
+            Entry::Command { call, object } if !call.releases() => {
+                (Self::new(Category::Call, call), Some(*object))
+            }
+            Entry::Failed { call, object, errno } => {
+                (Self::trouble(Category::Call, format!("{call}: {}", Errno(*errno))), *object)
+            }
+            Entry::State { object, layer, state } => {
+                let layer = if *layer == Layer::Qp { "QP " } else { "" };
+                (Self::new(Category::State, format!("[{layer}{state}]")), Some(*object))
+            }
+            Entry::Event { id, event, status, .. } => (Self::event(*event, *status), Some(*id)),
+            Entry::Fault { rule, object } => {
+                (Self::trouble(Category::Fault, format!("fault {rule}")), *object)
+            }
+            Entry::DeviceRemoved { device } => {
+                (Self::trouble(Category::Fault, format!("{device} removed")), None)
+            }
+            Entry::Finding(finding) => {
+                let mut row = Self::trouble(Category::Finding, format!("finding {}", finding.bug));
+                row.fields.push(("summary", finding.summary.clone()));
+                row.fields
+                    .extend(finding.backtraces.iter().map(|at| ("backtrace", at.to_string())));
+                row.fields.push(("fix", finding.fix.clone()));
+                (row, Some(finding.object))
+            }
+            Entry::Exit { status } => {
+                (Self::new(Category::Process, format!("exit {status}")), None)
+            }
+            Entry::Crash { signal, frames } => {
+                let mut row = Self::trouble(Category::Process, signal_name(*signal));
+                let frames: Vec<_> = frames.iter().map(Frame::to_string).collect();
+                row.fields.push(("backtrace", frames.join("\n")));
+                (row, None)
+            }
+            Entry::Gone => (Self::new(Category::Process, "process ended"), None),
+            _ => return None,
+        })
+    }
+
+    fn event(event: Event, status: i32) -> Self {
+        match status {
+            0 => Self::new(Category::Event, event),
+            ..0 => {
+                Self::trouble(Category::Event, format!("{event} -{}", Errno(status.wrapping_neg())))
+            }
+            _ => Self::trouble(Category::Event, format!("{event} {status}")),
+        }
+    }
+}
+
+pub(super) fn ending(ending: &Ending) -> String {
+    match ending {
+        Ending::Exited { status } => format!("The command exited with status {status}."),
+        Ending::Signalled { signal } => format!("The command died of {}.", signal_name(*signal)),
+        Ending::Finding => "The checker ended the run.".to_owned(),
+        Ending::LeftWaiting => "A server was left waiting for a client.".to_owned(),
+        Ending::Hung { reason } => format!("The run hung: {reason}."),
+    }
+}

@@ -1,0 +1,77 @@
+//! Ladders in plain text.
+
+use super::ladder::{Diagram, Ladder, Rung};
+use super::rows::Category;
+use super::sides::Side;
+use crate::text::printable;
+use crate::trace::{Entry, Trace};
+
+const TIME: usize = 10;
+/// The least room for the active side's text.
+const MARGIN: usize = 24;
+/// The least room between the two rails.
+const SPAN: usize = 18;
+
+/// The ladders, then the findings in full. With `fields`, each message is decoded under its arrow.
+pub fn terminal(trace: &Trace, fields: bool) -> String {
+    let diagram = Diagram::of(trace);
+    let mut lines = Vec::new();
+    for ladder in &diagram.ladders {
+        lines.push(printable(&ladder.title));
+        match &ladder.heads {
+            Some(heads) => connection(ladder, heads, fields, &mut lines),
+            None => lines.extend(ladder.rungs.iter().map(|rung| {
+                format!("{:>TIME$}  {}", rung.milliseconds(), printable(&rung.row.text))
+            })),
+        }
+        lines.push(String::new());
+    }
+    for record in &trace.records {
+        if let Entry::Finding(finding) = &record.entry {
+            lines.push(format!("{finding}\n"));
+        }
+    }
+    lines.extend(diagram.notes.iter().map(|note| printable(note)));
+    lines.iter().flat_map(|line| [line.trim_end(), "\n"]).collect()
+}
+
+fn connection(ladder: &Ladder, heads: &[String; 2], fields: bool, lines: &mut Vec<String>) {
+    let is_message = |rung: &Rung| rung.row.category == Category::Message;
+    let widest = |wanted: &dyn Fn(&Rung) -> bool| {
+        let widths = ladder.rungs.iter().filter(|rung| wanted(rung));
+        widths.map(|rung| printable(&rung.row.text).chars().count()).max().unwrap_or(0)
+    };
+    let [active, passive] = heads.each_ref().map(|head| printable(head));
+    let margin = widest(&|rung| !is_message(rung) && rung.side == Side::Active);
+    // Formatting refuses widths above 16 bits, and no terminal has room for a hundredth of that.
+    let margin = margin.max(active.chars().count()).clamp(MARGIN, 60);
+    let span = (widest(&is_message) + 8).max(SPAN);
+
+    lines.push(format!("{:>TIME$}  {active:>margin$}  {:span$}  {passive}", "ms", ""));
+    for rung in &ladder.rungs {
+        let text = printable(&rung.row.text);
+        let (left, middle, right) = match rung.side {
+            _ if is_message(rung) => ("", arrow(rung, span), ""),
+            Side::Active => (text.as_str(), String::new(), ""),
+            Side::Passive => ("", String::new(), text.as_str()),
+        };
+        lines.push(format!(
+            "{:>TIME$}  {left:>margin$} |{middle:span$}| {right}",
+            rung.milliseconds()
+        ));
+        for (name, value) in rung.row.fields.iter().filter(|_| fields && is_message(rung)) {
+            lines.push(format!("{:TIME$}  {:margin$} |  {name} = {value}", "", ""));
+        }
+    }
+}
+
+fn arrow(rung: &Rung, span: usize) -> String {
+    let label = format!(" {} ", rung.row.text);
+    let shaft = span - 2;
+    match (rung.side, rung.row.lost) {
+        (Side::Active, false) => format!("{label:-^shaft$}->"),
+        (Side::Active, true) => format!("{label:-^shaft$}X "),
+        (Side::Passive, false) => format!("<-{label:-^shaft$}"),
+        (Side::Passive, true) => format!(" X{label:-^shaft$}"),
+    }
+}

@@ -1,0 +1,9 @@
+//! Traces: a header line, then one JSON record a line.
+
+mod file;
+mod object;
+mod record;
+
+pub use file::{Header, ReadError, Trace};
+pub use object::{Object, ObjectKind};
+pub use record::{Ending, Entry, Layer, Micros, Module, Queue, Record, Way};

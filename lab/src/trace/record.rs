@@ -1,0 +1,240 @@
+//! What a trace can say.
+
+use serde::{Deserialize, Serialize};
+
+use super::Object;
+use crate::check::{Finding, Frame};
+use crate::names::{Call, Event, names};
+
+/// Microseconds on the machine's monotonic clock.
+pub type Micros = u64;
+
+/// One thing that happened in one thread.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Record {
+    #[serde(rename = "time_us")]
+    pub time: Micros,
+    pub pid: u32,
+    #[serde(default)]
+    pub tid: u32,
+    #[serde(flatten)]
+    pub entry: Entry,
+    /// Return addresses, innermost first. Only the checker needs them, so traces leave them out.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub stack: Vec<u64>,
+}
+
+/// What happened.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "kebab-case")]
+pub enum Entry {
+    /// A process used RDMA for the first time.
+    Process {
+        command: Vec<String>,
+    },
+    Created {
+        object: Object,
+        /// What must outlive it. An id uses its channel.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        uses: Vec<Object>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        device: Option<String>,
+        /// A channel's descriptor.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        fd: Option<i32>,
+    },
+    Destroyed {
+        object: Object,
+    },
+    Migrated {
+        id: Object,
+        channel: Object,
+    },
+    /// A call is about to take effect.
+    Command {
+        call: Call,
+        object: Object,
+    },
+    /// A call failed.
+    Failed {
+        call: Call,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        object: Option<Object>,
+        errno: i32,
+    },
+    /// An id has a communication id, and perhaps knows its peer's.
+    Linked {
+        id: Object,
+        local: u32,
+        remote: u32,
+    },
+    State {
+        object: Object,
+        layer: Layer,
+        state: String,
+    },
+    Message {
+        way: Way,
+        /// Repeats what `bytes` holds, for those who search a trace.
+        kind: String,
+        #[serde(with = "hex")]
+        bytes: Vec<u8>,
+    },
+    /// The program was handed an event.
+    Event {
+        id: Object,
+        event: Event,
+        status: i32,
+        /// A request counts as its listener's event.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        listener: Option<Object>,
+    },
+    DeviceRemoved {
+        device: String,
+    },
+    Fault {
+        rule: String,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        object: Option<Object>,
+    },
+    Finding(Finding),
+    /// The process called `exit` or returned from `main`.
+    Exit {
+        status: i32,
+    },
+    Crash {
+        signal: i32,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        frames: Vec<Frame>,
+    },
+    /// The process no longer exists.
+    Gone,
+    /// The run is over.
+    End {
+        #[serde(flatten)]
+        ending: Ending,
+        /// The rules that never fired.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        unfired: Vec<String>,
+    },
+
+    /// One of a process's first occurrences of a fault point.
+    Reached {
+        point: String,
+    },
+    /// The files mapped into the process.
+    Modules {
+        modules: Vec<Module>,
+    },
+    /// An event joined a channel's queue.
+    Queued {
+        id: Object,
+        event: Event,
+    },
+    /// The thread is in a call that may block.
+    Waiting {
+        call: Call,
+        object: Object,
+    },
+    Resumed,
+    /// The record's stack is where the thread stands.
+    Standing,
+    Armed {
+        cq: Object,
+    },
+    /// The program was handed a completion event or an asynchronous one.
+    Fetched {
+        object: Object,
+        queue: Queue,
+    },
+    Acked {
+        object: Object,
+        queue: Queue,
+        count: u32,
+    },
+
+    /// Written by a later softcm.
+    #[serde(other)]
+    Unknown,
+}
+
+names! {
+    /// Whose state changed.
+    pub Layer {
+        /// The handshake, with the state names of the InfiniBand specification.
+        Cm = "cm",
+        Qp = "qp",
+    }
+
+    /// What a process did with a message.
+    pub Way {
+        Sent = "sent",
+        /// Sent or arriving, and lost to a fault.
+        Dropped = "dropped",
+        Received = "received",
+    }
+
+    /// The kinds of event that need acknowledging.
+    pub Queue {
+        Cm = "cm",
+        Completion = "completion",
+        Async = "async",
+    }
+}
+
+/// A file mapped into a process.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Module {
+    pub path: String,
+    /// What was added to the file's own addresses.
+    pub bias: u64,
+    pub range: std::ops::Range<u64>,
+    /// Whether it is softcm's library.
+    pub own: bool,
+}
+
+/// How a run ended.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "how", rename_all = "kebab-case")]
+pub enum Ending {
+    Exited {
+        status: i32,
+    },
+    Signalled {
+        signal: i32,
+    },
+    /// The checker ended it.
+    Finding,
+    /// Only servers were left, waiting for a client.
+    LeftWaiting,
+    Hung {
+        reason: String,
+    },
+}
+
+impl Record {
+    /// Whether traces keep it. The rest serves only the checker, and there can be a lot of it.
+    pub fn belongs_in_trace(&self) -> bool {
+        !matches!(
+            self.entry,
+            Entry::Reached { .. }
+                | Entry::Modules { .. }
+                | Entry::Queued { .. }
+                | Entry::Waiting { .. }
+                | Entry::Resumed
+                | Entry::Standing
+                | Entry::Armed { .. }
+                | Entry::Fetched { .. }
+                | Entry::Acked { .. }
+        )
+    }
+
+    /// With its line break, so that one write adds it whole.
+    pub fn to_line(&self) -> Vec<u8> {
+        super::file::to_line(self)
+    }
+
+    pub fn from_line(line: &[u8]) -> Result<Self, serde_json::Error> {
+        serde_json::from_slice(line)
+    }
+}
