@@ -13,7 +13,14 @@ mod locks;
 #[path = "locks/parking.rs"]
 mod locks;
 
+mod handle_table;
+mod revocable;
+mod thread_token;
+
+pub use handle_table::HandleTable;
 pub use locks::{Condvar, Mutex, MutexGuard};
+pub use revocable::{Access, Revocable};
+pub use thread_token::ThreadToken;
 
 #[cfg(loom)]
 pub use loom::{hint, sync::atomic, thread};

@@ -35,7 +35,7 @@ pub enum ParseError {
 }
 
 /// One connection message with the transaction that it belongs to.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Mad {
     /// An answer repeats the transaction id of the message that it answers.
     pub transaction_id: u64,

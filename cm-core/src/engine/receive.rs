@@ -1,0 +1,247 @@
+//! Finding the id that a message is for, or making one.
+
+use std::net::{IpAddr, SocketAddr};
+
+use softcm_wire::cm::{IpHeader, Mad, Message, RejectReason, Rep, Req, ServiceId, SidrReq};
+
+use super::work::Work;
+use super::{Engine, Key, LOW_24, PKEY, RemoteName};
+use crate::handshake::{Handshake, stray_answer};
+use crate::host::{Envelope, Observation, Peer, Welcome};
+use crate::{Address, Device, Event, IbAddress, IdState, Offer, PathRecord, PortSpace, QpType};
+
+/// Why a request or a reply is rejected without troubling the program.
+type Admission<T> = Result<T, RejectReason>;
+
+/// The parts that a REQ and a SIDR_REQ share.
+struct Request<'a> {
+    envelope: &'a Envelope,
+    device: Device,
+    service: ServiceId,
+    qp_type: QpType,
+    private_data: &'a [u8],
+}
+
+struct Child<'a> {
+    key: Key,
+    listener: Key,
+    /// What is left for the program.
+    private_data: &'a [u8],
+}
+
+fn connection_names(guid: u64, id: crate::CommId, qp_num: u32) -> [RemoteName; 2] {
+    [RemoteName::Connection { guid, id }, RemoteName::Qp { guid, number: qp_num }]
+}
+
+impl Engine {
+    pub(crate) fn receive(&mut self, envelope: &Envelope, mad: &Mad) {
+        let Ok(device) = self.device(envelope.device) else { return };
+        let outcome = match (self.addressee(envelope, &mad.message), &mad.message) {
+            (Some(key), Message::Rep(reply)) => self.take_reply(key, envelope, mad, reply),
+            (Some(key), message) => {
+                return self.drive(key, Some(message), |handshake| handshake.receive(mad));
+            }
+            (None, Message::Req(request)) => {
+                self.take_request(envelope, device, mad.transaction_id, request)
+            }
+            (None, Message::SidrReq(request)) => {
+                self.take_lookup(envelope, device, mad.transaction_id, request)
+            }
+            (None, _) => Ok(()),
+        };
+        if let Some(answer) = stray_answer(mad, outcome.err()) {
+            self.host.send(&envelope.reversed(), &answer.to_bytes());
+        }
+    }
+
+    fn addressee(&self, envelope: &Envelope, message: &Message) -> Option<Key> {
+        let by_connection = |guid, id| self.by_remote.get(&RemoteName::Connection { guid, id });
+        let &key = match message {
+            Message::Req(request) => by_connection(request.ca_guid, request.local_id),
+            Message::SidrReq(request) => self
+                .by_remote
+                .get(&RemoteName::Lookup { source: envelope.source, id: request.request_id }),
+            Message::Rej(rejection) if rejection.reason == RejectReason::TIMEOUT => by_connection(
+                u64::from_be_bytes(*rejection.info.first_chunk()?),
+                rejection.local_id,
+            ),
+            _ => self.by_local_id.get(&message.receiver()?),
+        }?;
+        self.ids[key].exchange.as_ref()?.handshake.is_addressed_by(message).then_some(key)
+    }
+
+    /// A QP that is offered while we think it connected shows that the old connection is dead.
+    fn check_stale(&mut self, qp: RemoteName) -> Admission<()> {
+        let Some(&stale) = self.by_remote.get(&qp) else { return Ok(()) };
+        self.drive(stale, None, |handshake| match handshake.state() {
+            crate::HandshakeState::Established => handshake.disconnect(),
+            _ => Default::default(),
+        });
+        Err(RejectReason::STALE_CONNECTION)
+    }
+
+    fn take_reply(
+        &mut self,
+        key: Key,
+        envelope: &Envelope,
+        mad: &Mad,
+        reply: &Rep,
+    ) -> Admission<()> {
+        let exchange = self.ids[key].exchange.as_ref();
+        if let Some(qp_num) = exchange.and_then(|exchange| exchange.handshake.offered_qp(reply)) {
+            let [connection, qp] = connection_names(reply.ca_guid, reply.local_id, qp_num);
+            if self.by_remote.contains_key(&connection) {
+                return Ok(());
+            }
+            self.check_stale(qp)?;
+            self.remember_peer(key, [Some(connection), Some(qp)]);
+            if let Some(exchange) = &mut self.ids[key].exchange {
+                exchange.envelope.peer = envelope.peer;
+            }
+        }
+        self.drive(key, Some(&mad.message), |handshake| handshake.receive(mad));
+        Ok(())
+    }
+
+    fn take_request(
+        &mut self,
+        envelope: &Envelope,
+        device: Device,
+        transaction_id: u64,
+        request: &Req,
+    ) -> Admission<()> {
+        let [connection, qp] = connection_names(request.ca_guid, request.local_id, request.qp_num);
+        self.check_stale(qp)?;
+        let child = self.spawn(&Request {
+            envelope,
+            device,
+            service: request.service_id,
+            qp_type: QpType::answering(request.transport),
+            private_data: &request.private_data,
+        })?;
+        let path = &request.path;
+        self.ids[child.key].path = Some(PathRecord {
+            service_id: request.service_id.0,
+            source: path.remote_gid,
+            destination: path.local_gid,
+            flow_label: path.flow_label,
+            hop_limit: path.hop_limit,
+            traffic_class: path.traffic_class,
+            service_level: path.service_level,
+            mtu: request.path_mtu,
+            rate: path.packet_rate,
+            packet_lifetime: path.ack_timeout.saturating_sub(1),
+        });
+        let (local_id, psn) = (self.host.next_comm_id(), self.host.random() & LOW_24);
+        let handshake = Handshake::requested(local_id, device.guid, psn, transaction_id, request);
+        let offer = Offer {
+            qp_num: request.qp_num,
+            private_data: child.private_data.into(),
+            our_limits: handshake.terms().limits,
+            retry_count: request.retry_count,
+            rnr_retry_count: request.rnr_retry_count,
+            flow_control: request.flow_control,
+            srq: request.srq,
+            ece: request.ece,
+        };
+        self.begin_exchange(child.key, handshake, envelope.reversed());
+        self.remember_peer(child.key, [Some(connection), Some(qp)]);
+        self.announce(&child, offer);
+        Ok(())
+    }
+
+    fn take_lookup(
+        &mut self,
+        envelope: &Envelope,
+        device: Device,
+        transaction_id: u64,
+        request: &SidrReq,
+    ) -> Admission<()> {
+        let child = self.spawn(&Request {
+            envelope,
+            device,
+            service: request.service_id,
+            qp_type: QpType::UD,
+            private_data: &request.private_data,
+        })?;
+        let handshake = Handshake::looked_up(self.host.next_comm_id(), transaction_id, request);
+        let name = RemoteName::Lookup { source: envelope.source, id: request.request_id };
+        self.begin_exchange(child.key, handshake, envelope.reversed());
+        self.remember_peer(child.key, [Some(name), None]);
+        self.announce(
+            &child,
+            Offer { private_data: child.private_data.into(), ..Offer::default() },
+        );
+        Ok(())
+    }
+
+    fn find_listener(&self, request: &Request<'_>, destination: IpAddr) -> Admission<Key> {
+        let space = request.service.port_space().and_then(PortSpace::from_raw);
+        let destination = SocketAddr::new(destination, request.service.port());
+        let welcomes =
+            self.listeners.get(&request.service).into_iter().flatten().filter_map(|&key| {
+                let (_, claim) = self.ids[key].claim(|flags| flags)?;
+                Some((claim.welcome(request.device.id, space?, destination)?, key))
+            });
+        match welcomes.max() {
+            None => Err(RejectReason::INVALID_SERVICE_ID),
+            Some((Welcome::Address, key))
+                if [request.qp_type, QpType::ANY].contains(&self.ids[key].qp_type) =>
+            {
+                Ok(key)
+            }
+            Some(_) => Err(RejectReason::CONSUMER),
+        }
+    }
+
+    fn spawn<'a>(&mut self, request: &Request<'a>) -> Admission<Child<'a>> {
+        let header = IpHeader::parse(request.private_data);
+        let called = header.map_or(request.envelope.destination, |header| header.destination);
+        let listener = self.find_listener(request, called)?;
+        let interface = self.host.interface(called, 0).or(Err(RejectReason::CONSUMER))?;
+
+        let parent = &self.ids[listener];
+        let (source, destination, private_data) = match (parent.source, header) {
+            (Some(Address::Ib(own)), _) => {
+                let at = |ip: IpAddr| IbAddress { pkey: PKEY, gid: ip.into(), ..own };
+                let caller =
+                    IbAddress { service_id: 0, service_mask: 0, ..at(request.envelope.source) };
+                (at(called).into(), caller.into(), request.private_data)
+            }
+            (_, Some(header)) => (
+                (called, request.service.port()).into(),
+                (header.source, header.source_port).into(),
+                &request.private_data[IpHeader::LEN..],
+            ),
+            _ => return Err(RejectReason::CONSUMER),
+        };
+
+        let key = self.insert(parent.space, request.qp_type);
+        let id = &mut self.ids[key];
+        (id.source, id.destination) = (Some(source), Some(destination));
+        (id.device, id.interface) = (Some(request.device), Some(interface));
+        Ok(Child { key, listener, private_data })
+    }
+
+    fn announce(&mut self, child: &Child<'_>, offer: Offer) {
+        let [listener, number] = [child.listener, child.key].map(|key| self.ids[key].number);
+        self.observe(Observation::Spawned { listener, child: number });
+        self.set_state(child.key, IdState::Connect);
+        self.queue(child.listener, Work::Notice(Event::ConnectRequest { child: child.key, offer }));
+    }
+
+    pub(crate) fn peer_died(&mut self, peer: Peer) {
+        let talks_to_peer = |id: &super::Record| {
+            id.exchange.as_ref().is_some_and(|exchange| exchange.envelope.peer == peer)
+        };
+        for key in self.keys_where(talks_to_peer) {
+            let Some(exchange) = &self.ids[key].exchange else { continue };
+            let Some(mad) = exchange.handshake.peer_farewell() else { continue };
+            self.observe(Observation::MadeUp {
+                envelope: &exchange.envelope.reversed(),
+                mad: &mad,
+            });
+            self.drive(key, Some(&mad.message), |handshake| handshake.receive(&mad));
+        }
+    }
+}

@@ -1,0 +1,183 @@
+//! Address and route resolution.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::time::Duration;
+
+use super::work::Work;
+use super::{Engine, Key, PKEY};
+use crate::handshake::timing;
+use crate::host::{Interface, Resolution};
+use crate::{Address, Errno, Event, IbAddress, IdState, PathRecord, Result};
+
+const FLOW_LABEL_MASK: u32 = 0xf_ffff;
+
+impl Engine {
+    pub(crate) fn resolve_addr(
+        &mut self,
+        key: Key,
+        source: Option<Address>,
+        destination: Address,
+        timeout: Duration,
+    ) -> Result<()> {
+        if self.ids[key].state != IdState::AddrBound {
+            self.bind(key, source.unwrap_or_else(|| destination.wildcard()), Some(destination))?;
+        }
+        let id = &mut self.ids[key];
+        id.destination = Some(destination);
+        match (id.source, destination) {
+            (Some(Address::Ip(source)), Address::Ip(destination))
+                if source.is_ipv4() == destination.is_ipv4() =>
+            {
+                self.resolve_ip(key, source.ip(), destination, timeout)?;
+            }
+            (Some(Address::Ib(_)), Address::Ib(destination)) => {
+                self.resolve_gid(key, destination)?;
+            }
+            _ => return Err(Errno::EINVAL),
+        }
+        self.set_state(key, IdState::AddrQuery);
+        Ok(())
+    }
+
+    fn resolve_ip(
+        &mut self,
+        key: Key,
+        source: IpAddr,
+        mut destination: SocketAddr,
+        timeout: Duration,
+    ) -> Result<()> {
+        let bound = Some(source).filter(|source| !source.is_unspecified());
+        // As with sockets, the wildcard destination means this host.
+        if destination.ip().is_unspecified() {
+            destination.set_ip(bound.unwrap_or(match source {
+                IpAddr::V4(_) => Ipv4Addr::LOCALHOST.into(),
+                IpAddr::V6(_) => Ipv6Addr::LOCALHOST.into(),
+            }));
+            self.ids[key].destination = Some(destination.into());
+        }
+        match self.host.resolve(bound, destination) {
+            Resolution::Found { source, interface } => {
+                self.queue(key, Work::Address(Ok(Some((source, interface)))));
+            }
+            Resolution::Failed(errno) => self.queue(key, Work::Address(Err(errno))),
+            Resolution::Silent => self.start_timer(key, timeout),
+            Resolution::Refused(errno) => return Err(errno),
+        }
+        Ok(())
+    }
+
+    /// Finds a device but no network interface, so the route can never be resolved.
+    fn resolve_gid(&mut self, key: Key, destination: IbAddress) -> Result<()> {
+        let device = if Address::Ib(destination).is_wildcard() {
+            self.devices.first().copied().ok_or(Errno::ENODEV)?
+        } else if destination.pkey | 0x8000 == PKEY {
+            let interface = self.host.interface(destination.gid.ip(), 0).or(Err(Errno::ENODEV))?;
+            self.device(interface.device)?
+        } else {
+            return Err(Errno::ENODEV);
+        };
+        let id = &mut self.ids[key];
+        id.device = Some(device);
+        if let Some(Address::Ib(source)) = &mut id.source {
+            source.gid = destination.gid;
+        }
+        self.queue(key, Work::Address(Ok(None)));
+        Ok(())
+    }
+
+    pub(super) fn finish_address(
+        &mut self,
+        key: Key,
+        outcome: Result<Option<(IpAddr, Interface)>>,
+    ) -> Event<Key> {
+        let attached = outcome.and_then(|found| match found {
+            Some((source, interface)) => self.attach(key, source, interface),
+            None => Ok(()),
+        });
+        let (state, event) = match attached {
+            Ok(()) => (IdState::AddrResolved, Event::AddrResolved),
+            Err(errno) => (IdState::AddrBound, Event::AddrError(errno)),
+        };
+        self.update_claim(key);
+        self.set_state(key, state);
+        event
+    }
+
+    /// The device is looked up only now, since it may have gone while the work waited.
+    fn attach(&mut self, key: Key, source: IpAddr, interface: Interface) -> Result<()> {
+        if self.ids[key].device.is_some() {
+            return Ok(());
+        }
+        let device = self.device_for(self.ids[key].space, interface)?;
+        let id = &mut self.ids[key];
+        (id.device, id.interface) = (Some(device), Some(interface));
+        if let Some(Address::Ip(address)) = &mut id.source {
+            address.set_ip(source);
+        }
+        Ok(())
+    }
+
+    /// The two ends and the interface of an id whose address is resolved.
+    fn ends(&self, key: Key) -> Result<(SocketAddr, SocketAddr, Interface)> {
+        let id = &self.ids[key];
+        id.require(&[IdState::AddrResolved])?;
+        match (id.source, id.destination, id.interface) {
+            (Some(Address::Ip(source)), Some(Address::Ip(destination)), Some(interface)) => {
+                Ok((source, destination, interface))
+            }
+            _ => Err(Errno::ENODEV),
+        }
+    }
+
+    pub(crate) fn resolve_route(&mut self, key: Key, timeout: Duration) -> Result<()> {
+        if timeout.is_zero() {
+            return Err(Errno::EINVAL);
+        }
+        let (source, destination, interface) = self.ends(key)?;
+        let outcome = self.host.check_route(source, destination);
+        let id = &mut self.ids[key];
+        id.path = outcome.is_ok().then(|| PathRecord {
+            source: source.ip().into(),
+            destination: destination.ip().into(),
+            flow_label: flow_label(source, destination),
+            hop_limit: interface.hop_limit,
+            traffic_class: id.options.type_of_service,
+            mtu: interface.mtu,
+            packet_lifetime: match id.options.ack_timeout {
+                None | Some(0) => timing::PACKET_LIFETIME,
+                Some(round_trip) => round_trip - 1,
+            },
+            ..PathRecord::default()
+        });
+        self.set_state(key, IdState::RouteQuery);
+        self.queue(key, Work::Route(outcome));
+        Ok(())
+    }
+
+    pub(super) fn finish_route(&mut self, key: Key, outcome: Result<()>) -> Event<Key> {
+        let (state, event) = match outcome {
+            Ok(()) => (IdState::RouteResolved, Event::RouteResolved),
+            Err(errno) => (IdState::AddrResolved, Event::RouteError(errno)),
+        };
+        self.set_state(key, state);
+        event
+    }
+
+    pub(crate) fn set_path(&mut self, key: Key, path: PathRecord) -> Result<()> {
+        self.ends(key)?;
+        self.ids[key].path = Some(path);
+        self.set_state(key, IdState::RouteResolved);
+        self.queue(key, Work::Notice(Event::RouteResolved));
+        Ok(())
+    }
+}
+
+/// The caller's own label, or one that spreads connections over a network's paths.
+fn flow_label(source: SocketAddr, destination: SocketAddr) -> u32 {
+    match source {
+        SocketAddr::V6(source) if source.flowinfo() & FLOW_LABEL_MASK != 0 => {
+            source.flowinfo() & FLOW_LABEL_MASK
+        }
+        _ => (u32::from(source.port()) * 31 + u32::from(destination.port())) & FLOW_LABEL_MASK,
+    }
+}

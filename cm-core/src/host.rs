@@ -1,0 +1,175 @@
+//! The connection manager's only way to the world. Internal to softcm, and not stable.
+//!
+//! Every method is called with the manager's lock held. None may call back into the [`Cm`] or into
+//! a layer above it, nor wait for a thread that does.
+//!
+//! [`Cm`]: crate::Cm
+
+use std::net::{IpAddr, SocketAddr};
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use softcm_wire::cm::{CommId, Mad, MadBytes};
+
+pub use crate::port::{PortClaim, Welcome};
+use crate::{DeviceId, Errno, EventKind, IdInfo, IdNumber, PortSpace, Result};
+
+/// Another connection manager, or this one: a process or a remote host.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Peer(pub u64);
+
+/// How a message travels.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Envelope {
+    /// The local device: the sender's in [`Host::send`], the receiver's in `Cm::receive`.
+    pub device: DeviceId,
+    pub source: IpAddr,
+    pub destination: IpAddr,
+    /// The other end: the receiver in [`Host::send`], the sender in `Cm::receive`.
+    pub peer: Peer,
+}
+
+impl Envelope {
+    /// For the answer to a message that came in this envelope.
+    pub fn reversed(&self) -> Self {
+        Self { source: self.destination, destination: self.source, ..*self }
+    }
+}
+
+/// What lies behind a local address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Interface {
+    pub device: DeviceId,
+    pub gid_index: u8,
+    /// A value of `enum ibv_mtu`.
+    pub mtu: u8,
+    pub hop_limit: u8,
+}
+
+/// The outcome of looking for a route and a neighbour.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Resolution {
+    /// ADDR_RESOLVED.
+    Found { source: IpAddr, interface: Interface },
+    /// The command itself fails, as with ENETUNREACH when there is no route.
+    Refused(Errno),
+    /// ADDR_ERROR at once, as with ENODEV when the route's interface has no device.
+    Failed(Errno),
+    /// The neighbour does not answer: ADDR_ERROR with ETIMEDOUT after the caller's timeout.
+    Silent,
+}
+
+/// The host's name for a stored [`PortClaim`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct ClaimId(pub u64);
+
+/// The `sysctl` values and the capability that binding depends on.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PortPolicy {
+    pub ephemeral: RangeInclusive<u16>,
+    pub bind_v6_only: bool,
+    /// Whether ports below 1024 may be bound.
+    pub privileged: bool,
+}
+
+impl Default for PortPolicy {
+    fn default() -> Self {
+        Self { ephemeral: 32768..=60999, bind_v6_only: false, privileged: false }
+    }
+}
+
+/// Something for a trace or a checker. Messages are not here: the host carries them itself.
+#[derive(Clone, Copy, Debug)]
+pub enum Observation<'a> {
+    /// An id was created, or its state or its handshake's state changed.
+    Changed(&'a IdInfo),
+    /// A request made `child`.
+    Spawned {
+        listener: IdNumber,
+        child: IdNumber,
+    },
+    /// An event is about to be handed to the id's handler.
+    Event {
+        id: IdNumber,
+        kind: EventKind,
+        status: i32,
+    },
+    Destroyed {
+        id: IdNumber,
+    },
+    /// What Linux would have sent for a dead peer, about to be received.
+    MadeUp {
+        envelope: &'a Envelope,
+        mad: &'a Mad,
+    },
+    /// A command of the byte interface returned. `name` is as in `RDMA_USER_CM_CMD_*`.
+    Command {
+        channel: u64,
+        name: &'static str,
+        id: Option<IdNumber>,
+        result: Result<()>,
+    },
+    /// The program fetched an event. A request's `id` is its listener.
+    Fetched {
+        channel: u64,
+        id: IdNumber,
+        child: Option<IdNumber>,
+        kind: EventKind,
+        status: i32,
+    },
+}
+
+/// Implemented by the fabric, the simulator and the loom models.
+pub trait Host: Send + Sync {
+    /// Time since any fixed moment. It never goes back.
+    fn now(&self) -> Duration;
+
+    /// Asks for one call of `Cm::run_timers` at `deadline` or later, in place of any earlier wish.
+    /// That call asks again if timers remain.
+    fn wake_at(&self, deadline: Duration);
+
+    /// Queues a message for `envelope.peer`'s `Cm::receive`, which may be our own. Messages to one
+    /// peer keep their order. A message for a dead peer or an unplugged device vanishes.
+    fn send(&self, envelope: &Envelope, mad: &MadBytes);
+
+    /// Who should get a request for `destination` sent from `device`: the owner of the claim with
+    /// the best [`PortClaim::welcome`], a remote host, or else ourselves, so that we reject it.
+    fn listener(&self, device: DeviceId, space: PortSpace, destination: SocketAddr) -> Peer;
+
+    /// Not zero, and unique among the live connections of the fabric.
+    fn next_comm_id(&self) -> CommId;
+
+    fn random(&self) -> u32;
+
+    /// EADDRNOTAVAIL if `address` is not local, and ENODEV if no device has it. `scope` is the
+    /// interface index of a link-local address, or zero for any.
+    fn interface(&self, address: IpAddr, scope: u32) -> Result<Interface>;
+
+    /// `source` is `None` for an id bound to a wildcard. `destination` is never a wildcard.
+    fn resolve(&self, source: Option<IpAddr>, destination: SocketAddr) -> Resolution;
+
+    /// An error becomes ROUTE_ERROR. On RoCE only an injected fault gives one.
+    fn check_route(&self, _source: SocketAddr, _destination: SocketAddr) -> Result<()> {
+        Ok(())
+    }
+
+    /// Asked at every bind.
+    fn port_policy(&self) -> PortPolicy;
+
+    /// Stores `claim`, unless it [conflicts](PortClaim::conflicts) with a live one, in one step.
+    fn claim_port(&self, claim: &PortClaim) -> Result<ClaimId>;
+
+    /// The same for a new version of `held`, which has the same space and port and is not compared.
+    /// On failure the old version stays.
+    fn replace_port(&self, held: ClaimId, claim: &PortClaim) -> Result<()>;
+
+    /// Also called for a claim that the host has already voided because its device is gone.
+    fn release_port(&self, held: ClaimId);
+
+    /// Asked once, when the manager is made. If false, `observe` is never called.
+    fn observing(&self) -> bool {
+        false
+    }
+
+    fn observe(&self, _observation: Observation<'_>) {}
+}
