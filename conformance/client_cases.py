@@ -1,7 +1,9 @@
 """The command lines of the real programs that `clients` runs, and what each must print."""
 
+import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,27 @@ class Case:
 
 CASES: dict[str, Case] = {}
 NONZERO = r"(?=[\d.,]*[1-9])[\d.,]+"
+
+
+def cmtime_case() -> None:
+    """cmtime moves no data, and can exit 0 even when every connection is rejected."""
+    program = shutil.which("cmtime")
+    if program and b"controller_address" in Path(program).read_bytes():  # as in rdma-core 65
+        # Both sides make up QP numbers, which must differ when they share a device.
+        command = "cmtime -C {addr} -b {addr} -p {port} -c 200"
+        says = [rf"^cm connect +{NONZERO}", rf"^disconnect +{NONZERO}", "no QPs$"]
+        server, client = f"{command} -L -q 200000", f"{command} -q 100000"
+        Case("cm-cmtime", server, client, says, never="error|fail", ready="Running as OOB root")
+        return
+    Case(
+        "cm-cmtime",
+        "cmtime -p {port} -c 200",
+        "cmtime -s {addr} -p {port} -c 200",
+        says=[rf"^connect +: +{NONZERO}", rf"^disconnect +: +{NONZERO}"],
+        never="error|fail",
+        refused="RDMA_CM_EVENT_REJECTED, error: 8",
+        stays_up=True,
+    )
 
 
 def cm_cases() -> None:
@@ -91,16 +114,7 @@ def cm_cases() -> None:
     ucmatose("-100", "-c 100")
     ucmatose("-options", "-t 32 -a 16 -C 50 -S 8192")
 
-    # cmtime moves no data, and exits 0 even when every connection is rejected.
-    Case(
-        "cm-cmtime",
-        "cmtime -p {port} -c 200",
-        "cmtime -s {addr} -p {port} -c 200",
-        says=[rf"^connect +: +{NONZERO}", rf"^disconnect +: +{NONZERO}"],
-        never="error|fail",
-        refused="RDMA_CM_EVENT_REJECTED, error: 8",
-        stays_up=True,
-    )
+    cmtime_case()
 
     for x in ("", "x"):
         Case(

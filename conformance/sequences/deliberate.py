@@ -1,0 +1,28 @@
+"""Where softcm differs from Linux on purpose. docs/differences.md explains each."""
+
+from transcript import Sequence
+
+
+def avoid_kernel_faults(steps: tuple[str, ...]) -> tuple[str, ...]:
+    """Empties the channels before a listener that may have a request queued is migrated.
+
+    Linux leaves such a request's id on the old channel, and what follows is not worth comparing.
+    """
+    safe: list[str] = []
+    listeners, unread = set(), False
+    for step in steps:
+        command, name, *_ = *step.split(), ""
+        if command == "listen":
+            listeners.add(name)
+        elif command == "migrate" and name in listeners and unread:
+            safe.append("drain")
+        safe.append(step)
+        unread = command == "connect" or (unread and "drain" not in safe[-2:])
+    return tuple(safe)
+
+
+def listed(linux: Sequence, softcm: Sequence, index: int) -> str | None:
+    """Names the deliberate difference that explains the answers to step `index`, if one does."""
+    if linux.answers[index:] == ("blocked",) and softcm.answers[index].startswith("ok"):
+        return "Linux blocks in destroy while a message awaits its answer"
+    return None

@@ -1,0 +1,248 @@
+// unplug [CYCLES]: unplugs and replugs the device while 8 threads connect, migrate and destroy
+// through the stock librdmacm. Fails on a hang, on a leak, and on any error that no unplug explains.
+//
+// Reads RDMA_ADDR (default 127.0.0.1), and the shell commands RDMA_REMOVE and RDMA_ADD.
+#define _GNU_SOURCE
+#include <arpa/inet.h>
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <malloc.h>
+#include <poll.h>
+#include <pthread.h>
+#include <rdma/rdma_verbs.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+enum { THREADS = 8, WARM_UP_CYCLES = 50, HANG_SECONDS = 60 };
+// Tables may grow once more after the warm-up. A leaked id or QP per cycle is far above this.
+enum { HEAP_SLACK = 256 * 1024, HEAP_PER_CYCLE = 1024, MAPPING_SLACK = 32 };
+
+static struct sockaddr_in device = {.sin_family = AF_INET};
+static atomic_uint phase; // odd from before an unplug until after the replug
+static atomic_uint connections, interrupted;
+static atomic_bool stopping;
+
+static _Noreturn void fail(const char *what) {
+    fprintf(stderr, "unplug: %s (cycle %u, errno: %s)\n", what, phase / 2, strerror(errno));
+    _exit(1);
+}
+
+static void report_hang(int signal) {
+    static const char text[] = "unplug: no progress; something hangs\n";
+    (void)signal;
+    (void)!write(STDERR_FILENO, text, sizeof text - 1);
+    abort();
+}
+
+struct end {
+    struct rdma_cm_id *id;
+    struct ibv_mr *mr;
+    char bytes[64];
+};
+
+struct attempt {
+    struct rdma_event_channel *channels[2];
+    struct rdma_cm_id *listener;
+    struct end client, server;
+};
+
+// The listener is bound to the device, so a removal always ends this wait.
+static bool await_any_event(struct attempt *a, int timeout_ms, int *channel) {
+    struct pollfd fds[2] = {{a->channels[0]->fd, POLLIN, 0}, {a->channels[1]->fd, POLLIN, 0}};
+    if (poll(fds, 2, timeout_ms) <= 0)
+        return false;
+    *channel = !fds[0].revents;
+    return true;
+}
+
+static bool expect(struct attempt *a, enum rdma_cm_event_type wanted) {
+    struct rdma_cm_event *event;
+    int channel;
+    while (!await_any_event(a, -1, &channel) || rdma_get_cm_event(a->channels[channel], &event))
+        if (errno != EAGAIN && errno != EINTR)
+            return false;
+    enum rdma_cm_event_type type = event->event;
+    if (type == RDMA_CM_EVENT_CONNECT_REQUEST)
+        a->server.id = event->id;
+    rdma_ack_cm_event(event);
+    return type == wanted;
+}
+
+static bool equip(struct end *end) {
+    struct ibv_qp_init_attr shape = {.cap = {2, 2, 1, 1, 0}, .qp_type = IBV_QPT_RC};
+    return !rdma_create_qp(end->id, NULL, &shape) &&
+           (end->mr = rdma_reg_msgs(end->id, end->bytes, sizeof end->bytes)) &&
+           !rdma_post_recv(end->id, NULL, end->bytes, sizeof end->bytes, end->mr);
+}
+
+static bool received(struct attempt *a) {
+    struct ibv_wc wc;
+    int count, channel;
+    while (!(count = ibv_poll_cq(a->server.id->recv_cq, 1, &wc)))
+        if (await_any_event(a, 1, &channel))
+            return false;
+    return count == 1 && wc.status == IBV_WC_SUCCESS && !strcmp(a->server.bytes, a->client.bytes);
+}
+
+#define TRY(condition)                                                                             \
+    if (!(condition))                                                                              \
+    return #condition
+
+// Returns the step that failed, or NULL.
+static const char *converse(struct attempt *a, unsigned turn) {
+    struct rdma_event_channel *first = a->channels[0], *second = a->channels[1];
+    struct end *client = &a->client, *server = &a->server;
+    TRY(!rdma_create_id(first, &a->listener, NULL, RDMA_PS_TCP));
+    TRY(!rdma_bind_addr(a->listener, (struct sockaddr *)&device));
+    TRY(!rdma_listen(a->listener, 1));
+    TRY(!rdma_create_id(first, &client->id, NULL, RDMA_PS_TCP));
+    TRY(!rdma_resolve_addr(client->id, NULL, rdma_get_local_addr(a->listener), 2000));
+    TRY(!rdma_migrate_id(client->id, second));
+    TRY(expect(a, RDMA_CM_EVENT_ADDR_RESOLVED));
+    TRY(!rdma_resolve_route(client->id, 2000));
+    TRY(expect(a, RDMA_CM_EVENT_ROUTE_RESOLVED));
+    TRY(equip(client));
+    TRY(!rdma_connect(client->id, NULL));
+    TRY(!rdma_migrate_id(client->id, first));
+    TRY(expect(a, RDMA_CM_EVENT_CONNECT_REQUEST));
+    TRY(equip(server));
+    TRY(!rdma_accept(server->id, NULL));
+    TRY(!rdma_migrate_id(server->id, second));
+    TRY(expect(a, RDMA_CM_EVENT_ESTABLISHED));
+    TRY(expect(a, RDMA_CM_EVENT_ESTABLISHED));
+    sprintf(client->bytes, "turn %u", turn);
+    TRY(!rdma_post_send(client->id, NULL, client->bytes, sizeof client->bytes, client->mr, 0));
+    TRY(received(a));
+    if (turn % 2) { // the other half are destroyed while connected
+        TRY(!rdma_disconnect(client->id));
+        TRY(expect(a, RDMA_CM_EVENT_DISCONNECTED));
+    }
+    return NULL;
+}
+
+// Destruction has to succeed, device or no device.
+static void destroy(struct end *end) {
+    if (end->id && end->id->qp)
+        rdma_destroy_qp(end->id);
+    if (end->mr && ibv_dereg_mr(end->mr))
+        fail("ibv_dereg_mr failed");
+    if (end->id && rdma_destroy_id(end->id))
+        fail("rdma_destroy_id failed");
+}
+
+static void *work(void *unused) {
+    for (unsigned turn = 0; !stopping; turn++) {
+        struct attempt a = {0};
+        unsigned began = phase;
+        for (int i = 0; i < 2; i++) {
+            if (!(a.channels[i] = rdma_create_event_channel()))
+                fail("rdma_create_event_channel failed");
+            fcntl(a.channels[i]->fd, F_SETFL, O_NONBLOCK);
+        }
+        const char *failed = converse(&a, turn);
+        if (failed && began % 2 == 0 && phase == began)
+            fail(failed);
+        connections += !failed;
+        interrupted += failed && a.client.id;
+        destroy(&a.server);
+        destroy(&a.client);
+        destroy(&(struct end){.id = a.listener});
+        rdma_destroy_event_channel(a.channels[0]);
+        rdma_destroy_event_channel(a.channels[1]);
+        if (failed)
+            usleep(1000); // leaves the processors to the command that replugs
+    }
+    return unused;
+}
+
+static void run_command(const char *variable) {
+    const char *command = getenv(variable);
+    if (!command || system(command))
+        fail(command ? command : "RDMA_REMOVE and RDMA_ADD must be set");
+}
+
+// Every plug has to carry new connections before it is pulled, and the last one too.
+static void run_cycles(unsigned cycles) {
+    pthread_t threads[THREADS];
+    stopping = false;
+    for (int i = 0; i < THREADS; i++)
+        if (pthread_create(&threads[i], NULL, work, NULL))
+            fail("pthread_create failed");
+    for (unsigned cycle = 0;; cycle++) {
+        alarm(HANG_SECONDS);
+        for (unsigned goal = connections + THREADS + 1; connections < goal;)
+            usleep(200);
+        if (cycle == cycles)
+            break;
+        phase++;
+        run_command("RDMA_REMOVE");
+        run_command("RDMA_ADD");
+        phase++;
+    }
+    stopping = true;
+    for (int i = 0; i < THREADS; i++)
+        pthread_join(threads[i], NULL);
+}
+
+static long count_entries(const char *path) {
+    DIR *folder = opendir(path);
+    long count = 0;
+    for (struct dirent *entry; (entry = readdir(folder));)
+        count += entry->d_name[0] != '.';
+    closedir(folder);
+    return count;
+}
+
+struct usage {
+    long descriptors, threads, mappings, heap;
+};
+
+static struct usage measure(void) {
+    struct usage usage = {count_entries("/proc/self/fd"), count_entries("/proc/self/task"), 0, 0};
+    FILE *maps = fopen("/proc/self/maps", "r");
+    for (int c; (c = getc(maps)) != EOF;)
+        usage.mappings += c == '\n';
+    fclose(maps);
+    struct mallinfo2 heap = mallinfo2();
+    usage.heap = heap.uordblks + heap.hblkhd;
+    return usage;
+}
+
+static bool grew(struct usage before, struct usage after, unsigned cycles) {
+    return after.descriptors > before.descriptors || after.threads > before.threads ||
+           after.mappings > before.mappings + MAPPING_SLACK ||
+           after.heap > before.heap + HEAP_SLACK + (long)cycles * HEAP_PER_CYCLE;
+}
+
+int main(int argc, char **argv) {
+    int cycles = argc > 1 ? atoi(argv[1]) : 1000;
+    const char *host = getenv("RDMA_ADDR") ? getenv("RDMA_ADDR") : "127.0.0.1";
+    if (cycles < 1 || inet_pton(AF_INET, host, &device.sin_addr) != 1)
+        fail("usage: [RDMA_ADDR=IPV4] unplug [CYCLES]");
+    signal(SIGALRM, report_hang);
+
+    run_cycles(WARM_UP_CYCLES);
+    struct usage before = measure(), after;
+    connections = interrupted = 0;
+    run_cycles(cycles);
+    // What is in timewait is not leaked yet.
+    for (int waited = 0; grew(before, after = measure(), cycles) && waited < 100; waited++)
+        usleep(100000);
+
+    printf("%d unplugs, %u connections, %u interrupted\n", cycles, connections, interrupted);
+    printf("descriptors %ld to %ld, threads %ld to %ld, mappings %ld to %ld, heap %ld to %ld KiB\n",
+           before.descriptors, after.descriptors, before.threads, after.threads, before.mappings,
+           after.mappings, before.heap / 1024, after.heap / 1024);
+    fflush(stdout);
+    if (grew(before, after, cycles))
+        fail("something leaks");
+    if (!interrupted)
+        fail("no unplug met a connection in progress");
+    return 0;
+}
