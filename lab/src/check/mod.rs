@@ -10,7 +10,7 @@ mod misuse;
 mod standstill;
 mod threads;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 pub use finding::{Backtrace, Bug, Finding, Frame};
 pub use standstill::Standstill;
@@ -55,6 +55,12 @@ impl Checker {
     /// The processes that have used RDMA and are not gone.
     pub fn pids(&self) -> impl Iterator<Item = u32> {
         self.ledgers.keys().copied()
+    }
+
+    /// What those processes run, in order and each name once.
+    pub fn programs(&self) -> Vec<&str> {
+        let names: BTreeSet<&str> = self.ledgers.values().map(|ledger| &*ledger.program).collect();
+        names.into_iter().collect()
     }
 
     /// Names the files and offsets of a process's return addresses.
