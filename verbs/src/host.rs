@@ -2,7 +2,7 @@
 
 use crate::{Grant, Header, Path, PdId, Plug, Psn, Qpn, Result};
 use smallvec::SmallVec;
-use softcm_abi::{Access, Mtu, QpType, ibv_ah_attr};
+use softcm_abi::{Access, Mtu, QpState, QpType, ibv_ah_attr};
 use std::net::Ipv6Addr;
 use std::time::Duration;
 
@@ -50,6 +50,13 @@ pub trait Host {
     fn publish_qp(&mut self, qp: Qpn, advert: &Advert);
     /// When this returns, no peer is reaching memory through the QP or will again.
     fn withdraw_qp(&mut self, qp: Qpn);
+
+    /// For traces. Destruction is not reported.
+    fn qp_changed(&mut self, _qp: Qpn, _state: QpState) {}
+    /// How many times faster than a card to give up on a local QP that does not answer.
+    fn time_scale(&self) -> u32 {
+        1
+    }
 }
 
 /// A range of this process's memory.

@@ -3,12 +3,14 @@
 use crate::error::require;
 use crate::{Error, Result};
 use smallvec::SmallVec;
-use softcm_abi::ibv_sge;
+use softcm_abi::{WcStatus, ibv_sge};
 use std::collections::VecDeque;
 
 pub(crate) struct Receive {
     pub wr_id: u64,
     pub list: SmallVec<[ibv_sge; 1]>,
+    /// An injected error, which the message that takes this receive meets.
+    pub failure: Option<WcStatus>,
 }
 
 impl Receive {
@@ -40,7 +42,7 @@ impl ReceiveQueue {
             [only] => SmallVec::from_buf([*only]),
             _ => SmallVec::from_slice(list),
         };
-        self.posted.push_back(Receive { wr_id, list });
+        self.posted.push_back(Receive { wr_id, list, failure: None });
         Ok(())
     }
 }

@@ -19,7 +19,7 @@ pub(crate) struct Srq {
     /// QPs whose peers were told that no receive is ready.
     pub starved: VecDeque<Qpn>,
     cookie: usize,
-    queue: ReceiveQueue,
+    pub queue: ReceiveQueue,
     /// Zero when not armed.
     limit: u32,
 }

@@ -228,6 +228,7 @@ impl Qp {
         }
         self.stop(resources);
         self.state = QpState::Err;
+        resources.host.qp_changed(self.number, self.state);
         self.flush_sends(resources);
         self.flush_receives(resources);
         if self.srq.is_some() {

@@ -93,6 +93,9 @@ impl Qp {
     }
 
     fn enter<H: Host>(&mut self, resources: &mut Resources<H>, next: QpState, mask: QpMask) {
+        if next != self.state && next != QpState::Err {
+            resources.host.qp_changed(self.number, next);
+        }
         match (self.state, next) {
             (_, QpState::Reset) => return self.reset(resources),
             (_, QpState::Err) => return self.fail(resources),

@@ -1,5 +1,6 @@
 //! The sending half of a QP: its queue of work, and the completions of that work.
 
+mod injection;
 mod responses;
 mod transmit;
 

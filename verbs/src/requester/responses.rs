@@ -194,11 +194,9 @@ impl Qp {
         if self.service == QpType::Rc && requester.pause.is_none() && !requester.is_idle() {
             requester.rewind();
             requester.pause = Some(Pause::Dropped);
-            resources.set_timer(
-                self.number,
-                &mut requester.deadline,
-                ack_timeout(self.attributes.timeout),
-            );
+            let wait = ack_timeout(self.attributes.timeout);
+            let wait = wait.map(|wait| wait / resources.host.time_scale());
+            resources.set_timer(self.number, &mut requester.deadline, wait);
         }
     }
 

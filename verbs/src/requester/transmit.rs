@@ -68,6 +68,7 @@ impl Qp {
             Stop::Full(route) => self.block_on(resources, route),
             Stop::Gone => self.lose_outstanding(resources),
             Stop::Failed(status) if self.requester.cursor == 0 => {
+                self.share_injected_failure(resources, status);
                 self.fail_oldest(resources, status)
             }
             Stop::Failed(status) => {

@@ -6,7 +6,7 @@ use crate::limits::{MAX_MESSAGE, MAX_RD_ATOMIC};
 use crate::packet::{Reference, packets_for};
 use crate::qp::Qp;
 use crate::{AtomicOp, Claimant, Direction, Flags, Header, Host, Op, Qpn, Span, Transfer};
-use softcm_abi::{Access, QpType, WcFlags, WcOpcode, ibv_wc};
+use softcm_abi::{Access, QpType, WcFlags, WcOpcode, WcStatus, ibv_wc};
 use zerocopy::FromBytes;
 
 /// A message of several packets, part of the way through.
@@ -24,6 +24,7 @@ pub(super) enum Refusal {
     Access,
     ReceiveTooShort,
     ReceiveUnwritable,
+    Injected(WcStatus),
 }
 
 /// The bytes that a packet brings.
@@ -133,7 +134,8 @@ impl Qp {
                 None => self.responder.receives.posted.pop_front(),
             };
         }
-        ensure(self.responder.filling.is_some(), Refusal::NoReceive)
+        let receive = self.responder.filling.as_ref().ok_or(Refusal::NoReceive)?;
+        receive.failure.map_or(Ok(()), |status| Err(Refusal::Injected(status)))
     }
 
     #[inline]

@@ -1,6 +1,7 @@
 //! The receiving half of a QP: its posted receives, and the order in which requests may come.
 
 mod execute;
+mod injection;
 mod replies;
 
 pub(crate) use replies::report_drop;
@@ -85,7 +86,7 @@ impl Qp {
             self.raise(resources, EventType::CommEst);
         }
         match self.service {
-            _ if op == Op::Touch => {}
+            _ if op == Op::Touch => self.take_touch(resources, header),
             QpType::Rc if header.psn != self.responder.expected => {
                 self.take_out_of_order(resources, op, header)
             }
@@ -124,7 +125,8 @@ impl Qp {
             Refusal::CannotFetch => Syndrome::SendByValue,
             Refusal::Invalid | Refusal::ReceiveTooShort => Syndrome::InvalidRequest,
             Refusal::Access => Syndrome::AccessError,
-            Refusal::ReceiveUnwritable => Syndrome::OperationError,
+            Refusal::Injected(WcStatus::LocLenErr) => Syndrome::InvalidRequest,
+            Refusal::ReceiveUnwritable | Refusal::Injected(_) => Syndrome::OperationError,
         };
         self.nak(resources, syndrome, header.attempt);
         match refusal {
@@ -134,6 +136,7 @@ impl Qp {
             Refusal::Access => self.raise(resources, EventType::QpAccessErr),
             Refusal::ReceiveTooShort => self.fail_receive(resources, WcStatus::LocLenErr),
             Refusal::ReceiveUnwritable => self.fail_receive(resources, WcStatus::LocProtErr),
+            Refusal::Injected(status) => self.fail_receive(resources, status),
         }
         self.fail(resources);
     }
@@ -202,10 +205,13 @@ impl Qp {
     ) -> bool {
         let Err(refusal) = self.execute(resources, op, header, payload) else { return true };
         self.responder.message = None;
-        if refusal == Refusal::ReceiveUnwritable {
-            self.fail_receive(resources, WcStatus::LocProtErr);
-            self.fail(resources);
-        }
+        let status = match refusal {
+            Refusal::ReceiveUnwritable => WcStatus::LocProtErr,
+            Refusal::Injected(status) => status,
+            _ => return false,
+        };
+        self.fail_receive(resources, status);
+        self.fail(resources);
         false
     }
 

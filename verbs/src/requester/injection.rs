@@ -1,0 +1,56 @@
+//! Sends that a fault rule makes fail.
+
+use super::Work;
+use crate::engine::Resources;
+use crate::qp::Qp;
+use crate::{Engine, Header, Host, Op, Psn, Qpn, Result, Route, SendRequest, Syndrome};
+use softcm_abi::{QpState, QpType, WcStatus};
+
+impl<H: Host> Engine<H> {
+    /// Posts a request that is never carried out. Once all earlier work has completed it completes
+    /// with `status`, and the QP fails.
+    #[cold]
+    pub fn post_failing_send(
+        &mut self,
+        qpn: Qpn,
+        request: SendRequest,
+        status: WcStatus,
+    ) -> Result<()> {
+        let qp = self.qps.get_mut(qpn)?;
+        let (length, failure) = (qp.check_send(&request, 0)?, Some(status));
+        qp.requester.queue.push_back(Work {
+            request,
+            length,
+            first_psn: Psn::default(),
+            packets: 0,
+            failure,
+        });
+        match qp.state {
+            QpState::Err => qp.flush_sends(&mut self.resources),
+            _ => qp.transmit(&mut self.resources),
+        }
+        Ok(())
+    }
+}
+
+impl Qp {
+    /// A remote error is one that the responder found, so it fails too. A request that was never
+    /// sent can have one only by injection.
+    #[cold]
+    pub(super) fn share_injected_failure<H: Host>(
+        &self,
+        resources: &mut Resources<H>,
+        status: WcStatus,
+    ) {
+        let syndrome = match status {
+            WcStatus::RemInvReqErr => Syndrome::InvalidRequest,
+            WcStatus::RemAccessErr => Syndrome::AccessError,
+            WcStatus::RemOpErr => Syndrome::OperationError,
+            _ => return,
+        };
+        if self.service == QpType::Rc && matches!(self.route, Route::Local(_)) {
+            let header = Header { syndrome: syndrome.to_raw(), ..self.header(Op::Touch) };
+            resources.host.send_control(self.route, &header, &[]);
+        }
+    }
+}
