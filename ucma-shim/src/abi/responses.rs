@@ -1,0 +1,268 @@
+//! Typed answers as the structures that C expects.
+
+use softcm_cm_core::{
+    Address, AddressVector, Event, Gid, IbAddress, IdInfo, Offer, PathRecord, QpAttr,
+};
+use zerocopy::{FromZeros, IntoBytes};
+
+use super::layout::{self, AddrResponse, EventResponse, PackedPath, PathResponse, RouteResponse};
+use super::sockaddr;
+use crate::channel::Offered;
+
+const PORT: u8 = 1;
+const DEFAULT_PKEY: [u8; 2] = [0xff; 2];
+/// A path's selector for "exactly this value".
+const EXACTLY: u8 = 2;
+/// For management datagrams, primary, and usable in both directions.
+pub(super) const PRIMARY_PATH: u32 = 0b10_1011;
+
+/// Bits of `enum ibv_qp_attr_mask`.
+mod mask {
+    pub(super) const STATE: u32 = 1;
+    pub(super) const ACCESS: u32 = 1 << 3;
+    pub(super) const PKEY_INDEX: u32 = 1 << 4;
+    pub(super) const PORT: u32 = 1 << 5;
+    pub(super) const QKEY: u32 = 1 << 6;
+    pub(super) const ROUTE: u32 = 1 << 7;
+    pub(super) const MTU: u32 = 1 << 8;
+    pub(super) const ACK_TIMEOUT: u32 = 1 << 9;
+    pub(super) const RETRY_COUNT: u32 = 1 << 10;
+    pub(super) const RNR_RETRY_COUNT: u32 = 1 << 11;
+    pub(super) const RECEIVE_PSN: u32 = 1 << 12;
+    pub(super) const INITIATOR_DEPTH: u32 = 1 << 13;
+    pub(super) const MIN_RNR_TIMER: u32 = 1 << 15;
+    pub(super) const SEND_PSN: u32 = 1 << 16;
+    pub(super) const RESPONDER_RESOURCES: u32 = 1 << 17;
+    pub(super) const REMOTE_QP: u32 = 1 << 20;
+}
+
+/// Bits of `enum ibv_access_flags`.
+const REMOTE_WRITE: u32 = 1 << 1;
+const REMOTE_READ_AND_ATOMIC: u32 = 1 << 2 | 1 << 3;
+
+fn ah_attr(route: &AddressVector) -> layout::AhAttr {
+    layout::AhAttr {
+        destination: route.destination.0,
+        flow_label: route.flow_label,
+        gid_index: route.gid_index,
+        hop_limit: route.hop_limit,
+        traffic_class: route.traffic_class,
+        service_level: route.service_level,
+        rate: route.rate,
+        is_global: 1,
+        port: PORT,
+        ..FromZeros::new_zeroed()
+    }
+}
+
+pub(super) fn qp_attr(state: u32, attr: &QpAttr) -> layout::QpAttr {
+    let mut out = layout::QpAttr { mask: mask::STATE, state, ..FromZeros::new_zeroed() };
+    match *attr {
+        QpAttr::Init { remote_write, remote_read } => {
+            out.mask |= mask::PKEY_INDEX | mask::PORT | mask::ACCESS;
+            out.port = PORT;
+            out.access = if remote_write { REMOTE_WRITE } else { 0 }
+                | if remote_read { REMOTE_READ_AND_ATOMIC } else { 0 };
+        }
+        QpAttr::Datagram { qkey } => {
+            out.mask |= mask::PKEY_INDEX | mask::PORT | mask::QKEY;
+            (out.port, out.qkey) = (PORT, qkey);
+        }
+        QpAttr::Rtr { route, mtu, remote_qp_num, psn, responder_resources } => {
+            out.mask |= mask::ROUTE | mask::MTU | mask::REMOTE_QP | mask::RECEIVE_PSN;
+            (out.route, out.mtu) = (ah_attr(&route), mtu.into());
+            (out.remote_qp_num, out.receive_psn) = (remote_qp_num, psn);
+            if let Some(responder_resources) = responder_resources {
+                out.mask |= mask::RESPONDER_RESOURCES | mask::MIN_RNR_TIMER;
+                out.responder_resources = responder_resources;
+            }
+        }
+        QpAttr::Rts { psn, ack_timeout, retries } => {
+            out.mask |= mask::SEND_PSN;
+            out.send_psn = psn;
+            if let Some(ack_timeout) = ack_timeout {
+                out.mask |= mask::ACK_TIMEOUT;
+                out.ack_timeout = ack_timeout;
+            }
+            if let Some(retries) = retries {
+                out.mask |= mask::RETRY_COUNT | mask::RNR_RETRY_COUNT | mask::INITIATOR_DEPTH;
+                out.retry_count = retries.retry_count;
+                out.rnr_retry_count = retries.rnr_retry_count;
+                out.initiator_depth = retries.initiator_depth;
+            }
+        }
+    }
+    out
+}
+
+pub(super) fn event(offered: &Offered<'_>) -> EventResponse {
+    let letter = offered.letter;
+    let event = &letter.event;
+    let mut out = EventResponse {
+        uid: letter.uid,
+        id: letter.group.map_or(offered.child.unwrap_or(letter.handle).0, |group| group.0),
+        event: event.kind() as u32,
+        status: event.status(),
+        ..FromZeros::new_zeroed()
+    };
+    let offer = match event {
+        Event::ConnectRequest { offer, .. } | Event::ConnectResponse(offer) => Some(offer),
+        _ => None,
+    };
+    if let Some(Offer { ece, .. }) = offer {
+        out.ece = layout::Ece { vendor_id: ece.vendor_id, options: ece.options };
+    }
+    let mut fill = |bytes: &[u8]| out.param[..bytes.len()].copy_from_slice(bytes);
+    match event {
+        Event::User { argument, .. } => fill(argument.as_bytes()),
+        _ if offered.is_datagram => fill(ud_param(event).as_bytes()),
+        _ => fill(conn_param(offer, event.private_data()).as_bytes()),
+    }
+    out
+}
+
+fn conn_param(offer: Option<&Offer>, private_data: &[u8]) -> layout::ConnParam {
+    let mut out = layout::ConnParam::new_zeroed();
+    out.private_data[..private_data.len()].copy_from_slice(private_data);
+    out.private_data_len = private_data.len() as u8;
+    if let Some(offer) = offer {
+        out.qp_num = offer.qp_num;
+        out.srq = offer.srq.into();
+        out.responder_resources = offer.our_limits.responder_resources;
+        out.initiator_depth = offer.our_limits.initiator_depth;
+        out.flow_control = offer.flow_control.into();
+        out.retry_count = offer.retry_count;
+        out.rnr_retry_count = offer.rnr_retry_count;
+    }
+    out
+}
+
+fn ud_param(event: &Event) -> layout::UdParam {
+    let (mut out, private_data) = (layout::UdParam::new_zeroed(), event.private_data());
+    out.private_data[..private_data.len()].copy_from_slice(private_data);
+    out.private_data_len = private_data.len() as u8;
+    if let Event::ServiceFound { target, .. } | Event::MulticastJoin { target, .. } = event {
+        (out.qp_num, out.qkey, out.route) = (target.qp_num, target.qkey, ah_attr(&target.route));
+    }
+    out
+}
+
+/// An `AF_IB` address is no IP address, so it maps to no GID.
+fn ip_gid(address: Option<Address>) -> Gid {
+    address.and_then(|address| address.socket_addr()).map_or(Gid::default(), |own| own.ip().into())
+}
+
+pub(super) fn route(info: &IdInfo) -> RouteResponse {
+    let mut out = RouteResponse {
+        source: sockaddr::encode(info.source.as_ref()),
+        destination: sockaddr::encode(info.destination.as_ref()),
+        ..FromZeros::new_zeroed()
+    };
+    let Some(device) = info.device else { return out };
+    (out.guid, out.device_index, out.port) = (device.guid.to_be_bytes(), device.index, PORT);
+    out.path_count = info.path.is_some().into();
+    let blank = layout::UserPath { pkey: DEFAULT_PKEY, ..FromZeros::new_zeroed() };
+    out.paths[0] = match &info.path {
+        None => layout::UserPath {
+            destination: ip_gid(info.destination).0,
+            source: ip_gid(info.source).0,
+            ..blank
+        },
+        Some(path) => layout::UserPath {
+            destination: path.destination.0,
+            source: path.source.0,
+            flow_label: path.flow_label.to_be_bytes(),
+            reversible: 1,
+            mtu: path.mtu.into(),
+            hop_limit: path.hop_limit,
+            traffic_class: path.traffic_class,
+            service_level: path.service_level,
+            mtu_selector: EXACTLY,
+            rate_selector: EXACTLY,
+            rate: path.rate,
+            lifetime_selector: EXACTLY,
+            packet_lifetime: path.packet_lifetime,
+            ..blank
+        },
+    };
+    out
+}
+
+/// Linux reads this from the link's broadcast address, which on Ethernet is too short to hold one.
+fn reported_pkey(info: &IdInfo) -> u16 {
+    match (info.device, info.source, info.path) {
+        (Some(_), Some(Address::Ib(_)), None) => u16::from_be_bytes(DEFAULT_PKEY),
+        _ => 0,
+    }
+}
+
+fn address_pair(info: &IdInfo, [source, destination]: [Option<Address>; 2]) -> AddrResponse {
+    let mut out = AddrResponse {
+        pkey: reported_pkey(info).to_be_bytes(),
+        source_size: source.as_ref().map_or(0, sockaddr::size),
+        destination_size: destination.as_ref().map_or(0, sockaddr::size),
+        source: sockaddr::encode(source.as_ref()),
+        destination: sockaddr::encode(destination.as_ref()),
+        ..FromZeros::new_zeroed()
+    };
+    if let Some(device) = info.device {
+        (out.guid, out.device_index, out.port) = (device.guid.to_be_bytes(), device.index, PORT);
+    }
+    out
+}
+
+pub(super) fn addresses(info: &IdInfo) -> AddrResponse {
+    address_pair(info, [info.source, info.destination])
+}
+
+pub(super) fn gids(info: &IdInfo) -> AddrResponse {
+    let as_ib = |address: Option<Address>| match address {
+        Some(Address::Ib(_)) => address,
+        _ => Some(Address::Ib(IbAddress {
+            pkey: reported_pkey(info),
+            gid: ip_gid(info.device.and(address)),
+            service_id: (info.port_space as u64) << 16
+                | u64::from(address.map_or(0, |address| address.port())),
+            ..IbAddress::default()
+        })),
+    };
+    address_pair(info, [info.source, info.destination].map(as_ib))
+}
+
+pub(super) fn paths(info: &IdInfo) -> PathResponse {
+    let Some(path) = &info.path else { return PathResponse::new_zeroed() };
+    let exactly = |value: u8| EXACTLY << 6 | value & 0x3f;
+    let path = PackedPath {
+        flags: PRIMARY_PATH,
+        service_id: path.service_id.to_be_bytes(),
+        destination: path.destination.0,
+        source: path.source.0,
+        flow_label_and_hop_limit: (path.flow_label << 8 | u32::from(path.hop_limit)).to_be_bytes(),
+        traffic_class: path.traffic_class,
+        reversible_and_count: 1 << 7,
+        pkey: DEFAULT_PKEY,
+        service_level: [0, path.service_level],
+        mtu: exactly(path.mtu),
+        rate: exactly(path.rate),
+        packet_lifetime: exactly(path.packet_lifetime),
+        ..FromZeros::new_zeroed()
+    };
+    PathResponse { path_count: 1, reserved: 0, path }
+}
+
+/// The inverse of [`paths`], for a route that the program supplies.
+pub(super) fn unpack_path(packed: &PackedPath) -> PathRecord {
+    let flow_label_and_hop_limit = u32::from_be_bytes(packed.flow_label_and_hop_limit);
+    PathRecord {
+        service_id: u64::from_be_bytes(packed.service_id),
+        source: Gid(packed.source),
+        destination: Gid(packed.destination),
+        flow_label: flow_label_and_hop_limit >> 8 & 0xf_ffff,
+        hop_limit: flow_label_and_hop_limit as u8,
+        traffic_class: packed.traffic_class,
+        service_level: packed.service_level[1] & 0xf,
+        mtu: packed.mtu & 0x3f,
+        rate: packed.rate & 0x3f,
+        packet_lifetime: packed.packet_lifetime & 0x3f,
+    }
+}

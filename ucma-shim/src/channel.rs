@@ -1,0 +1,175 @@
+//! Channels, and the commands that make, move and end handles and fetch their events.
+
+use std::fmt;
+
+use softcm_cm_core::host::Observation;
+use softcm_cm_core::{Errno, Event, IdRef, PortSpace, QpType, Result};
+use softcm_sync::Arc;
+
+use crate::context::Context;
+use crate::inbox::{Letter, Mailbox};
+use crate::ucma::Tables;
+use crate::{GroupHandle, Handle};
+
+/// An open `rdma_cm` device file: a queue of events, and the owner of some handles.
+///
+/// Clones name the same channel, and any thread may use it. A command gives `ENOENT` for an unknown
+/// handle and `EINVAL` for another channel's. Once a handle's device is removed, every command but
+/// [`destroy_id`](Self::destroy_id) gives `ENXIO`.
+#[derive(Clone)]
+pub struct Channel {
+    pub(crate) tables: Arc<Tables>,
+    pub(crate) mailbox: Arc<Mailbox>,
+}
+
+impl fmt::Debug for Channel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "channel {}", self.number())
+    }
+}
+
+/// A fetched event.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Delivery {
+    /// The handle that it counts against: for a request, the listener.
+    pub handle: Handle,
+    /// That handle's tag, or the group's.
+    pub uid: u64,
+    /// Set for a multicast event.
+    pub group: Option<GroupHandle>,
+    /// A request's child belongs to this channel, and is silent until it is accepted.
+    pub event: Event<Handle>,
+}
+
+/// An event on its way to the program, which may yet fail to take it.
+pub(crate) struct Offered<'a> {
+    pub(crate) letter: &'a Letter,
+    pub(crate) child: Option<Handle>,
+    pub(crate) is_datagram: bool,
+}
+
+impl Channel {
+    pub(crate) fn new(tables: Arc<Tables>, mailbox: Arc<Mailbox>) -> Self {
+        Self { tables, mailbox }
+    }
+
+    /// Counts a process's channels from 1, and is never used again.
+    pub fn number(&self) -> u64 {
+        self.mailbox.number
+    }
+
+    /// How many events wait to be fetched.
+    pub fn queued(&self) -> usize {
+        self.mailbox.lock().len()
+    }
+
+    /// Drops the notifier and destroys the channel's handles, oldest first. Making a handle or
+    /// fetching an event then gives `EBADF`.
+    pub fn close(&self) {
+        let (contexts, notifier) = self.mailbox.lock().close();
+        drop(notifier);
+        for context in contexts {
+            let _destroyed_meanwhile = context.destroy(&self.tables, &self.mailbox);
+        }
+    }
+
+    pub(crate) fn find(&self, handle: Handle) -> Result<Arc<Context>> {
+        self.tables.contexts.get(handle.0).ok_or(Errno::ENOENT)
+    }
+
+    /// Runs `call` while the handle's id is sure to exist.
+    pub(crate) fn downcall<T>(
+        &self,
+        handle: Handle,
+        call: impl FnOnce(&Arc<Context>, &IdRef) -> Result<T>,
+    ) -> Result<T> {
+        let context = self.find(handle)?;
+        let id = context.enter(&self.mailbox)?;
+        call(&context, &id)
+    }
+
+    /// Makes an idle id whose events carry `uid`. With a `uid` of zero they are dropped.
+    pub fn create_id(&self, uid: u64, space: PortSpace, qp_type: QpType) -> Result<Handle> {
+        self.create_id_and_tell(uid, space, qp_type, |_| Ok(()))
+    }
+
+    /// Nothing exists until `tell` has succeeded.
+    pub(crate) fn create_id_and_tell(
+        &self,
+        uid: u64,
+        space: PortSpace,
+        qp_type: QpType,
+        tell: impl FnOnce(Handle) -> Result<()>,
+    ) -> Result<Handle> {
+        let mut inbox = self.mailbox.lock();
+        if !inbox.is_open() {
+            return Err(Errno::EBADF);
+        }
+        let handle = self.reserve_and_tell(tell)?;
+        let id = self.tables.cm.create_id(space, qp_type);
+        Context::admit(&self.tables, (&self.mailbox, &mut inbox), handle, id, uid);
+        Ok(handle)
+    }
+
+    fn reserve_and_tell(&self, tell: impl FnOnce(Handle) -> Result<()>) -> Result<Handle> {
+        let handle = Handle(self.tables.contexts.reserve().ok_or(Errno::ENOMEM)?);
+        tell(handle).inspect_err(|_| self.tables.contexts.release(handle.0))?;
+        Ok(handle)
+    }
+
+    /// Destroys the id and discards its queued events, rejecting any requests among them. Waits for
+    /// the handle's other commands. Gives the number of its events that were ever fetched.
+    pub fn destroy_id(&self, handle: Handle) -> Result<u32> {
+        self.find(handle)?.destroy(&self.tables, &self.mailbox)
+    }
+
+    /// Moves a handle from `from` to this channel, at any point of its life. Its queued events move
+    /// too, in order. Gives the number of its events that were ever fetched.
+    pub fn migrate_id(&self, handle: Handle, from: &Channel) -> Result<u32> {
+        if !Arc::ptr_eq(&self.tables, &from.tables) {
+            return Err(Errno::EINVAL);
+        }
+        self.find(handle)?.migrate(&from.mailbox, &self.mailbox)
+    }
+
+    /// Fetches the oldest event, or gives `EAGAIN`. It never waits.
+    pub fn get_event(&self) -> Result<Delivery> {
+        self.get_event_and_tell(|_| Ok(()))
+    }
+
+    /// The event stays queued unless `tell` succeeds.
+    pub(crate) fn get_event_and_tell(
+        &self,
+        tell: impl FnOnce(Offered<'_>) -> Result<()>,
+    ) -> Result<Delivery> {
+        let mut inbox = self.mailbox.lock();
+        if !inbox.is_open() {
+            return Err(Errno::EBADF);
+        }
+        let (letter, context) = inbox.front().ok_or(Errno::EAGAIN)?;
+        let offered = |child| Offered { letter, child, is_datagram: context.is_datagram };
+        let (reserved, child) = match &letter.event {
+            Event::ConnectRequest { child, .. } => {
+                let handle = self.reserve_and_tell(|handle| tell(offered(Some(handle))))?;
+                (handle, Some(child.number()))
+            }
+            _ => tell(offered(None)).map(|()| (letter.handle, None))?,
+        };
+        if let Some(observer) = self.tables.cm.observer() {
+            observer.observe(Observation::Fetched {
+                channel: self.number(),
+                id: context.number,
+                child,
+                kind: letter.event.kind(),
+                status: letter.event.status(),
+            });
+        }
+        let Letter { handle, uid, group, event } = inbox.pop().ok_or(Errno::EAGAIN)?;
+        let event = event.map_child(|child| {
+            Context::admit(&self.tables, (&self.mailbox, &mut inbox), reserved, child, 0);
+            reserved
+        });
+        Ok(Delivery { handle, uid, group, event })
+    }
+}
