@@ -119,6 +119,18 @@ pub enum Observation<'a> {
     },
 }
 
+/// Something about to happen, which a fault may prevent.
+#[derive(Clone, Copy, Debug)]
+pub enum Attempt<'a> {
+    /// A command of the byte interface, other than one that only asks. `name` is as in
+    /// `RDMA_USER_CM_CMD_*`, or `ESTABLISH` for an `ACCEPT` without parameters. No lock is held.
+    Command { name: &'static str, id: Option<IdNumber> },
+    /// TIMEWAIT_EXIT is to be raised.
+    TimewaitExit { id: IdNumber },
+    /// A message is to be made up for a dead peer.
+    MadeUp { envelope: &'a Envelope, mad: &'a Mad },
+}
+
 /// Implemented by the fabric, the simulator and the loom models.
 pub trait Host: Send + Sync {
     /// Time since any fixed moment. It never goes back.
@@ -172,4 +184,9 @@ pub trait Host: Send + Sync {
     }
 
     fn observe(&self, _observation: Observation<'_>) {}
+
+    /// Asked only if observing. An error prevents the attempt, and is a command's result.
+    fn admit(&self, _attempt: Attempt<'_>) -> Result<()> {
+        Ok(())
+    }
 }

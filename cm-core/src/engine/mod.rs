@@ -26,7 +26,7 @@ use softcm_wire::cm::{CommId, ServiceId};
 use self::timers::Timers;
 use self::work::Work;
 use crate::handshake::Handshake;
-use crate::host::{ClaimId, Envelope, Host, Interface, Observation};
+use crate::host::{Attempt, ClaimId, Envelope, Host, Interface, Observation};
 use crate::{
     Address, Device, Errno, Event, Flow, IdNumber, IdRef, IdState, PathRecord, PortSpace, QpType,
     Result,
@@ -182,6 +182,10 @@ impl Engine {
         if self.observing {
             self.host.observe(Observation::Changed(&self.info(key)));
         }
+    }
+
+    fn admits(&self, attempt: Attempt<'_>) -> bool {
+        !self.observing || self.host.admit(attempt).is_ok()
     }
 
     fn observe(&self, observation: Observation<'_>) {

@@ -7,7 +7,7 @@ use softcm_wire::cm::{IpHeader, Mad, Message, RejectReason, Rep, Req, ServiceId,
 use super::work::Work;
 use super::{Engine, Key, LOW_24, PKEY, RemoteName};
 use crate::handshake::{Handshake, stray_answer};
-use crate::host::{Envelope, Observation, Peer, Welcome};
+use crate::host::{Attempt, Envelope, Observation, Peer, Welcome};
 use crate::{Address, Device, Event, IbAddress, IdState, Offer, PathRecord, PortSpace, QpType};
 
 /// Why a request or a reply is rejected without troubling the program.
@@ -237,10 +237,11 @@ impl Engine {
         for key in self.keys_where(talks_to_peer) {
             let Some(exchange) = &self.ids[key].exchange else { continue };
             let Some(mad) = exchange.handshake.peer_farewell() else { continue };
-            self.observe(Observation::MadeUp {
-                envelope: &exchange.envelope.reversed(),
-                mad: &mad,
-            });
+            let envelope = &exchange.envelope.reversed();
+            if !self.admits(Attempt::MadeUp { envelope, mad: &mad }) {
+                continue;
+            }
+            self.observe(Observation::MadeUp { envelope, mad: &mad });
             self.drive(key, Some(&mad.message), |handshake| handshake.receive(&mad));
         }
     }

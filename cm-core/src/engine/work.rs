@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use softcm_sync::ThreadToken;
 
 use super::{Engine, Handler, Key, Turn};
-use crate::host::{Interface, Observation};
+use crate::host::{Attempt, Interface, Observation};
 use crate::{Event, Flow, IdNumber, IdState, Result};
 
 /// An event to be. As in Linux, the id's state changes only when its turn comes.
@@ -114,7 +114,8 @@ impl Engine {
             (IdState::AddrQuery, Work::Address(outcome)) => Some(self.finish_address(key, outcome)),
             (IdState::RouteQuery, Work::Route(outcome)) => Some(self.finish_route(key, outcome)),
             (IdState::Disconnect, Work::Connection(Event::TimewaitExit)) => {
-                Some(Event::TimewaitExit)
+                let id = self.ids[key].number;
+                self.admits(Attempt::TimewaitExit { id }).then_some(Event::TimewaitExit)
             }
             // After a rejection the handshake may pass through timewait, but nobody is told.
             (_, Work::Connection(Event::TimewaitExit)) => None,

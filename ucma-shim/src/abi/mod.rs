@@ -1,5 +1,6 @@
 //! The commands as bytes, as librdmacm writes them to the device file.
 
+mod admission;
 mod handlers;
 mod layout;
 mod responses;
@@ -89,7 +90,7 @@ impl Channel {
             return Err(Errno::EINVAL);
         }
         let mut call = Call { channel: self, caller, body, in_len, out_len, subject: None };
-        let result = run(&mut call);
+        let result = call.admit(name).and_then(|()| run(&mut call));
         if let Some(observer) = self.tables.cm.observer() {
             let (channel, id) = (self.number(), call.subject);
             observer.observe(Observation::Command { channel, name, id, result });
