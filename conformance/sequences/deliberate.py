@@ -21,8 +21,19 @@ def avoid_kernel_faults(steps: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(safe)
 
 
+def may_have_sent_reject(step: str, answer: str) -> bool:
+    """An accept that fails also rejects."""
+    succeeded = answer.startswith("ok")
+    return step.startswith("reject" if succeeded else ("accept", "establish"))
+
+
 def listed(linux: Sequence, softcm: Sequence, index: int) -> str | None:
     """Names the deliberate difference that explains the answers to step `index`, if one does."""
-    if linux.answers[index:] == ("blocked",) and softcm.answers[index].startswith("ok"):
-        return "Linux blocks in destroy while a message awaits its answer"
+    if (
+        linux.answers[index:] == ("blocked",)
+        and linux.steps[index].startswith(("destroy", "close"))
+        and softcm.answers[index].startswith("ok")
+        and any(map(may_have_sent_reject, linux.steps[:index], linux.answers))
+    ):
+        return "Linux blocks in destroy after rejecting while its own REQ or REP is unanswered"
     return None

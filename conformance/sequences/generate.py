@@ -154,6 +154,13 @@ class Generator:
             self.pick(f"close {self.pick(*CHANNELS)}", "drain"),
         )
 
+    def forget_destroyed(self, step: str) -> str:
+        """Most strays should land on ids that still exist."""
+        name = step.removeprefix("destroy ")
+        if name in self.ids and self.chance(0.8):
+            self.ids.remove(name)
+        return step
+
     def steps(self) -> Iterator[str]:
         noise = float(self.pick(0.05, 0.15, 0.3, 0.45))
         stories = [self.connection() for _ in range(1 + self.below(3))]
@@ -165,7 +172,7 @@ class Generator:
         listening_first = self.chance(0.9)
         while stories:
             while self.chance(noise):
-                yield self.stray()
+                yield self.forget_destroyed(self.stray())
             story = stories[0 if listening_first else self.below(len(stories))]
             step = next(story, "")
             if not step:
@@ -178,7 +185,7 @@ class Generator:
                 if step.startswith("connect"):
                     requests[story] = f"r{len(requests) + 1}"
                     self.ids.append(requests[story])
-                yield step.replace(NEW_REQUEST, requests.get(story, "r1"))
+                yield self.forget_destroyed(step.replace(NEW_REQUEST, requests.get(story, "r1")))
         yield from self.maybe(0.03, "wait 1400")  # past the longest timewait that an option gives
         yield "drain"
 

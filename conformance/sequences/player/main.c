@@ -14,7 +14,7 @@ enum {
     MAX_WAIT_MS = 120000,
     BLOCKED_MS = 5000, // a command that takes longer is reported as blocked
     PLUG_MS = 60000,
-    CLOSE_MS = 1000,
+    CLOSE_MS = 300,
     // Timers must not fire between steps, or the transcript would depend on the machine's speed.
     // The shortest are timewait (512 ms, started by a disconnect) and retransmission (4 s).
     TIMEWAIT_MARGIN_MS = 400,
@@ -97,8 +97,8 @@ static void show_ready_channels(void) {
         printf(" [%s]", ready);
 }
 
-static _Noreturn void play(char **lines, int count, unsigned run) {
-    start_names(run);
+static _Noreturn void play(char **lines, int count) {
+    start_names();
     channel_fd(0);
     long began = now_ms(), first_disconnect = 0;
     for (int i = 0; i < count; i++) {
@@ -139,18 +139,16 @@ static int patience_ms(char **lines, int count) {
 // Prints the transcript, unless the machine was too slow. Linux can block a process for a minute
 // beyond the reach of signals, so one that does not end is left behind.
 static bool attempt(char **lines, int count) {
-    static unsigned run;
     int fds[2];
     fflush(stdout);
     pid_t child = pipe(fds) ? -1 : fork();
     if (child < 0)
         refuse("cannot start a process: %s", strerror(errno));
-    run++;
     if (!child) {
         dup2(fds[1], STDOUT_FILENO);
         close(fds[0]);
         close(fds[1]);
-        play(lines, count, run);
+        play(lines, count);
     }
     close(fds[1]);
 

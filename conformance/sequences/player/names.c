@@ -28,9 +28,10 @@ static struct in6_addr mapped(struct in_addr address) {
     return (struct in6_addr){.s6_addr32 = {0, 0, htonl(0xffff), address.s_addr}};
 }
 
-void start_names(unsigned run) {
-    first_port = 10000 + run % 2000 * PORTS;
-    first_qp_number = (1 + run % 60000) * QP_NUMBERS;
+// Each process has ports and QP numbers of its own, since an earlier one may still be blocked.
+void start_names(void) {
+    first_port = 1100 + getpid() % 3900 * PORTS;
+    first_qp_number = (1 + getpid() % 60000) * QP_NUMBERS;
     for (struct host *host = hosts; host < hosts + COUNT(hosts); host++) {
         const char *set = host->variable ? getenv(host->variable) : NULL;
         const char *text = set && *set ? set : host->text;

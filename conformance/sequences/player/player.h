@@ -56,7 +56,7 @@ struct id {
     bool datagram;
 };
 
-void start_names(unsigned run); // each run has ports and QP numbers of its own
+void start_names(void);
 int channel_index(const char *name);
 int channel_fd(int channel); // opens it on first use
 bool channel_is_open(int channel);
