@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+/// The outcome of any call.
 pub type Result<T> = std::result::Result<T, Errno>;
 
 /// The positive error number that Linux gives in the same situation.

@@ -1,6 +1,50 @@
 //! Linux's RDMA connection manager as a library: ids, listeners, ports and the handshake.
+//!
+//! An [`Id`] is what kernel code knows as a `struct rdma_cm_id`: calls on it return at once, and a
+//! handler gets its [`Event`]s. The [`sim`] module supplies managers, a network and a clock.
+//!
+//! ```
+//! use std::sync::mpsc;
+//! use std::time::Duration;
+//!
+//! use softcm_cm_core::sim::Simulator;
+//! use softcm_cm_core::{ConnParams, Event, Flow, PortSpace, QpType, RejectReason};
+//!
+//! let network = Simulator::new();
+//! let (server, client) = (network.add_node([10, 0, 0, 1]), network.add_node([10, 0, 0, 2]));
+//!
+//! let listener = server.cm().create_id(PortSpace::Tcp, QpType::RC);
+//! listener.set_handler(|_, event| {
+//!     if let Event::ConnectRequest { child, .. } = event {
+//!         child.reject(RejectReason::CONSUMER, b"busy").unwrap();
+//!     }
+//!     Flow::Continue
+//! })?;
+//! listener.bind((server.address(), 7174))?;
+//! listener.listen()?;
+//!
+//! let (report, outcome) = mpsc::channel();
+//! let patience = Duration::from_secs(2);
+//! let id = client.cm().create_id(PortSpace::Tcp, QpType::RC);
+//! id.set_handler(move |id, event| {
+//!     match event {
+//!         Event::AddrResolved => id.resolve_route(patience).unwrap(),
+//!         Event::RouteResolved => id.connect(&ConnParams::default()).unwrap(),
+//!         other => report.send(other).unwrap(),
+//!     }
+//!     Flow::Continue
+//! })?;
+//! id.resolve_addr(None, (server.address(), 7174), patience)?;
+//!
+//! network.settle();
+//! let rejected = outcome.try_recv().unwrap();
+//! assert_eq!(rejected.to_string(), "REJECTED (status 28)");
+//! assert!(rejected.private_data().starts_with(b"busy"));
+//! # Ok::<(), softcm_cm_core::Errno>(())
+//! ```
 
 #![forbid(unsafe_code)]
+#![warn(missing_docs)]
 
 mod address;
 mod cm;
@@ -15,6 +59,7 @@ mod id;
 mod info;
 mod params;
 mod port;
+pub mod sim;
 
 pub use address::{Address, IbAddress, PortSpace};
 pub use cm::Cm;

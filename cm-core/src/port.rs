@@ -38,6 +38,7 @@ pub struct PortClaim {
 pub enum Welcome {
     /// It has the port, but for another address, so the request is rejected with reason 28.
     PortOnly,
+    /// It listens on that address, or on a wildcard that covers it.
     Address,
 }
 
@@ -74,6 +75,7 @@ impl PortClaim {
         self.space
     }
 
+    /// In host byte order.
     pub fn port(&self) -> u16 {
         self.port
     }
@@ -93,6 +95,7 @@ impl PortClaim {
         self.has(flag::HAS_DEVICE).then_some(DeviceId(self.device))
     }
 
+    /// Whether the id takes requests.
     pub fn is_listening(&self) -> bool {
         self.has(flag::LISTENING)
     }

@@ -1,6 +1,29 @@
 //! Linux's `rdma_ucm` as a library: event channels, and handles that outlive their id.
+//!
+//! A [`Channel`] takes each command of `<rdma/rdma_user_cm.h>` as a typed call, or
+//! [as bytes](Channel::write). Events reach its queue when the manager's handlers run, which in the
+//! simulator is when it is driven.
+//!
+//! ```
+//! use softcm_cm_core::sim::Simulator;
+//! use softcm_cm_core::{Errno, Event, PortSpace, QpType};
+//! use softcm_ucma_shim::Ucma;
+//!
+//! let node = Simulator::new().add_node([10, 0, 0, 1]);
+//! let channel = Ucma::new(node.cm().clone()).open_channel(());
+//! let id = channel.create_id(42, PortSpace::Tcp, QpType::RC)?;
+//! channel.bind(id, (node.address(), 7174))?;
+//!
+//! node.unplug();
+//! let delivery = channel.get_event()?;
+//! assert_eq!((delivery.uid, delivery.event), (42, Event::DeviceRemoval));
+//! assert_eq!(channel.listen(id, 1), Err(Errno::ENXIO));
+//! assert_eq!(channel.destroy_id(id), Ok(1));
+//! # Ok::<(), Errno>(())
+//! ```
 
 #![forbid(unsafe_code)]
+#![warn(missing_docs)]
 
 mod abi;
 mod channel;
