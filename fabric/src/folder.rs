@@ -1,0 +1,64 @@
+//! A fabric on disk: a folder, closed to other users, with the registry and a socket for each
+//! process.
+
+use crate::registry::ProcessId;
+use rustix::fd::{AsRawFd, OwnedFd};
+use rustix::fs::{Mode, OFlags};
+use rustix::io::Result;
+use rustix::net::SocketAddrUnix;
+use std::path::{Path, PathBuf};
+
+/// Tells a program, and `softcm` commands that it runs, which fabric they are on.
+pub const FABRIC_VARIABLE: &str = "SOFTCM_FABRIC";
+
+#[derive(Clone, Debug)]
+pub struct Folder(PathBuf);
+
+impl Folder {
+    pub fn at(path: impl Into<PathBuf>) -> Self {
+        Self(path.into())
+    }
+
+    /// The fabric that this process was started on.
+    pub fn inherited() -> Option<Self> {
+        std::env::var_os(FABRIC_VARIABLE).filter(|path| !path.is_empty()).map(Self::at)
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    pub(crate) fn open(&self) -> Result<OwnedFd> {
+        rustix::fs::open(
+            &self.0,
+            OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC,
+            Mode::empty(),
+        )
+    }
+
+    /// Named by slot, so that the next holder of a slot replaces what the last one left.
+    pub(crate) fn socket_path(&self, process: ProcessId) -> PathBuf {
+        self.0.join(socket_name(process))
+    }
+
+    /// Runs `act` with the address of a process's socket, however long the folder's path is.
+    pub(crate) fn with_socket<T>(
+        &self,
+        process: ProcessId,
+        act: impl FnOnce(&SocketAddrUnix) -> Result<T>,
+    ) -> Result<T> {
+        if let Ok(address) = SocketAddrUnix::new(self.socket_path(process)) {
+            return act(&address);
+        }
+        let folder = self.open()?;
+        act(&SocketAddrUnix::new(format!(
+            "/proc/self/fd/{}/{}",
+            folder.as_raw_fd(),
+            socket_name(process)
+        ))?)
+    }
+}
+
+fn socket_name(process: ProcessId) -> String {
+    format!("process-{}", process.slot())
+}

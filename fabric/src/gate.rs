@@ -1,0 +1,146 @@
+//! What a program waits on for an event: a descriptor to poll, and a place to sleep.
+//!
+//! The descriptor is an epoll instance that watches a hidden eventfd. Like the kernel's channels it
+//! is readable while an event is queued, gives an edge for each one, and is never writable.
+
+use crate::sys::descriptors::Hidden;
+use crate::sys::semaphore::Semaphore;
+use rustix::event::{EventfdFlags, epoll};
+use rustix::fd::{AsFd, OwnedFd};
+use rustix::io::Result;
+use softcm_sync::atomic::{AtomicBool, Ordering};
+use softcm_sync::{Arc, Mutex};
+
+pub struct Gate {
+    is_open: AtomicBool,
+    state: Mutex<State>,
+    event: Hidden,
+    semaphore: Semaphore,
+}
+
+#[derive(Default)]
+struct State {
+    is_readable: bool,
+    /// An event came while a watcher was about to take it, so the descriptor was spared.
+    owes_edge: bool,
+    watchers: u32,
+    sleepers: u32,
+}
+
+impl Gate {
+    /// Returns the gate and the program's descriptor, which is closed on `exec`.
+    pub fn new() -> Result<(Arc<Self>, OwnedFd)> {
+        let descriptor = epoll::create(epoll::CreateFlags::CLOEXEC)?;
+        let event = Hidden::new(rustix::event::eventfd(
+            0,
+            EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK,
+        )?)?;
+        epoll::add(&descriptor, &event, epoll::EventData::new_u64(0), epoll::EventFlags::IN)?;
+        let gate = Self {
+            is_open: AtomicBool::new(false),
+            state: Mutex::new(State::default()),
+            event,
+            semaphore: Semaphore::new(),
+        };
+        Ok((Arc::new(gate), descriptor))
+    }
+
+    /// Whether `descriptor` is still this gate's. A program can close one behind our back.
+    pub fn is_behind(&self, descriptor: impl AsFd) -> bool {
+        epoll::modify(descriptor, &self.event, epoll::EventData::new_u64(0), epoll::EventFlags::IN)
+            .is_ok()
+    }
+
+    #[inline]
+    pub(crate) fn is_open(&self) -> bool {
+        self.is_open.load(Ordering::Acquire)
+    }
+
+    fn open(&self) {
+        let mut state = self.state.lock();
+        self.is_open.store(true, Ordering::Release);
+        state.owes_edge = true;
+        self.tell(&mut state);
+    }
+
+    fn shut(&self) {
+        let mut state = self.state.lock();
+        self.is_open.store(false, Ordering::Release);
+        state.owes_edge = false;
+        if std::mem::take(&mut state.is_readable) {
+            let _ = rustix::io::read(&self.event, &mut [0; 8]);
+        }
+    }
+
+    fn tell(&self, state: &mut State) {
+        if state.watchers > 0 || !self.is_open() {
+            return;
+        }
+        if std::mem::take(&mut state.owes_edge) {
+            state.is_readable = true;
+            let _ = rustix::io::write(&self.event, &1u64.to_ne_bytes());
+        }
+        if state.sleepers > 0 {
+            self.semaphore.post_for(state.sleepers);
+        }
+    }
+
+    /// Runs `watch`, which spins on [`is_open`](Self::is_open) and takes the event itself.
+    pub(crate) fn watched<T>(&self, watch: impl FnOnce() -> T) -> T {
+        self.state.lock().watchers += 1;
+        let outcome = watch();
+        let mut state = self.state.lock();
+        state.watchers -= 1;
+        self.tell(&mut state);
+        outcome
+    }
+}
+
+/// A thread's place among those asleep at a gate.
+pub struct Sleeper(Arc<Gate>);
+
+impl Sleeper {
+    pub(crate) fn new(gate: Arc<Gate>) -> Self {
+        let mut state = gate.state.lock();
+        state.sleepers += 1;
+        gate.tell(&mut state);
+        drop(state);
+        Self(gate)
+    }
+
+    /// What to wait on. A wake-up may be for nothing.
+    pub fn semaphore(&self) -> *mut libc::sem_t {
+        self.0.semaphore.as_ptr()
+    }
+}
+
+impl Drop for Sleeper {
+    /// If an event is still there, this thread was cancelled or there are more: wake the next.
+    fn drop(&mut self) {
+        let mut state = self.0.state.lock();
+        state.sleepers -= 1;
+        self.0.tell(&mut state);
+    }
+}
+
+impl softcm_verbs::Bell for Gate {
+    fn ring(&self) {
+        self.open();
+    }
+
+    fn silence(&self) {
+        self.shut();
+    }
+}
+
+pub(crate) struct ChannelBell(pub Arc<Gate>);
+
+impl softcm_ucma_shim::Notifier for ChannelBell {
+    fn event_queued(&self) {
+        self.0.open();
+    }
+
+    fn drained(&self) {
+        self.0.shut();
+    }
+}

@@ -1,0 +1,119 @@
+//! A link's socket: the first message, which passes the memory, and the bell.
+
+use crate::Folder;
+use crate::registry::ProcessId;
+use crate::sys::descriptors::Hidden;
+use rustix::fd::{AsFd, OwnedFd};
+use rustix::io::{Errno, IoSlice, IoSliceMut, Result};
+use rustix::net::{
+    AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags,
+    SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketFlags, SocketType,
+};
+use std::mem::MaybeUninit;
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
+
+const BACKLOG: i32 = 4096;
+
+/// All zeroes, with no descriptors, is an announcement: it asks the process to look at the registry.
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub(super) struct Greeting {
+    pub from: u32,
+    pub to: u32,
+    /// Zero if unknown.
+    pub pid_namespace: u64,
+}
+
+fn socket() -> Result<Hidden> {
+    Hidden::new(rustix::net::socket_with(
+        AddressFamily::UNIX,
+        SocketType::STREAM,
+        SocketFlags::CLOEXEC | SocketFlags::NONBLOCK,
+        None,
+    )?)
+}
+
+fn dial(folder: &Folder, process: ProcessId) -> Result<Hidden> {
+    let socket = socket()?;
+    folder.with_socket(process, |address| rustix::net::connect(&socket, address))?;
+    Ok(socket)
+}
+
+pub(crate) fn listen(folder: &Folder, process: ProcessId) -> Result<Hidden> {
+    let socket = socket()?;
+    let _ = rustix::fs::unlink(folder.socket_path(process));
+    folder.with_socket(process, |address| rustix::net::bind(&socket, address))?;
+    // The program's umask must not keep its own user out.
+    rustix::fs::chmod(folder.socket_path(process), rustix::fs::Mode::RWXU)?;
+    rustix::net::listen(&socket, BACKLOG)?;
+    Ok(socket)
+}
+
+/// The process hangs up once it has acted on the registry's changes.
+pub(crate) fn announce_to(folder: &Folder, process: ProcessId) -> Result<Hidden> {
+    let socket = dial(folder, process)?;
+    rustix::net::send(&socket, Greeting::new_zeroed().as_bytes(), SendFlags::NOSIGNAL)?;
+    Ok(socket)
+}
+
+impl Greeting {
+    pub(super) fn send(self, folder: &Folder, ring: impl AsFd, table: impl AsFd) -> Result<Hidden> {
+        let socket = dial(folder, ProcessId(self.to))?;
+        let files = [ring.as_fd(), table.as_fd()];
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
+        let mut control = SendAncillaryBuffer::new(&mut space);
+        control.push(SendAncillaryMessage::ScmRights(&files));
+        rustix::net::sendmsg(
+            &socket,
+            &[IoSlice::new(self.as_bytes())],
+            &mut control,
+            SendFlags::NOSIGNAL,
+        )?;
+        Ok(socket)
+    }
+
+    /// `None` for an announcement. Peeks first, so that a lack of descriptors loses nothing.
+    pub(super) fn receive(socket: &Hidden) -> Result<Option<(Self, [OwnedFd; 2])>> {
+        let mut greeting = Self::new_zeroed();
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
+        let mut control = RecvAncillaryBuffer::new(&mut space);
+        let flags = RecvFlags::PEEK | RecvFlags::CMSG_CLOEXEC | RecvFlags::DONTWAIT;
+        let message = rustix::net::recvmsg(
+            socket,
+            &mut [IoSliceMut::new(greeting.as_mut_bytes())],
+            &mut control,
+            flags,
+        )?;
+        let mut files = Vec::new();
+        for received in control.drain() {
+            if let RecvAncillaryMessage::ScmRights(passed) = received {
+                files.extend(passed);
+            }
+        }
+        if message.bytes != size_of::<Self>() {
+            return Err(Errno::PROTO);
+        } else if message.flags.contains(ReturnFlags::CTRUNC) && files.len() < 2 {
+            return Err(Errno::MFILE);
+        }
+        rustix::net::recv(socket, &mut [0; size_of::<Self>()], RecvFlags::DONTWAIT)?;
+        match <[OwnedFd; 2]>::try_from(files) {
+            Ok(files) => Ok(Some((greeting, files))),
+            Err(_) if greeting.from == 0 => Ok(None),
+            Err(_) => Err(Errno::PROTO),
+        }
+    }
+}
+
+/// Wakes the other end. If its socket is full it has been woken already.
+#[cold]
+pub(super) fn ring(socket: &Hidden) {
+    let _ = rustix::net::send(socket, &[0], SendFlags::NOSIGNAL | SendFlags::DONTWAIT);
+}
+
+/// Takes the rings that have come. Returns false if the other end has hung up.
+pub(super) fn answer(socket: &Hidden) -> bool {
+    matches!(
+        rustix::net::recv(socket, &mut [0; 256], RecvFlags::DONTWAIT),
+        Ok((1.., _)) | Err(Errno::AGAIN | Errno::INTR)
+    )
+}

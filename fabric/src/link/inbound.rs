@@ -1,0 +1,138 @@
+//! The receiving ends of a process's links, and the order in which a poller looks at them.
+
+use super::{RING_CELLS, Record, greeting};
+use crate::registry::ProcessId;
+use crate::shared::published::SLOT_WORDS;
+use crate::shared::ring::{Consumer, Corrupt};
+use crate::sys::descriptors::Hidden;
+use crate::sys::mapping::Mapping;
+
+/// How many of the links that last had something a poller looks at every time.
+const FAVOURITES: usize = 4;
+
+pub(crate) struct Inbound {
+    pub peer: ProcessId,
+    ring: Consumer<Mapping>,
+    /// Absent on the link from a process to itself.
+    socket: Option<Hidden>,
+    is_broken: bool,
+}
+
+impl Inbound {
+    pub(super) fn new(peer: ProcessId, memory: &Mapping, socket: Option<Hidden>) -> Box<Self> {
+        Box::new(Self {
+            peer,
+            ring: Consumer::new(memory.starting_at(SLOT_WORDS), RING_CELLS),
+            socket,
+            is_broken: false,
+        })
+    }
+
+    #[inline]
+    fn has_record(&self) -> bool {
+        self.ring.has_record() && !self.is_broken
+    }
+
+    /// After garbage, the link gives nothing more.
+    #[inline]
+    pub(crate) fn take(&mut self) -> Result<Option<Record<'_>>, Corrupt> {
+        if self.is_broken {
+            return Ok(None);
+        }
+        let record = match self.ring.take() {
+            Ok(None) => return Ok(None),
+            Ok(Some((kind, body))) => Record::parse(kind, self.ring.words().bytes(body)),
+            Err(Corrupt) => None,
+        };
+        self.is_broken = record.is_none();
+        record.map(Some).ok_or(Corrupt)
+    }
+
+    /// Frees what was taken. Returns true if the sender is this process, and waits for room.
+    #[inline]
+    pub(crate) fn release(&mut self) -> bool {
+        let sender_waits = self.ring.release();
+        match &self.socket {
+            Some(socket) if sender_waits => greeting::ring(socket),
+            _ => return sender_waits,
+        }
+        false
+    }
+}
+
+/// The favourites come first. A link is lent out while it is read, since reading needs the engine
+/// that holds this.
+pub(crate) struct Readers {
+    links: Vec<Option<Box<Inbound>>>,
+    /// Goes round the other links, one for each poll, so that idle ones cost a poller nothing.
+    turn: usize,
+    /// Goes round the favourites, to pick the one to replace.
+    victim: usize,
+}
+
+impl Readers {
+    pub(super) fn new(loopback: Box<Inbound>) -> Self {
+        Self { links: vec![Some(loopback)], turn: 0, victim: 0 }
+    }
+
+    pub(super) fn add(&mut self, link: Box<Inbound>) {
+        self.links.push(Some(link));
+    }
+
+    pub(crate) fn position(&self, peer: ProcessId) -> Option<usize> {
+        self.links.iter().position(|link| link.as_ref().is_some_and(|link| link.peer == peer))
+    }
+
+    pub(super) fn has(&self, peer: ProcessId) -> bool {
+        self.position(peer).is_some()
+    }
+
+    pub(super) fn remove(&mut self, peer: ProcessId) {
+        if let Some(position) = self.position(peer) {
+            self.links.swap_remove(position);
+        }
+    }
+
+    /// Takes the peer's rings of the bell. Returns false if it has hung up.
+    pub(crate) fn answer(&self, peer: ProcessId) -> bool {
+        let link = self.position(peer).and_then(|position| self.links[position].as_ref());
+        link.and_then(|link| link.socket.as_ref()).is_none_or(greeting::answer)
+    }
+
+    #[inline]
+    pub(crate) fn count(&self) -> usize {
+        self.links.len()
+    }
+
+    #[inline]
+    pub(crate) fn has_record(&self, position: usize) -> bool {
+        self.links[position].as_ref().is_some_and(|link| link.has_record())
+    }
+
+    /// The positions that a poller should look at now.
+    #[inline]
+    pub(crate) fn favourites(&mut self) -> std::ops::Range<usize> {
+        if self.links.len() > FAVOURITES {
+            self.turn = if (FAVOURITES..self.links.len() - 1).contains(&self.turn) {
+                self.turn + 1
+            } else {
+                FAVOURITES
+            };
+            if self.has_record(self.turn) {
+                self.victim = (self.victim + 1) % FAVOURITES;
+                self.links.swap(self.victim, self.turn);
+            }
+        }
+        0..self.links.len().min(FAVOURITES)
+    }
+
+    #[inline]
+    pub(crate) fn lend(&mut self, position: usize) -> Option<Box<Inbound>> {
+        self.links[position].take()
+    }
+
+    #[inline]
+    pub(crate) fn give_back(&mut self, position: usize, link: Box<Inbound>) {
+        self.links[position] = Some(link);
+    }
+}

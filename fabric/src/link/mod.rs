@@ -1,0 +1,263 @@
+//! The links of one process.
+//!
+//! A link carries everything from one process to another, connection messages and data alike, so
+//! nothing overtakes anything. It is a ring in memory that the sender made, and a socket that
+//! passed that memory over, rings the receiver's bell, and hangs up when either end dies.
+
+mod greeting;
+mod inbound;
+mod outbound;
+mod record;
+
+pub(crate) use greeting::{announce_to, listen};
+pub(crate) use inbound::{Inbound, Readers};
+pub(crate) use record::{Letter, Record};
+
+use crate::node::{Base, Source};
+use crate::registry::ProcessId;
+use crate::shared::published::{self, SLOT_WORDS, Shape, Table, Withdrawn};
+use crate::shared::ring;
+use crate::sys::descriptors::Hidden;
+use crate::sys::mapping::Mapping;
+use crate::sys::memory;
+use crate::sys::threads::{self, PRESENCE_WORDS, Presence};
+use greeting::Greeting;
+use outbound::Outbound;
+use rustc_hash::FxHashMap;
+use rustix::io::{Errno, Result};
+use softcm_sync::Arc;
+use softcm_verbs::{Direction, Part, Refused, Transfer};
+
+const RING_CELLS: usize = 4096;
+/// A link's memory is the slot for the receiver's copies to and from the sender, then the ring.
+const LINK_WORDS: usize = SLOT_WORDS + ring::words_for(RING_CELLS);
+/// A process's published memory is its presence, then its table.
+const TABLE_SHAPE: Shape = Shape { keys: 1 << 16, qps: 1 << 18 };
+const PUBLISHED_WORDS: usize = PRESENCE_WORDS + TABLE_SHAPE.words();
+
+/// What a process publishes.
+pub(crate) struct Published {
+    memory: Mapping,
+    pub table: Table<Mapping>,
+}
+
+impl Published {
+    fn new(memory: Mapping) -> Self {
+        Self { table: Table::new(memory.starting_at(PRESENCE_WORDS), TABLE_SHAPE), memory }
+    }
+
+    #[inline]
+    pub(crate) fn presence(&self) -> Option<Presence<'_>> {
+        self.memory.atomics().first_chunk().map(Presence)
+    }
+}
+
+/// The means to copy to and from a peer's memory.
+struct Reach {
+    published: Published,
+    slot: Mapping,
+}
+
+#[derive(Default)]
+struct Peer {
+    outbound: Option<Outbound>,
+    reach: Option<Reach>,
+}
+
+pub(crate) struct Links {
+    base: Arc<Base>,
+    pub own: Arc<Published>,
+    own_file: Hidden,
+    peers: FxHashMap<ProcessId, Peer>,
+    pub readers: Readers,
+    /// Something was sent to this process itself, and the caller has yet to receive it.
+    pub looped_back: bool,
+    /// Peers that could not be reached, for the progress thread to bury.
+    pub unreachable: Vec<ProcessId>,
+}
+
+impl Links {
+    pub(crate) fn new(base: Arc<Base>) -> Result<Self> {
+        let (memory, file) = Mapping::create("softcm-keys", PUBLISHED_WORDS)?;
+        let (loopback, _) = Mapping::create("softcm-link", LINK_WORDS)?;
+        let readers = Readers::new(Inbound::new(base.id, &loopback, None));
+        let outbound = Some(Outbound::new(loopback, None));
+        Ok(Self {
+            peers: FxHashMap::from_iter([(base.id, Peer { outbound, reach: None })]),
+            own: Arc::new(Published::new(memory)),
+            own_file: Hidden::new(file)?,
+            readers,
+            looped_back: false,
+            unreachable: Vec::new(),
+            base,
+        })
+    }
+
+    /// Makes the link to `peer` if there is none. It works at once, even if the peer is stopped.
+    #[inline]
+    fn outbound(&mut self, peer: ProcessId) -> Option<&mut Outbound> {
+        self.connect(peer).ok()?;
+        self.looped_back |= peer == self.base.id;
+        self.peers.get_mut(&peer)?.outbound.as_mut()
+    }
+
+    /// Fails with ECONNREFUSED if the peer is dead.
+    #[inline]
+    pub(crate) fn connect(&mut self, peer: ProcessId) -> Result<()> {
+        if self.peers.get(&peer).is_some_and(|known| known.outbound.is_some()) {
+            Ok(())
+        } else {
+            self.open(peer)
+        }
+    }
+
+    #[cold]
+    fn open(&mut self, peer: ProcessId) -> Result<()> {
+        let outcome = if self.base.registry.is_alive(peer) {
+            self.greet(peer)
+        } else {
+            Err(Errno::CONNREFUSED)
+        };
+        match outcome {
+            Ok(outbound) => self.peers.entry(peer).or_default().outbound = Some(outbound),
+            Err(Errno::CONNREFUSED | Errno::NOENT | Errno::PIPE | Errno::CONNRESET) => {
+                self.give_up_on(peer);
+                return Err(Errno::CONNREFUSED);
+            }
+            Err(error) => return Err(error),
+        }
+        Ok(())
+    }
+
+    fn greet(&self, peer: ProcessId) -> Result<Outbound> {
+        let base = &self.base;
+        let (memory, file) = Mapping::create("softcm-link", LINK_WORDS)?;
+        let greeting = Greeting {
+            from: base.id.0,
+            to: peer.0,
+            pid_namespace: base.pid_namespace.unwrap_or(0),
+        };
+        let socket = greeting.send(base.registry.folder(), &file, &self.own_file)?;
+        base.watch(&socket, Source::Outbound(peer))?;
+        Ok(Outbound::new(memory, Some((socket, base.registry.alarm_of(peer)))))
+    }
+
+    /// Takes a new connection if its greeting has come. Gives it back if not, or if there is no
+    /// descriptor to spare. `Ok(Some(_))` is a connection that only asks for attention.
+    pub(crate) fn admit(&mut self, socket: Hidden) -> std::result::Result<Option<Hidden>, Hidden> {
+        let (greeting, [ring_file, table_file]) = match Greeting::receive(&socket) {
+            Ok(Some(received)) => received,
+            Ok(None) => return Ok(Some(socket)),
+            Err(Errno::AGAIN | Errno::MFILE | Errno::NOMEM) => return Err(socket),
+            Err(_) => return Ok(None),
+        };
+        let (base, peer) = (&self.base, ProcessId(greeting.from));
+        let Ok(memory) = Mapping::of_peer(ring_file, LINK_WORDS) else { return Ok(None) };
+        if greeting.to != base.id.0
+            || self.readers.has(peer)
+            || base.watch(&socket, Source::Inbound(peer)).is_err()
+        {
+            return Ok(None);
+        }
+        self.readers.add(Inbound::new(peer, &memory, Some(socket)));
+        let table = Mapping::of_peer(table_file, PUBLISHED_WORDS)
+            .ok()
+            .filter(|_| base.pid_namespace == Some(greeting.pid_namespace));
+        self.peers.entry(peer).or_default().reach =
+            table.map(|table| Reach { published: Published::new(table), slot: memory });
+        Ok(None)
+    }
+
+    /// The peer is dead or its link is broken.
+    #[cold]
+    pub(crate) fn give_up_on(&mut self, peer: ProcessId) {
+        if !self.unreachable.contains(&peer) {
+            self.unreachable.push(peer);
+            self.base.kick();
+        }
+    }
+
+    /// Call once the peer's ring has been drained.
+    pub(crate) fn forget(&mut self, peer: ProcessId) {
+        if peer != self.base.id {
+            self.peers.remove(&peer);
+            self.readers.remove(peer);
+        }
+    }
+
+    /// Sends a record if there is room to spare.
+    #[inline]
+    pub(crate) fn send(
+        &mut self,
+        to: ProcessId,
+        kind: u8,
+        header: &[u8],
+        payload: &[Part<'_>],
+    ) -> std::result::Result<(), Refused> {
+        self.outbound(to).ok_or(Refused::Gone)?.send(kind, header, payload)
+    }
+
+    /// Sends a small record, or keeps it until there is room.
+    #[inline]
+    pub(crate) fn send_control(&mut self, to: ProcessId, kind: u8, header: &[u8], payload: &[u8]) {
+        if let Some(outbound) = self.outbound(to) {
+            outbound.send_control(kind, header, payload);
+        }
+    }
+
+    /// The peer has made room. Returns false if its socket has hung up instead.
+    pub(crate) fn take_room(&mut self, peer: ProcessId) -> bool {
+        self.looped_back |= peer == self.base.id;
+        self.peers
+            .get_mut(&peer)
+            .and_then(|peer| peer.outbound.as_mut())
+            .is_none_or(Outbound::take_room)
+    }
+
+    #[inline]
+    pub(crate) fn can_reach(&self, peer: ProcessId) -> bool {
+        self.peers.get(&peer).is_some_and(|peer| peer.reach.is_some())
+    }
+
+    /// Whether the peer has dealt with everything sent to it.
+    pub(crate) fn is_drained(&self, peer: ProcessId) -> bool {
+        self.peers
+            .get(&peer)
+            .and_then(|peer| peer.outbound.as_ref())
+            .is_none_or(Outbound::is_drained)
+    }
+
+    /// Copies to or from the peer, if what it has published allows that.
+    pub(crate) fn transfer(&mut self, peer: ProcessId, transfer: &Transfer<'_>) -> bool {
+        let Some(peer) = self.peers.get_mut(&peer) else { return false };
+        let Some(Reach { published, slot }) = &peer.reach else { return false };
+        let Some(target) = published.presence().and_then(|presence| presence.thread()) else {
+            return false;
+        };
+        let mut forbidden = false;
+        let copied =
+            published.table.transfer(slot, threads::current_id(self.base.id.0), transfer, || {
+                let remote = slot.atomics()[published::SLOT_ADDRESS].as_ptr().cast();
+                let outwards = matches!(transfer.direction, Direction::Write { .. });
+                // SAFETY: the slot starts with an `iovec`, and the engine has checked the local spans
+                // against their keys, as the table has the remote range.
+                let outcome =
+                    unsafe { memory::copy_across(target, transfer.local, remote, outwards) };
+                forbidden = matches!(outcome, Err(Errno::PERM | Errno::NOSYS | Errno::ACCESS));
+                outcome == Ok(transfer.length as usize)
+            });
+        if forbidden {
+            peer.reach = None;
+        }
+        copied
+    }
+
+    /// When this returns, no peer is using `what`, or will.
+    pub(crate) fn withdraw(&mut self, what: Withdrawn) {
+        if self.own.table.withdraw(what) {
+            for outbound in self.peers.values().filter_map(|peer| peer.outbound.as_ref()) {
+                published::revoke(outbound.slot(), what, threads::may_be_in_a_copy);
+            }
+        }
+    }
+}

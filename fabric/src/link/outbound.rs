@@ -1,0 +1,130 @@
+//! The sending end of a link.
+
+use super::{RING_CELLS, greeting};
+use crate::shared::alarm::Waker;
+use crate::shared::published::SLOT_WORDS;
+use crate::shared::ring::Producer;
+use crate::sys::descriptors::Hidden;
+use crate::sys::mapping::Mapping;
+use crate::sys::memory;
+use softcm_verbs::{Part, Refused};
+use std::collections::VecDeque;
+
+/// Cells that data leaves free, so that acknowledgements and connection messages rarely wait.
+const CONTROL_HEADROOM: u64 = RING_CELLS as u64 / 8;
+/// A stopped peer does not read. Past this many waiting records, more are lost, as on a network.
+const MAX_WAITING: usize = 1 << 20;
+
+struct Receiver {
+    socket: Hidden,
+    alarm: Mapping,
+    waker: Waker,
+}
+
+pub(super) struct Outbound {
+    ring: Producer<Mapping>,
+    slot: Mapping,
+    /// Absent on the link from a process to itself.
+    receiver: Option<Receiver>,
+    /// Control records that found the ring full. Nothing else goes until they have.
+    waiting: VecDeque<(u8, Vec<u8>)>,
+}
+
+impl Outbound {
+    pub(super) fn new(memory: Mapping, receiver: Option<(Hidden, Mapping)>) -> Self {
+        Self {
+            ring: Producer::new(memory.starting_at(SLOT_WORDS), RING_CELLS),
+            slot: memory,
+            receiver: receiver.map(|(socket, alarm)| Receiver {
+                socket,
+                alarm,
+                waker: Waker::default(),
+            }),
+            waiting: VecDeque::new(),
+        }
+    }
+
+    pub(super) fn slot(&self) -> &Mapping {
+        &self.slot
+    }
+
+    pub(super) fn is_drained(&self) -> bool {
+        self.waiting.is_empty() && self.ring.is_drained()
+    }
+
+    #[inline]
+    pub(super) fn send(
+        &mut self,
+        kind: u8,
+        header: &[u8],
+        payload: &[Part<'_>],
+    ) -> Result<(), Refused> {
+        if !self.waiting.is_empty() {
+            return Err(Refused::Full);
+        }
+        self.write(kind, header, payload, CONTROL_HEADROOM)
+    }
+
+    #[inline]
+    pub(super) fn send_control(&mut self, kind: u8, header: &[u8], payload: &[u8]) {
+        let sent =
+            self.waiting.is_empty() && self.write(kind, header, &[Part::Bytes(payload)], 0).is_ok();
+        if !sent && self.waiting.len() < MAX_WAITING {
+            self.waiting.push_back((kind, [header, payload].concat()));
+        }
+    }
+
+    /// Sends what was waiting for room. Returns false if the receiver has hung up.
+    pub(super) fn take_room(&mut self) -> bool {
+        if self.receiver.as_ref().is_some_and(|receiver| !greeting::answer(&receiver.socket)) {
+            return false;
+        }
+        while let Some((kind, record)) = self.waiting.pop_front() {
+            if self.write(kind, &record, &[], 0).is_err() {
+                self.waiting.push_front((kind, record));
+                break;
+            }
+        }
+        true
+    }
+
+    #[inline(always)]
+    fn write(
+        &mut self,
+        kind: u8,
+        header: &[u8],
+        payload: &[Part<'_>],
+        headroom: u64,
+    ) -> Result<(), Refused> {
+        let length = header.len() + payload.iter().map(Part::length).sum::<usize>();
+        let body = self.ring.reserve(length, headroom).ok_or(Refused::Full)?;
+        let start = self.ring.words().pointer(body);
+        // SAFETY: the body has room for exactly these parts, and is the producer's until it is
+        // committed. The engine has checked each span against a memory key.
+        unsafe {
+            let mut next = start.add(header.len());
+            for part in payload {
+                match part {
+                    Part::Bytes([]) => {}
+                    Part::Bytes(bytes) => {
+                        next.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len())
+                    }
+                    Part::Memory(span) => {
+                        memory::copy(next, span.address as *const u8, part.length())
+                            .map_err(|_| Refused::Fault)?
+                    }
+                }
+                next = next.add(part.length());
+            }
+            // Last, because the consumer keeps taking this cache line back.
+            start.copy_from_nonoverlapping(header.as_ptr(), header.len());
+        }
+        self.ring.commit(kind, body);
+        if let Some(Receiver { socket, alarm, waker }) = &mut self.receiver
+            && waker.must_wake(alarm, 0)
+        {
+            greeting::ring(socket);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,156 @@
+//! The host's addresses, which are the device's GIDs, and the routes from them.
+
+use crate::sys::descriptors::Hidden;
+use crate::sys::netlink::{self, Address, Hop, Interface};
+use rustc_hash::FxHashMap;
+use rustix::io::{Errno, Result};
+use rustix::net::RecvFlags;
+use softcm_sync::{Mutex, MutexGuard};
+use softcm_verbs::limits::GID_TABLE_LEN;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+const MAX_CACHED_ROUTES: usize = 4096;
+const LOOPBACK_INTERFACE: u32 = 1;
+
+/// An entry of a port's GID table.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct GidEntry {
+    pub gid: Ipv6Addr,
+    pub interface: u32,
+    pub interface_name: String,
+}
+
+pub(crate) fn gid_of(ip: IpAddr) -> Ipv6Addr {
+    match ip {
+        IpAddr::V4(ip) => ip.to_ipv6_mapped(),
+        IpAddr::V6(ip) => ip,
+    }
+}
+
+/// GID 0 of a device, as on RoCE hardware: a link-local address made from its GUID.
+pub(crate) fn default_gid(guid: u64) -> Ipv6Addr {
+    Ipv6Addr::from(0xfe80 << 112 | u128::from(guid))
+}
+
+pub(crate) struct Network(Mutex<View>);
+
+/// What the kernel last said.
+pub(crate) struct View {
+    /// Absent where netlink is forbidden. Only loopback is known then.
+    changes: Option<Hidden>,
+    is_stale: bool,
+    /// GIDs from index 1 on. An address keeps its index while it exists.
+    addresses: Vec<Option<Address>>,
+    interfaces: Vec<Interface>,
+    routes: FxHashMap<IpAddr, Result<Hop>>,
+}
+
+impl Network {
+    pub(crate) fn new() -> Self {
+        let (addresses, interfaces, routes) = Default::default();
+        Self(Mutex::new(View {
+            changes: netlink::watch().ok(),
+            is_stale: true,
+            addresses,
+            interfaces,
+            routes,
+        }))
+    }
+
+    /// Up to date as of this call.
+    pub(crate) fn view(&self) -> MutexGuard<'_, View> {
+        let mut view = self.0.lock();
+        while let Some(changes) = &view.changes
+            && matches!(
+                rustix::net::recv(changes, &mut [0; 1], RecvFlags::DONTWAIT),
+                Ok(_) | Err(Errno::NOBUFS)
+            )
+        {
+            view.is_stale = true;
+        }
+        if view.is_stale {
+            view.refresh();
+        }
+        view
+    }
+}
+
+impl View {
+    fn refresh(&mut self) {
+        let loopback = [Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()]
+            .map(|ip| Address { ip, interface: LOOPBACK_INTERFACE });
+        let mut current = Vec::new();
+        self.is_stale = false;
+        match netlink::addresses().and_then(|addresses| Ok((addresses, netlink::interfaces()?))) {
+            Ok((addresses, interfaces)) => (current, self.interfaces) = (addresses, interfaces),
+            Err(Errno::MFILE | Errno::NFILE | Errno::NOMEM) => {
+                self.is_stale = true;
+                current.extend(self.addresses.iter().flatten());
+            }
+            Err(_) => {}
+        }
+        // Loopback works even while its interface is down. GID 1 is the main IPv4 address, which is
+        // what programs expect of Soft-RoCE.
+        current.extend(loopback);
+        current.sort_by_key(|address| (address.ip.is_ipv6(), address.ip.is_loopback()));
+        for entry in &mut self.addresses {
+            entry.take_if(|address| !current.contains(address));
+        }
+        for address in current.into_iter().map(Some) {
+            if !self.addresses.contains(&address) {
+                match self.addresses.iter_mut().find(|entry| entry.is_none()) {
+                    Some(free) => *free = address,
+                    None => self.addresses.push(address),
+                }
+            }
+        }
+        self.addresses.truncate(GID_TABLE_LEN as usize - 1);
+        self.routes.clear();
+    }
+
+    /// The GID index of a local address. All of 127.0.0.0/8 is local. A `scope` of 0 is any.
+    pub(crate) fn gid_index(&self, ip: IpAddr, scope: u32) -> Option<u8> {
+        let find = |ip| {
+            self.addresses.iter().position(|entry| {
+                entry
+                    .is_some_and(|entry| entry.ip == ip && (scope == 0 || scope == entry.interface))
+            })
+        };
+        let ip = ip.to_canonical();
+        let position =
+            find(ip).or_else(|| find(Ipv4Addr::LOCALHOST.into()).filter(|_| ip.is_loopback()))?;
+        Some(position as u8 + 1)
+    }
+
+    /// The entry at `index` for the device with this GUID.
+    pub(crate) fn gid(&self, guid: u64, index: u32) -> Option<GidEntry> {
+        let address = (*self.addresses.get(index.saturating_sub(1) as usize)?)?;
+        let name = self.interface(address.interface).map_or("lo", |interface| &interface.name);
+        let gid = if index == 0 { default_gid(guid) } else { gid_of(address.ip) };
+        Some(GidEntry { gid, interface: address.interface, interface_name: name.to_owned() })
+    }
+
+    pub(crate) fn interface(&self, index: u32) -> Option<&Interface> {
+        self.interfaces.iter().find(|interface| interface.index == index)
+    }
+
+    /// The first address of the same family as `like`.
+    pub(crate) fn main_address(&self, like: IpAddr) -> Option<IpAddr> {
+        self.addresses
+            .iter()
+            .flatten()
+            .map(|address| address.ip)
+            .find(|ip| ip.is_ipv4() == like.is_ipv4())
+    }
+
+    pub(crate) fn route(&mut self, destination: IpAddr) -> Result<Hop> {
+        if self.routes.len() >= MAX_CACHED_ROUTES {
+            self.routes.clear();
+        }
+        let hop = *self.routes.entry(destination).or_insert_with(|| netlink::route(destination));
+        if matches!(hop, Err(Errno::MFILE | Errno::NFILE | Errno::NOMEM)) {
+            self.routes.remove(&destination);
+        }
+        hop
+    }
+}

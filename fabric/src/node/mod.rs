@@ -1,0 +1,171 @@
+//! One process on a fabric.
+//!
+//! Locks are taken in this order: the list of devices, a channel's or the connection manager's, the
+//! engine's, and last the small ones of the mail, the network view and the gates. Connection
+//! messages are therefore read under the engine's lock, but delivered after it has been released.
+
+mod attention;
+mod base;
+mod cm_host;
+mod devices;
+mod progress;
+mod receive;
+mod station;
+mod waiting;
+
+pub(crate) use base::{Base, Source};
+pub use station::Station;
+
+use crate::gate::ChannelBell;
+use crate::sys::threads;
+use crate::{DeviceEntry, Folder, Gate, Registry, link};
+use base::Mail;
+use progress::Progress;
+use receive::Engine;
+use softcm_cm_core::host::PortPolicy;
+use softcm_cm_core::{Cm, DeviceId};
+use softcm_sync::atomic::Ordering::SeqCst;
+use softcm_sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use softcm_sync::{Arc, Mutex};
+use softcm_ucma_shim::{Channel, Ucma};
+use softcm_verbs::Device;
+use std::hash::RandomState;
+
+/// All of a process's state. A forked child abandons its parent's and joins afresh.
+pub struct Node {
+    core: Arc<Core>,
+    ucma: Ucma,
+    devices: Mutex<Vec<DeviceEntry>>,
+    device_epoch: AtomicU64,
+    /// One thread at a time delivers the mail, which keeps its order.
+    is_delivering: AtomicBool,
+    fruitless_polls: AtomicU32,
+    has_one_cpu: bool,
+}
+
+/// What lies under the connection manager.
+struct Core {
+    base: Arc<Base>,
+    device: Device<Station>,
+    /// The device that the host's addresses belong to.
+    serving_device: Mutex<Option<DeviceId>>,
+    port_policy: PortPolicy,
+    random_keys: RandomState,
+    random_draws: AtomicU64,
+}
+
+impl Core {
+    #[inline]
+    fn with_engine<T>(&self, act: impl FnOnce(&mut Engine) -> T) -> T {
+        Self::session(&mut self.device.lock(), act)
+    }
+
+    /// Does nothing if another thread has or wants the engine.
+    #[inline]
+    fn try_engine<T>(&self, act: impl FnOnce(&mut Engine) -> T) -> Option<T> {
+        self.device.lock_if_idle().map(|mut engine| Self::session(&mut engine, act))
+    }
+
+    #[inline]
+    fn session<T>(engine: &mut Engine, act: impl FnOnce(&mut Engine) -> T) -> T {
+        let outcome = act(engine);
+        receive::looped_back(engine);
+        outcome
+    }
+}
+
+impl Node {
+    /// Joins the fabric until the process ends, and starts the progress thread.
+    pub fn join(folder: &Folder) -> rustix::io::Result<Arc<Self>> {
+        let mut registry = Registry::open(folder)?;
+        let (id, door) = registry.join(|registry, id| link::listen(registry.folder(), id))?;
+        let base = Arc::new(Base::new(registry, id)?);
+        base.watch(&door, Source::Door)?;
+        let core = Arc::new(Core {
+            device: Device::new(Station::new(base.clone())?),
+            base,
+            serving_device: Mutex::new(None),
+            port_policy: cm_host::read_port_policy(),
+            random_keys: RandomState::new(),
+            random_draws: AtomicU64::new(0),
+        });
+        let node = Arc::new(Self {
+            ucma: Ucma::new(Cm::new(core.clone())),
+            core,
+            devices: Mutex::new(Vec::new()),
+            device_epoch: AtomicU64::new(0),
+            is_delivering: AtomicBool::new(false),
+            fruitless_polls: AtomicU32::new(0),
+            has_one_cpu: rustix::thread::sched_getaffinity(None)
+                .is_ok_and(|cpus| cpus.count() == 1),
+        });
+        node.follow_devices();
+        let progress = Progress::new(node.clone(), door);
+        threads::spawn_deaf(c"softcm", move || progress.run())?;
+        Ok(node)
+    }
+
+    /// Runs `act` under the engine's lock.
+    #[inline]
+    pub fn with_engine<T>(&self, act: impl FnOnce(&mut Engine) -> T) -> T {
+        let outcome = self.core.with_engine(act);
+        self.deliver_mail();
+        outcome
+    }
+
+    /// Receives what has arrived, as a card would have by now. Call it before a QP stops, so that
+    /// work which succeeded is not flushed.
+    pub fn catch_up(&self) {
+        self.with_engine(receive::catch_up);
+    }
+
+    /// For the calls that wait for the program's acknowledgements.
+    pub fn device(&self) -> &Device<Station> {
+        &self.core.device
+    }
+
+    /// Waits until the program has acknowledged the QP's events.
+    pub fn destroy_qp(&self, qp: softcm_verbs::Qpn) -> softcm_verbs::Result<()> {
+        self.catch_up();
+        self.core.device.destroy_qp(qp)?;
+        self.with_engine(|_| Ok(()))
+    }
+
+    pub fn open_channel(&self, gate: Arc<Gate>) -> Channel {
+        self.ucma.open_channel(ChannelBell(gate))
+    }
+
+    /// Runs a command of the connection manager, and then whatever it has set going.
+    pub fn command<T>(&self, act: impl FnOnce() -> T) -> T {
+        self.follow_devices();
+        let outcome = act();
+        self.ucma.cm().run_pending();
+        self.deliver_mail();
+        outcome
+    }
+
+    #[inline]
+    fn deliver_mail(&self) {
+        if self.core.base.has_mail() {
+            self.deliver_all_mail();
+        }
+    }
+
+    fn deliver_all_mail(&self) {
+        let (base, cm) = (&self.core.base, self.ucma.cm());
+        while base.has_mail() && !self.is_delivering.swap(true, SeqCst) {
+            let batch = base.take_mail();
+            // A message must not overtake the news of its device.
+            self.follow_devices();
+            for mail in batch {
+                match mail {
+                    Mail::Letter(sender, letter) => {
+                        cm.receive(&letter.envelope(sender.into()), &letter.mad)
+                    }
+                    Mail::Died(peer) => cm.peer_died(peer.into()),
+                }
+            }
+            self.is_delivering.store(false, SeqCst);
+        }
+    }
+}

@@ -1,0 +1,200 @@
+//! The progress thread: it does what the kernel and the card do while the program is elsewhere.
+
+use super::attention::Rest;
+use super::base::{Deadline, Mail};
+use super::{Node, Source, receive};
+use crate::registry::ProcessId;
+use crate::sys::descriptors::Hidden;
+use rustix::buffer::spare_capacity;
+use rustix::event::{Timespec, epoll};
+use rustix::io::Errno;
+use rustix::net::SocketFlags;
+use softcm_sync::Arc;
+use softcm_sync::atomic::Ordering::SeqCst;
+use softcm_verbs::Route;
+use std::time::Duration;
+
+/// The longest that a message waits if a polling program suddenly stops polling.
+const NAP: Duration = Duration::from_millis(1);
+/// How long to keep looking after one-sided work, which tends to come in streams.
+const LINGER: Duration = Duration::from_micros(20);
+const DOOR_RETRY: Duration = Duration::from_millis(50);
+/// A dying process's sockets close a moment before its slot is free.
+const DEATH_THROES: Duration = Duration::from_millis(50);
+/// Records taken from one link before the program gets a chance at the lock.
+const BATCH: usize = 64;
+
+pub(super) struct Progress {
+    node: Arc<Node>,
+    door: Hidden,
+    /// Connections whose greeting has not come, or could not be taken.
+    callers: Vec<Hidden>,
+    door_is_stuck: bool,
+}
+
+impl Progress {
+    pub(super) fn new(node: Arc<Node>, door: Hidden) -> Self {
+        Self { node, door, callers: Vec::new(), door_is_stuck: false }
+    }
+
+    pub(super) fn run(mut self) {
+        let published = self.node.core.with_engine(|engine| engine.host().links.own.clone());
+        if let Some(presence) = published.presence() {
+            // SAFETY: this thread keeps the memory, and never returns.
+            unsafe { presence.enter() };
+        }
+        let mut events = Vec::with_capacity(64);
+        loop {
+            self.run_timers();
+            let rest = self.work();
+            self.node.deliver_mail();
+            if self.sleep(rest, &mut events) == Err(Errno::BADF) {
+                // The program has closed our descriptors by raw system call.
+                return std::mem::forget((self, published));
+            }
+            for event in events.drain(..) {
+                self.handle(Source::decode(event.data.u64()));
+            }
+            if self.door_is_stuck {
+                self.answer_door();
+            }
+            for peer in self
+                .node
+                .core
+                .with_engine(|engine| std::mem::take(&mut engine.host().links.unreachable))
+            {
+                self.bury(peer);
+            }
+        }
+    }
+
+    fn run_timers(&self) {
+        let (node, base) = (&self.node, &self.node.core.base);
+        let now = base.now();
+        let (verbs, cm) = (base.verbs_deadline.take_if_due(now), base.cm_deadline.take_if_due(now));
+        if verbs || cm {
+            // If this process was stopped, the answers may be here already.
+            node.with_engine(receive::catch_up);
+        }
+        if verbs {
+            node.with_engine(|engine| engine.run_timers());
+        }
+        if cm {
+            node.ucma.cm().run_timers();
+        }
+    }
+
+    /// Receives a little. `None` means that there may be more.
+    fn work(&self) -> Option<Rest> {
+        let (found, lingers) = self.node.core.with_engine(|engine| {
+            engine.host().attention.progress_wakes();
+            let found = receive::from_all(engine, BATCH);
+            let attention = &mut engine.host().attention;
+            let one_sided = found && attention.ended_one_sided;
+            if one_sided {
+                attention.note_neglect();
+            }
+            (found && !attention.is_polled(), one_sided && !attention.is_polled())
+        });
+        if lingers {
+            self.linger();
+        }
+        if found {
+            return None;
+        }
+        self.node.core.with_engine(|engine| match engine.host().attention.progress_rests() {
+            Rest::Sleep if receive::from_all(engine, BATCH) => None,
+            rest => Some(rest),
+        })
+    }
+
+    /// Serves a stream of one-sided work for a nap's length at most, without any bell.
+    fn linger(&self) {
+        let core = &self.node.core;
+        let (began, mut last_work) = (core.base.now(), core.base.now());
+        while !self.node.has_one_cpu && !core.base.has_mail() {
+            let found = core.try_engine(|engine| receive::from_all(engine, BATCH)) == Some(true);
+            let now = core.base.now();
+            last_work = if found { now } else { last_work };
+            if now - last_work > LINGER || now - began > NAP {
+                return;
+            }
+        }
+    }
+
+    fn sleep(&self, rest: Option<Rest>, events: &mut Vec<epoll::Event>) -> rustix::io::Result<()> {
+        let base = &self.node.core.base;
+        let now = base.now();
+        let limit = match rest {
+            None => Some(Duration::ZERO),
+            Some(Rest::Nap) => Some(NAP),
+            Some(Rest::Sleep) => self.door_is_stuck.then_some(DOOR_RETRY),
+        };
+        let limit = limit.map_or(Deadline::NEVER, |limit| (now + limit).as_nanos() as u64);
+        let earliest = || limit.min(base.cm_deadline.get()).min(base.verbs_deadline.get());
+        // Whoever sets an earlier deadline sees this plan and kicks, or is seen by the second look.
+        base.planned_wake.store(earliest(), SeqCst);
+        let timeout = Some(earliest()).filter(|wake| *wake != Deadline::NEVER).map(|wake| {
+            let wait =
+                Duration::from_nanos(wake).saturating_sub(now).min(Duration::from_secs(3600));
+            Timespec::try_from(wait).unwrap_or_default()
+        });
+        let outcome = epoll::wait(&base.epoll, spare_capacity(events), timeout.as_ref());
+        base.planned_wake.store(0, SeqCst);
+        outcome.map(drop)
+    }
+
+    fn handle(&mut self, source: Source) {
+        let core = &self.node.core;
+        match source {
+            Source::Kick => {}
+            Source::Door => self.answer_door(),
+            Source::Inbound(peer)
+                if core.with_engine(|engine| engine.host().links.readers.answer(peer)) => {}
+            Source::Outbound(peer)
+                if core.with_engine(|engine| receive::take_room(engine, peer)) => {}
+            Source::Inbound(peer) | Source::Outbound(peer) => self.bury(peer),
+        }
+    }
+
+    fn answer_door(&mut self) {
+        let base = &self.node.core.base;
+        let refusal = loop {
+            match rustix::net::accept_with(&self.door, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK)
+                .and_then(Hidden::new)
+            {
+                Ok(caller) => self.callers.push(caller),
+                Err(error) => break error,
+            }
+        };
+        for caller in std::mem::take(&mut self.callers) {
+            match self.node.core.with_engine(|engine| engine.host().links.admit(caller)) {
+                // The announcer is waiting for us to hang up.
+                Ok(Some(_announcement)) => self.node.follow_devices(),
+                Ok(None) => {}
+                Err(caller) => {
+                    let _ = base.watch(&caller, Source::Door);
+                    self.callers.push(caller);
+                }
+            }
+        }
+        self.door_is_stuck = refusal != Errno::AGAIN || !self.callers.is_empty();
+    }
+
+    /// Reports a peer's end, after everything that it sent and after its ports are free.
+    fn bury(&mut self, peer: ProcessId) {
+        let node = self.node.clone();
+        let base = &node.core.base;
+        let patience = base.now() + DEATH_THROES;
+        while base.registry.is_alive(peer) && base.now() < patience {
+            let _ = rustix::thread::nanosleep(&Timespec { tv_sec: 0, tv_nsec: 20_000 });
+        }
+        self.answer_door();
+        node.core.with_engine(|engine| {
+            receive::from_peer(engine, peer);
+            engine.host().links.forget(peer);
+            engine.peer_died(Route::Local(peer.0));
+            base.post(Mail::Died(peer));
+        });
+    }
+}

@@ -1,0 +1,101 @@
+//! Moves records from the rings into the engine, and connection messages into the mail.
+//!
+//! Whoever holds the engine's lock may do this: a polling thread or the progress thread.
+
+use super::Station;
+use super::base::Mail;
+use crate::link::Record;
+use crate::registry::ProcessId;
+use softcm_verbs::{Flags, Op, Route};
+
+pub(super) type Engine = softcm_verbs::Engine<Station>;
+
+/// More than a ring holds, and yet a limit on what a busy sender can make one call do.
+const WHOLE_RING: usize = 4096;
+
+/// Takes up to `budget` records from one link, and returns how many.
+#[inline]
+fn from_link(engine: &mut Engine, position: usize, budget: usize) -> usize {
+    let Some(mut link) = engine.host().links.readers.lend(position) else { return 0 };
+    let (peer, mut taken) = (link.peer, 0);
+    while taken < budget {
+        match link.take() {
+            Ok(None) => break,
+            Ok(Some(Record::Packet(header, payload))) => {
+                let op = Op::from_raw(header.op);
+                let is_one_sided = matches!(
+                    op,
+                    Some(Op::Write | Op::Read | Op::CompareSwap | Op::FetchAdd | Op::AtomicWrite)
+                );
+                engine.host().attention.ended_one_sided =
+                    is_one_sided && !header.has(Flags::IMMEDIATE);
+                engine.receive(Route::Local(peer.0), &header, payload);
+                if header.has(Flags::BY_REFERENCE) {
+                    // That took long enough for the sender to want to hear of it now.
+                    engine.flush_acks();
+                }
+            }
+            Ok(Some(Record::Letter(letter))) => {
+                engine.host().base.post(Mail::Letter(peer, Box::new(letter)))
+            }
+            Err(_) => engine.host().links.give_up_on(peer),
+        }
+        taken += 1;
+    }
+    engine.flush_acks();
+    let own_sender_waits = link.release();
+    engine.host().links.readers.give_back(position, link);
+    if own_sender_waits {
+        take_room(engine, peer);
+    }
+    taken
+}
+
+/// Returns false if the peer has hung up.
+pub(super) fn take_room(engine: &mut Engine, peer: ProcessId) -> bool {
+    let is_there = engine.host().links.take_room(peer);
+    engine.resume(Route::Local(peer.0));
+    is_there
+}
+
+/// A poller's look: the links that were busy lately, and one other.
+#[inline]
+pub(super) fn from_favourites(engine: &mut Engine, budget: usize) {
+    for position in engine.host().links.readers.favourites() {
+        if engine.host().links.readers.has_record(position) {
+            from_link(engine, position, budget);
+        }
+    }
+}
+
+/// Returns whether there was anything.
+pub(super) fn from_all(engine: &mut Engine, budget: usize) -> bool {
+    let mut any = false;
+    for position in 0..engine.host().links.readers.count() {
+        any |= engine.host().links.readers.has_record(position)
+            && from_link(engine, position, budget) > 0;
+    }
+    any
+}
+
+/// Everything that had arrived when this was called.
+pub(super) fn catch_up(engine: &mut Engine) -> bool {
+    from_all(engine, WHOLE_RING)
+}
+
+pub(super) fn from_peer(engine: &mut Engine, peer: ProcessId) {
+    if let Some(position) = engine.host().links.readers.position(peer) {
+        from_link(engine, position, WHOLE_RING);
+    }
+}
+
+/// Nobody rings the bell for what a process sends to itself, so the sender receives it, before it
+/// lets go of the lock.
+#[inline]
+pub(super) fn looped_back(engine: &mut Engine) {
+    while engine.host().links.looped_back {
+        engine.host().links.looped_back = false;
+        let own = engine.host().base.id;
+        from_peer(engine, own);
+    }
+}

@@ -1,0 +1,200 @@
+//! The verbs engine's host: the program's memory on one side, the links on the other.
+
+use super::Base;
+use super::attention::Attention;
+use crate::link::{Links, Record};
+use crate::network::default_gid;
+use crate::registry::ProcessId;
+use crate::shared::published::Withdrawn;
+use crate::sys::memory;
+use rustix::io::Errno;
+use softcm_abi::{Mtu, QpType, ibv_ah_attr};
+use softcm_sync::Arc;
+use softcm_verbs::{
+    Advert, AtomicOp, Error, Fault, Grant, Header, Host, Part, Path, Plug, Qpn, Refused, Result,
+    Route, Span, Transfer,
+};
+use std::net::Ipv6Addr;
+use std::time::Duration;
+use zerocopy::IntoBytes;
+
+/// Local links have no MTU of their own.
+pub(super) const LOCAL_MTU: Mtu = Mtu::B4096;
+
+/// The part of a node that lives under the engine's lock.
+pub struct Station {
+    pub(super) base: Arc<Base>,
+    pub(super) links: Links,
+    pub(super) attention: Attention,
+    groups: u32,
+}
+
+fn host_error(errno: Errno) -> Error {
+    Error::Host(errno.raw_os_error())
+}
+
+impl Station {
+    pub(super) fn new(base: Arc<Base>) -> rustix::io::Result<Self> {
+        let attention = Attention::new(base.registry.alarm_of(base.id));
+        Ok(Self { links: Links::new(base.clone())?, attention, groups: 0, base })
+    }
+
+    fn is_local(&self, gid: Ipv6Addr) -> bool {
+        self.base.network.view().gid_index(gid.into(), 0).is_some()
+            || self.base.registry.devices().any(|device| default_gid(device.guid) == gid)
+    }
+
+    /// A member whose ring is full misses the datagram.
+    fn send_to_groups(
+        &mut self,
+        header: &Header,
+        payload: &[Part<'_>],
+    ) -> std::result::Result<(), Refused> {
+        for member in self.base.registry.multicast_receivers() {
+            if self.links.send(member, Record::PACKET, header.as_bytes(), payload)
+                == Err(Refused::Fault)
+            {
+                return Err(Refused::Fault);
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Host for Station {
+    fn now(&self) -> Duration {
+        self.base.now()
+    }
+
+    fn wake_at(&mut self, deadline: Duration) {
+        self.base.wake_at(&self.base.verbs_deadline, deadline);
+    }
+
+    fn pin(&mut self, span: Span, writable: bool) -> Result<()> {
+        memory::pin(span, writable).map_err(host_error)
+    }
+
+    #[inline]
+    fn write(&mut self, address: u64, bytes: &[u8]) -> std::result::Result<(), Fault> {
+        // SAFETY: the engine has checked the range against a key that allows writing.
+        unsafe { memory::write_registered(address, bytes) }
+    }
+
+    fn atomic(&mut self, address: u64, op: AtomicOp) -> std::result::Result<u64, Fault> {
+        // SAFETY: the engine has checked the word's key and alignment.
+        unsafe { memory::atomic(address, op) }
+    }
+
+    fn claim_qpn_block(&mut self) -> Result<Qpn> {
+        self.base.registry.claim_qpn_block(self.base.id).map_err(host_error)
+    }
+
+    fn port_mtu(&self, _device: Plug) -> Mtu {
+        LOCAL_MTU
+    }
+
+    fn resolve(&mut self, device: Plug, address: &ibv_ah_attr) -> Result<Path> {
+        let grh = &address.grh;
+        let guid = self
+            .base
+            .registry
+            .devices()
+            .find(|entry| entry.plug == Some(device))
+            .ok_or(Error::Removed)?
+            .guid;
+        let source = self
+            .base
+            .network
+            .view()
+            .gid(guid, grh.sgid_index.into())
+            .ok_or(host_error(Errno::NODATA))?
+            .gid;
+        let destination = Ipv6Addr::from(grh.dgid.0);
+        if destination.is_unspecified() {
+            return Err(Error::Invalid);
+        }
+        if !Path::is_multicast(destination) && !self.is_local(destination) {
+            // Linux looks for a route and then asks for the neighbour, in vain.
+            return Err(host_error(
+                self.base
+                    .network
+                    .view()
+                    .route(destination.to_canonical())
+                    .err()
+                    .unwrap_or(Errno::TIMEDOUT),
+            ));
+        }
+        Ok(Path {
+            source,
+            destination,
+            hop_limit: grh.hop_limit,
+            traffic_class: grh.traffic_class,
+            flow_label: grh.flow_label,
+        })
+    }
+
+    #[inline]
+    fn route(&mut self, _path: &Path, qp: Qpn) -> Route {
+        let Some(owner) = self.base.registry.qpn_owner(qp) else { return Route::Nowhere };
+        // The link also shows the peer our keys, which it may want before we send anything.
+        let _ = self.links.connect(owner);
+        Route::Local(owner.0)
+    }
+
+    fn subscribe(&mut self, _group: Ipv6Addr, member: bool) -> Result<()> {
+        self.groups = if member { self.groups + 1 } else { self.groups - 1 };
+        self.base.registry.set_wants_multicast(self.base.id, self.groups > 0);
+        Ok(())
+    }
+
+    #[inline]
+    fn send(
+        &mut self,
+        to: Route,
+        header: &Header,
+        payload: &[Part<'_>],
+    ) -> std::result::Result<(), Refused> {
+        match to {
+            Route::Local(peer) => {
+                self.links.send(ProcessId(peer), Record::PACKET, header.as_bytes(), payload)
+            }
+            Route::Multicast => self.send_to_groups(header, payload),
+            Route::Nowhere | Route::Remote { .. } => Err(Refused::Gone),
+        }
+    }
+
+    #[inline]
+    fn send_control(&mut self, to: Route, header: &Header, payload: &[u8]) {
+        if let Route::Local(peer) = to {
+            self.links.send_control(ProcessId(peer), Record::PACKET, header.as_bytes(), payload);
+        }
+    }
+
+    #[inline]
+    fn can_transfer(&self, peer: Route) -> bool {
+        matches!(peer, Route::Local(peer) if self.links.can_reach(ProcessId(peer)))
+    }
+
+    fn transfer(&mut self, peer: Route, transfer: &Transfer<'_>) -> bool {
+        let Route::Local(peer) = peer else { return false };
+        // With no acknowledgements, only an empty ring shows that earlier packets have landed.
+        let in_order = transfer.service == QpType::Rc || self.links.is_drained(ProcessId(peer));
+        in_order && self.links.transfer(ProcessId(peer), transfer)
+    }
+
+    fn publish_key(&mut self, grant: &Grant) {
+        self.links.own.table.publish_key(grant);
+    }
+
+    fn withdraw_key(&mut self, key: u32) {
+        self.links.withdraw(Withdrawn::Key(key));
+    }
+
+    fn publish_qp(&mut self, qp: Qpn, advert: &Advert) {
+        self.links.own.table.publish_qp(qp, advert);
+    }
+
+    fn withdraw_qp(&mut self, qp: Qpn) {
+        self.links.withdraw(Withdrawn::Qp(qp));
+    }
+}

@@ -1,0 +1,110 @@
+//! How the program's threads drive the node while they poll or wait.
+
+use super::{Node, receive};
+use crate::{Gate, Sleeper};
+use softcm_abi::ibv_wc;
+use softcm_sync::Arc;
+use softcm_sync::atomic::Ordering::Relaxed;
+use softcm_verbs::{Backlog, CqId, Result};
+use std::time::Duration;
+
+/// Records that a poll takes from one link. Taking many more than the program has asked for would
+/// use up its receives before it could post them again.
+const POLL_BATCH: usize = 16;
+/// About what it costs to go to sleep and be woken through the progress thread.
+const SPIN: Duration = Duration::from_micros(50);
+/// After this many fruitless polls, another thread or process may need the CPU to make them succeed.
+const POLLS_PER_YIELD: u32 = 2048;
+const POLLS_PER_YIELD_ON_ONE_CPU: u32 = 32;
+
+impl Node {
+    /// Receives what has arrived, and hands over up to `limit` completions.
+    #[inline]
+    pub fn poll_cq(
+        &self,
+        cq: CqId,
+        backlog: &Backlog,
+        limit: usize,
+        deliver: impl FnMut(ibv_wc),
+    ) -> Result<usize> {
+        let device = &self.core.device;
+        let count =
+            match if backlog.is_empty() { device.lock_if_idle() } else { Some(device.lock()) } {
+                None => 0,
+                Some(mut engine) => {
+                    engine.host().attention.note_poll();
+                    if engine.cq_len(cq) < limit {
+                        receive::from_favourites(&mut engine, POLL_BATCH.max(limit));
+                        receive::looped_back(&mut engine);
+                    }
+                    engine.poll_cq(cq, limit, deliver)?
+                }
+            };
+        self.deliver_mail();
+        self.pace(count > 0);
+        Ok(count)
+    }
+
+    #[inline]
+    fn pace(&self, was_fruitful: bool) {
+        let fruitless = if was_fruitful { 0 } else { self.fruitless_polls.load(Relaxed) + 1 };
+        let yields = fruitless
+            >= if self.has_one_cpu { POLLS_PER_YIELD_ON_ONE_CPU } else { POLLS_PER_YIELD };
+        self.fruitless_polls.store(if yields { 0 } else { fruitless }, Relaxed);
+        if yields {
+            rustix::thread::sched_yield();
+        }
+    }
+
+    /// Asks for an event at the CQ's next completion.
+    pub fn arm_cq(&self, cq: CqId, solicited_only: bool) -> Result<()> {
+        self.with_engine(|engine| {
+            engine.arm_cq(cq, solicited_only)?;
+            expect_event(engine);
+            Ok(())
+        })
+    }
+
+    /// The program may now wait for an event by polling a descriptor.
+    pub fn expect_event(&self) {
+        self.with_engine(expect_event);
+    }
+
+    /// Calls `take` whenever the gate is open, until it gives something or it is time to sleep.
+    pub fn wait_at<T>(
+        &self,
+        gate: &Arc<Gate>,
+        mut take: impl FnMut() -> Option<T>,
+    ) -> std::result::Result<T, Sleeper> {
+        let base = &self.core.base;
+        let taken = gate.watched(|| {
+            self.core.with_engine(|engine| engine.host().attention.begin_spin());
+            let deadline = base.now() + SPIN;
+            loop {
+                if let Some(taken) = gate.is_open().then(&mut take).flatten() {
+                    return Some(taken);
+                } else if base.now() > deadline {
+                    return None;
+                }
+                self.core.try_engine(|engine| receive::from_favourites(engine, POLL_BATCH));
+                self.deliver_mail();
+                if self.has_one_cpu && !gate.is_open() {
+                    rustix::thread::sched_yield();
+                }
+            }
+        });
+        taken.ok_or_else(|| {
+            self.with_engine(|engine| {
+                engine.host().attention.set_alarm();
+                receive::catch_up(engine);
+            });
+            Sleeper::new(gate.clone())
+        })
+    }
+}
+
+fn expect_event(engine: &mut receive::Engine) {
+    if engine.host().attention.expect_event() {
+        receive::catch_up(engine);
+    }
+}

@@ -1,0 +1,159 @@
+//! The fabric's devices. A name keeps its entry and GUID for good; each plugging gets a new number.
+
+use super::{Registry, at, lock_folder};
+use rustix::io::Errno;
+use softcm_verbs::Plug;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use zerocopy::IntoBytes;
+
+pub const DEFAULT_DEVICE: &str = "softcm0";
+pub const MAX_DEVICES: usize = 16;
+const MAX_NAME: usize = 31;
+const ENTRY_WORDS: usize = 8;
+pub(super) const WORDS: usize = MAX_DEVICES * ENTRY_WORDS;
+
+/// Zero while unplugged.
+const PLUG: usize = 0;
+const ADDRESS_CHANGES: usize = 1;
+const IS_NAMED: usize = 2;
+const NAME: usize = 4;
+/// A locally administered EUI-64 with this top byte belongs to no vendor.
+const GUID_PREFIX: u64 = 0x02 << 56;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DeviceEntry {
+    /// Its place in the table. The plugged device with the lowest one serves the host's addresses.
+    pub position: usize,
+    pub name: String,
+    pub guid: u64,
+    /// `None` while it is unplugged.
+    pub plug: Option<Plug>,
+    pub(crate) address_changes: u64,
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum DeviceError {
+    #[error(
+        "a device name is 1 to {MAX_NAME} letters, digits, '_', '-' or '.', and starts with a letter"
+    )]
+    BadName,
+    #[error("it is already plugged in")]
+    Present,
+    #[error("it is not plugged in")]
+    Absent,
+    #[error("a fabric has room for {MAX_DEVICES} device names")]
+    TooMany,
+    #[error(transparent)]
+    System(#[from] Errno),
+}
+
+fn is_valid(name: &str) -> bool {
+    name.len() <= MAX_NAME
+        && name.starts_with(|first: char| first.is_ascii_alphabetic())
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte))
+}
+
+impl Registry {
+    fn device_word(&self, position: usize, field: usize) -> &AtomicU64 {
+        self.word(at::DEVICES + position * ENTRY_WORDS + field)
+    }
+
+    /// Every device that was ever added, plugged in or not.
+    pub fn devices(&self) -> impl Iterator<Item = DeviceEntry> {
+        (0..MAX_DEVICES)
+            .filter(|position| self.device_word(*position, IS_NAMED).load(SeqCst) != 0)
+            .map(|position| {
+                let name: [u64; 4] = std::array::from_fn(|index| {
+                    self.device_word(position, NAME + index).load(Relaxed)
+                });
+                let name = name.as_bytes()[..MAX_NAME]
+                    .iter()
+                    .take_while(|byte| byte.is_ascii_graphic())
+                    .map(|byte| char::from(*byte));
+                DeviceEntry {
+                    position,
+                    name: name.collect(),
+                    guid: GUID_PREFIX
+                        | self.word(at::SEED).load(Relaxed) << 16 >> 8
+                        | position as u64,
+                    plug: self.plug_at(position),
+                    address_changes: self.device_word(position, ADDRESS_CHANGES).load(SeqCst),
+                }
+            })
+    }
+
+    fn plug_at(&self, position: usize) -> Option<Plug> {
+        (self.device_word(position, PLUG).load(SeqCst) as u32).checked_sub(1).map(Plug)
+    }
+
+    pub fn is_plugged(&self, plug: Plug) -> bool {
+        (0..MAX_DEVICES).any(|position| self.plug_at(position) == Some(plug))
+    }
+
+    /// Grows with every change to a device.
+    #[inline]
+    pub(crate) fn device_epoch(&self) -> u64 {
+        self.word(at::DEVICE_EPOCH).load(SeqCst)
+    }
+
+    /// Running processes learn of a change at their next call, or when [`announce`](crate::announce)d.
+    pub fn add_device(&self, name: &str) -> Result<(), DeviceError> {
+        let _alone = lock_folder(&self.folder)?;
+        self.plug(name)
+    }
+
+    pub(super) fn plug(&self, name: &str) -> Result<(), DeviceError> {
+        if !is_valid(name) {
+            return Err(DeviceError::BadName);
+        }
+        let position = match self.devices().find(|device| device.name == name) {
+            Some(DeviceEntry { plug: Some(_), .. }) => return Err(DeviceError::Present),
+            Some(device) => device.position,
+            None => self.add_name(name)?,
+        };
+        self.device_word(position, PLUG)
+            .store(self.word(at::NEXT_PLUG).fetch_add(1, SeqCst) + 1, SeqCst);
+        self.word(at::DEVICE_EPOCH).fetch_add(1, SeqCst);
+        Ok(())
+    }
+
+    fn add_name(&self, name: &str) -> Result<usize, DeviceError> {
+        let position = Some(self.devices().count())
+            .filter(|count| *count < MAX_DEVICES)
+            .ok_or(DeviceError::TooMany)?;
+        let mut words = [0u64; 4];
+        words.as_mut_bytes()[..name.len()].copy_from_slice(name.as_bytes());
+        for (field, word) in (NAME..).zip(words) {
+            self.device_word(position, field).store(word, Relaxed);
+        }
+        self.device_word(position, IS_NAMED).store(1, SeqCst);
+        Ok(position)
+    }
+
+    /// The device's ports are free from this moment, whether or not their owners are running.
+    pub fn remove_device(&self, name: &str) -> Result<(), DeviceError> {
+        self.change_device(name, |position| self.device_word(position, PLUG).swap(0, SeqCst) != 0)
+    }
+
+    /// As when a bond fails over: the device's ids get ADDR_CHANGE.
+    pub fn change_address(&self, name: &str) -> Result<(), DeviceError> {
+        self.change_device(name, |position| {
+            self.device_word(position, ADDRESS_CHANGES).fetch_add(1, SeqCst);
+            true
+        })
+    }
+
+    fn change_device(
+        &self,
+        name: &str,
+        change: impl FnOnce(usize) -> bool,
+    ) -> Result<(), DeviceError> {
+        let device = self.devices().find(|device| device.name == name && device.plug.is_some());
+        if !device.is_some_and(|device| change(device.position)) {
+            return Err(DeviceError::Absent);
+        }
+        self.word(at::DEVICE_EPOCH).fetch_add(1, SeqCst);
+        Ok(())
+    }
+}

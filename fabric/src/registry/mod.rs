@@ -1,0 +1,147 @@
+//! What a fabric's processes share: who is alive, the devices, the QP numbers and the ports.
+//!
+//! It is one mapped file. Every change is a compare-and-swap, so a process that stops or dies holds
+//! nobody up. Whatever a dead process held is free, without anyone having to clear it.
+
+mod devices;
+mod ports;
+mod processes;
+
+pub use devices::{DEFAULT_DEVICE, DeviceEntry, DeviceError, MAX_DEVICES};
+pub use processes::{MAX_PROCESSES, ProcessId};
+
+use crate::Folder;
+use crate::sys::descriptors::Hidden;
+use crate::sys::mapping::Mapping;
+use rustix::fd::AsFd;
+use rustix::fs::{FallocateFlags, FlockOperation, Mode, OFlags};
+use rustix::io::{Errno, Result};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+/// Changes with anything that processes of one fabric must agree on.
+pub const LAYOUT_VERSION: u32 = 1;
+const MAGIC: u64 = u64::from_le_bytes(*b"softcm\0\0") | (LAYOUT_VERSION as u64) << 48;
+const FILE_NAME: &str = "registry";
+
+/// Where things are, in words.
+mod at {
+    pub(super) const MAGIC: usize = 0;
+    pub(super) const SEED: usize = 1;
+    pub(super) const DEVICE_EPOCH: usize = 2;
+    pub(super) const NEXT_PLUG: usize = 8;
+    pub(super) const NEXT_SLOT: usize = 9;
+    pub(super) const NEXT_BLOCK: usize = 10;
+    pub(super) const NEXT_COMM_ID: usize = 11;
+    pub(super) const NEXT_CLAIM: usize = 12;
+    pub(super) const DEVICES: usize = 16;
+    pub(super) const PROCESSES: usize = DEVICES + super::devices::WORDS;
+    pub(super) const BLOCKS: usize = PROCESSES + super::processes::SLOT_TABLE_WORDS;
+    pub(super) const PORT_CHAINS: usize = BLOCKS + super::processes::BLOCKS;
+    /// From here on, the file takes space only as it is used.
+    pub(super) const CLAIMS: usize =
+        (PORT_CHAINS + super::ports::CHAIN_TABLE_WORDS).next_multiple_of(512);
+    pub(super) const END: usize = CLAIMS + super::ports::CLAIM_TABLE_WORDS;
+}
+
+pub struct Registry {
+    folder: Folder,
+    memory: Mapping,
+    /// Holds this process's lock on its slot. It is not the opening that was mapped, which a forked
+    /// child would keep alive.
+    file: Hidden,
+    /// Set once this process has joined.
+    own: Option<ProcessId>,
+}
+
+impl Registry {
+    /// Opens the registry in an existing folder, first making it, with the default device plugged
+    /// in, if there is none.
+    pub fn create(folder: &Folder) -> Result<Self> {
+        let _alone = lock_folder(folder)?;
+        let file = rustix::fs::open(
+            folder.path().join(FILE_NAME),
+            OFlags::RDWR | OFlags::CREATE | OFlags::CLOEXEC,
+            Mode::RUSR | Mode::WUSR,
+        )?;
+        if rustix::fs::fstat(&file)?.st_size == 0 {
+            rustix::fs::ftruncate(&file, at::END as u64 * 8)?;
+        }
+        reserve(&file, 0, at::CLAIMS)?;
+        let registry = Self::map(folder)?;
+        if registry.word(at::MAGIC).load(Acquire) == 0 {
+            let mut seed = [0; 8];
+            rustix::rand::getrandom(&mut seed, rustix::rand::GetRandomFlags::empty())?;
+            let seed = u64::from_ne_bytes(seed);
+            registry.word(at::SEED).store(seed, Relaxed);
+            registry.word(at::NEXT_COMM_ID).store(seed >> 32, Relaxed);
+            let _ = registry.plug(DEFAULT_DEVICE);
+            registry.word(at::MAGIC).store(MAGIC, Release);
+        }
+        registry.checked()
+    }
+
+    /// Fails with EPROTO if another version of softcm made it.
+    pub fn open(folder: &Folder) -> Result<Self> {
+        Self::map(folder)?.checked()
+    }
+
+    fn map(folder: &Folder) -> Result<Self> {
+        let open = || {
+            rustix::fs::open(
+                folder.path().join(FILE_NAME),
+                OFlags::RDWR | OFlags::CLOEXEC,
+                Mode::empty(),
+            )
+        };
+        let mapped = open()?;
+        if rustix::fs::fstat(&mapped)?.st_size as u64 != at::END as u64 * 8 {
+            return Err(Errno::PROTO);
+        }
+        Ok(Self {
+            folder: folder.clone(),
+            memory: Mapping::of_file(mapped, at::END)?,
+            file: Hidden::new(open()?)?,
+            own: None,
+        })
+    }
+
+    fn checked(self) -> Result<Self> {
+        if self.word(at::MAGIC).load(Acquire) == MAGIC { Ok(self) } else { Err(Errno::PROTO) }
+    }
+
+    pub fn folder(&self) -> &Folder {
+        &self.folder
+    }
+
+    #[inline]
+    fn word(&self, index: usize) -> &AtomicU64 {
+        &self.memory.atomics()[index]
+    }
+
+    /// Not zero, and not repeated for four billion connections.
+    pub(crate) fn next_comm_id(&self) -> u32 {
+        loop {
+            if let id @ 1.. = self.word(at::NEXT_COMM_ID).fetch_add(1, Relaxed) as u32 {
+                return id;
+            }
+        }
+    }
+}
+
+/// For the rare changes that commands make. The kernel lets go if the holder dies.
+fn lock_folder(folder: &Folder) -> Result<impl AsFd> {
+    let lock = Hidden::new(folder.open()?)?;
+    rustix::io::retry_on_intr(|| rustix::fs::flock(&lock, FlockOperation::LockExclusive))?;
+    Ok(lock)
+}
+
+/// Gives words their disk space now, so that a full folder is an error and not a SIGBUS.
+fn reserve(file: impl AsFd, first: usize, words: usize) -> Result<()> {
+    match rustix::io::retry_on_intr(|| {
+        rustix::fs::fallocate(&file, FallocateFlags::empty(), first as u64 * 8, words as u64 * 8)
+    }) {
+        Err(Errno::OPNOTSUPP) => Ok(()),
+        outcome => outcome,
+    }
+}

@@ -1,0 +1,39 @@
+//! One word by which a party that is about to sleep asks to be woken.
+//!
+//! The word is odd while it is set, and grows each time. Only the sleeper writes it, so a waker
+//! that is stopped half way keeps nobody else from waking it.
+
+use super::Words;
+use softcm_sync::atomic::Ordering::{Relaxed, SeqCst};
+use softcm_sync::atomic::fence;
+
+/// Asks to be woken. The caller must look for work once more before it sleeps.
+pub fn set(words: &(impl Words + ?Sized), index: usize) {
+    words.store(index, words.load(index, Relaxed).wrapping_add(1) | 1, Relaxed);
+    fence(SeqCst);
+}
+
+#[inline]
+pub fn clear(words: &(impl Words + ?Sized), index: usize) {
+    let value = words.load(index, Relaxed);
+    if value % 2 == 1 {
+        words.store(index, value.wrapping_add(1), Relaxed);
+    }
+}
+
+/// One waker's memory of the last request that it answered.
+#[derive(Default)]
+pub struct Waker {
+    answered: u64,
+}
+
+impl Waker {
+    /// Call after publishing work. True at most once for each request.
+    #[inline]
+    #[must_use]
+    pub fn must_wake(&mut self, words: &(impl Words + ?Sized), index: usize) -> bool {
+        fence(SeqCst);
+        let value = words.load(index, Relaxed);
+        value % 2 == 1 && std::mem::replace(&mut self.answered, value) != value
+    }
+}

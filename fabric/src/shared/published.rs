@@ -1,0 +1,209 @@
+//! The keys and QPs that a process publishes, so that a peer can copy to and from its memory
+//! without its help, and the protocol by which it takes them back.
+//!
+//! A peer reads the two entries, writes the remote `iovec` into a slot that the owner can see,
+//! checks that the entries still stand, and hands the slot to the kernel. An owner withdraws an
+//! entry and then empties any slot that uses it. A peer that was stopped before its system call
+//! thus copies nothing, and the owner waits only for one that may be inside the kernel.
+
+use super::Words;
+use softcm_abi::{Access, QpType};
+use softcm_sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use softcm_sync::atomic::fence;
+use softcm_verbs::{Advert, Grant, KeyId, PdId, Psn, Qpn, Transfer};
+
+const KEY_WORDS: usize = 8;
+const QP_WORDS: usize = 4;
+
+/// A slot starts with a `struct iovec`.
+pub const SLOT_ADDRESS: usize = 0;
+pub const SLOT_LENGTH: usize = 1;
+const SLOT_USES: usize = 2;
+const SLOT_THREAD: usize = 3;
+/// Odd during a copy.
+const SLOT_TURN: usize = 4;
+pub const SLOT_WORDS: usize = 8;
+
+/// How many entries a table has. Keys and QPs that share an entry take turns: the later one is not
+/// published, and is served through the ring.
+#[derive(Clone, Copy)]
+pub struct Shape {
+    pub keys: usize,
+    pub qps: usize,
+}
+
+impl Shape {
+    pub const fn words(self) -> usize {
+        self.keys * KEY_WORDS + self.qps * QP_WORDS
+    }
+
+    #[inline]
+    fn key_entry(self, key: u32) -> usize {
+        KeyId::of(key).0 as usize % self.keys * KEY_WORDS
+    }
+
+    #[inline]
+    fn qp_entry(self, qp: Qpn) -> usize {
+        self.keys * KEY_WORDS + qp.0 as usize % self.qps * QP_WORDS
+    }
+}
+
+/// Something that an owner takes back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Withdrawn {
+    Key(u32),
+    Qp(Qpn),
+}
+
+/// An entry is a version, odd while the entry stands, then its fields. The low half of the first
+/// field names the key or QP.
+pub struct Table<W> {
+    words: W,
+    shape: Shape,
+}
+
+#[inline]
+fn pack(high: u32, low: u32) -> u64 {
+    u64::from(high) << 32 | u64::from(low)
+}
+
+#[inline]
+fn unpack(word: u64) -> (u32, u32) {
+    ((word >> 32) as u32, word as u32)
+}
+
+impl<W: Words> Table<W> {
+    pub fn new(words: W, shape: Shape) -> Self {
+        Self { words, shape }
+    }
+
+    pub fn words(&self) -> &W {
+        &self.words
+    }
+
+    pub fn publish_key(&self, grant: &Grant) {
+        let window = pack(grant.is_window.into(), grant.only_qp.map_or(0, |qp| qp.0));
+        let fields = [
+            pack(grant.pd.0, grant.key),
+            grant.access.bits().into(),
+            window,
+            grant.iova,
+            grant.base,
+            grant.length,
+        ];
+        self.publish(self.shape.key_entry(grant.key), &fields);
+    }
+
+    pub fn publish_qp(&self, qp: Qpn, advert: &Advert) {
+        let rights = pack(advert.service as u32, advert.access.bits());
+        self.publish(
+            self.shape.qp_entry(qp),
+            &[pack(advert.pd.0, qp.0), pack(advert.peer.0, advert.first_psn.get()), rights],
+        );
+    }
+
+    fn publish(&self, entry: usize, fields: &[u64]) {
+        let version = self.words.load(entry, Relaxed);
+        if version.is_multiple_of(2) {
+            for (index, field) in (entry + 1..).zip(fields) {
+                self.words.store(index, *field, Relaxed);
+            }
+            self.words.store(entry, version + 1, Release);
+        }
+    }
+
+    /// Returns whether it was published. If so, [`revoke`] every peer's slot next.
+    #[must_use]
+    pub fn withdraw(&self, what: Withdrawn) -> bool {
+        let (entry, name) = match what {
+            Withdrawn::Key(key) => (self.shape.key_entry(key), key),
+            Withdrawn::Qp(qp) => (self.shape.qp_entry(qp), qp.0),
+        };
+        let version = self.words.load(entry, Relaxed);
+        let stands = version % 2 == 1 && self.words.load(entry + 1, Relaxed) as u32 == name;
+        if stands {
+            self.words.store(entry, version.wrapping_add(1), Relaxed);
+            fence(SeqCst);
+        }
+        stands
+    }
+
+    #[inline]
+    fn read<const N: usize>(&self, entry: usize) -> Option<(u64, [u64; N])> {
+        let version = self.words.load(entry, Acquire);
+        (version % 2 == 1).then(|| {
+            (version, std::array::from_fn(|field| self.words.load(entry + 1 + field, Relaxed)))
+        })
+    }
+
+    /// A peer's side. If the owner allows the transfer, runs `copy` with the slot filled in; `copy`
+    /// must read the address and length from there, and say whether it copied everything.
+    #[inline]
+    pub fn transfer(
+        &self,
+        slot: &impl Words,
+        thread: u32,
+        transfer: &Transfer<'_>,
+        copy: impl FnOnce() -> bool,
+    ) -> bool {
+        let (key_entry, qp_entry) =
+            (self.shape.key_entry(transfer.key), self.shape.qp_entry(transfer.peer_qp));
+        let (Some((key_version, grant)), Some((qp_version, advert))) =
+            (self.read(key_entry), self.read(qp_entry))
+        else {
+            return false;
+        };
+        let allowed = decode_advert(advert, transfer.peer_qp)
+            .and_then(|advert| transfer.authorise(&advert, &decode_grant(grant)));
+        let Some(address) = allowed else { return false };
+
+        let turn = slot.load(SLOT_TURN, Relaxed) | 1;
+        slot.store(SLOT_ADDRESS, address, Relaxed);
+        slot.store(SLOT_LENGTH, transfer.length.into(), Relaxed);
+        slot.store(SLOT_USES, pack(transfer.key, transfer.peer_qp.0), Release);
+        slot.store(SLOT_THREAD, thread.into(), Release);
+        slot.store(SLOT_TURN, turn, Release);
+        fence(SeqCst);
+        let stands = self.words.load(key_entry, Relaxed) == key_version
+            && self.words.load(qp_entry, Relaxed) == qp_version;
+        let copied = stands && copy();
+        slot.store(SLOT_TURN, turn.wrapping_add(1), Release);
+        copied
+    }
+}
+
+#[inline]
+fn decode_grant([name, access, window, iova, base, length]: [u64; 6]) -> Grant {
+    let ((pd, key), (is_window, only_qp)) = (unpack(name), unpack(window));
+    let (access, only_qp) =
+        (Access::from_bits_truncate(access as u32), (only_qp != 0).then_some(Qpn(only_qp)));
+    Grant { key, pd: PdId(pd), access, is_window: is_window != 0, only_qp, iova, base, length }
+}
+
+#[inline]
+fn decode_advert([name, connection, rights]: [u64; 3], wanted: Qpn) -> Option<Advert> {
+    let ((pd, qp), (peer, first_psn), (service, access)) =
+        (unpack(name), unpack(connection), unpack(rights));
+    let (service, access) = (QpType::from_raw(service)?, Access::from_bits_truncate(access));
+    (qp == wanted.0).then_some(Advert {
+        service,
+        peer: Qpn(peer),
+        first_psn: Psn::new(first_psn),
+        pd: PdId(pd),
+        access,
+    })
+}
+
+/// The owner's side, after a withdrawal: returns when the slot's peer cannot be using `what`.
+/// `may_be_copying` is asked about the peer's thread until it says no; it should yield.
+pub fn revoke(slot: &impl Words, what: Withdrawn, mut may_be_copying: impl FnMut(u32) -> bool) {
+    let turn = slot.load(SLOT_TURN, Acquire);
+    let (key, qp) = unpack(slot.load(SLOT_USES, Acquire));
+    if turn % 2 == 1 && (what == Withdrawn::Key(key) || what == Withdrawn::Qp(Qpn(qp))) {
+        slot.store(SLOT_LENGTH, 0, Relaxed);
+        fence(SeqCst);
+        while slot.load(SLOT_TURN, Acquire) == turn
+            && may_be_copying(slot.load(SLOT_THREAD, Acquire) as u32)
+        {}
+    }
+}

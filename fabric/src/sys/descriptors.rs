@@ -1,0 +1,92 @@
+//! Which of the process's descriptors are softcm's.
+//!
+//! The kernel would keep its own state out of the program's reach. Ours needs descriptors, so they
+//! are moved up out of the way and marked, and the interposed `close` leaves them alone.
+
+use rustix::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use rustix::io::{Errno, Result};
+use rustix::process::{Resource, getrlimit};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicI32, AtomicU8};
+
+/// Linux's default ceiling. The table's pages cost nothing until they are written.
+const TRACKED: usize = 1 << 20;
+const PREFERRED_FLOOR: u64 = 512;
+
+static ROLES: [AtomicU8; TRACKED] = [const { AtomicU8::new(0) }; TRACKED];
+static HIGHEST: AtomicI32 = AtomicI32::new(-1);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub enum Role {
+    Program,
+    /// Internal: the program does not know of it.
+    Hidden,
+    /// Stands for an open `/dev/infiniband/rdma_cm`.
+    Channel,
+}
+
+/// Async-signal-safe, and cheap enough for every `write`.
+#[inline]
+pub fn role(fd: RawFd) -> Role {
+    match ROLES.get(fd as usize).map(|role| role.load(Relaxed)) {
+        Some(1) => Role::Hidden,
+        Some(2) => Role::Channel,
+        _ => Role::Program,
+    }
+}
+
+pub fn set_role(fd: RawFd, role: Role) -> Result<()> {
+    ROLES.get(fd as usize).ok_or(Errno::MFILE)?.store(role as u8, Relaxed);
+    HIGHEST.fetch_max(fd, Relaxed);
+    Ok(())
+}
+
+/// Every descriptor from `first` to `last` that has `wanted` as its role, in order.
+pub fn with_role(wanted: Role, first: RawFd, last: RawFd) -> impl Iterator<Item = RawFd> {
+    (first.max(0)..=last.min(HIGHEST.load(Relaxed))).filter(move |fd| role(*fd) == wanted)
+}
+
+/// For a forked child: while it held the parent's links, the parent's death would go unseen.
+///
+/// # Safety
+///
+/// No [`Hidden`] that exists now may be used or dropped afterwards.
+pub unsafe fn close_all_hidden() {
+    for fd in with_role(Role::Hidden, 0, RawFd::MAX) {
+        ROLES[fd as usize].store(Role::Program as u8, Relaxed);
+        // SAFETY: the caller abandons the descriptor's owner.
+        unsafe { rustix::io::close(fd) };
+    }
+}
+
+/// An internal descriptor.
+#[derive(Debug)]
+pub struct Hidden(RawFd);
+
+impl Hidden {
+    /// Stays where it is if there is no room higher up.
+    pub fn new(fd: OwnedFd) -> Result<Self> {
+        let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+        let fd = rustix::io::fcntl_dupfd_cloexec(&fd, PREFERRED_FLOOR.min(limit / 2) as RawFd)
+            .unwrap_or(fd);
+        set_role(fd.as_raw_fd(), Role::Hidden)?;
+        Ok(Self(rustix::fd::IntoRawFd::into_raw_fd(fd)))
+    }
+}
+
+impl AsFd for Hidden {
+    #[inline]
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        // SAFETY: the descriptor is open until this value is dropped.
+        unsafe { BorrowedFd::borrow_raw(self.0) }
+    }
+}
+
+impl Drop for Hidden {
+    fn drop(&mut self) {
+        ROLES[self.0 as usize].store(Role::Program as u8, Relaxed);
+        // SAFETY: this value owns the descriptor.
+        unsafe { rustix::io::close(self.0) };
+    }
+}

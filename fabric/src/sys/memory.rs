@@ -1,0 +1,215 @@
+//! The program's memory, which it names by address and may have unmapped.
+
+use rustix::io::{Errno, Result};
+use rustix::mm::Advice;
+use smallvec::SmallVec;
+use softcm_verbs::{AtomicOp, Fault, Span};
+use std::cell::Cell;
+use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering, fence};
+
+/// Programs watch the end of a buffer to learn that all of it has arrived.
+const WATCHED_TAIL: usize = 8;
+
+/// Faults the pages in, which fails just where pinning them would.
+pub(crate) fn pin(span: Span, writable: bool) -> Result<()> {
+    if span.length == 0 {
+        return Ok(());
+    }
+    let start = span.address as usize & !(rustix::param::page_size() - 1);
+    let length = (span.address + span.length) as usize - start;
+    let advice = if writable { Advice::LinuxPopulateWrite } else { Advice::LinuxPopulateRead };
+    // SAFETY: populating pages leaves their contents alone.
+    match unsafe { rustix::mm::madvise(start as *mut _, length, advice) } {
+        // Bad rights give EINVAL, and so does a kernel before 5.14, which lacks this advice.
+        Err(Errno::INVAL | Errno::NOSYS | Errno::PERM) => probe_ends(span, writable),
+        outcome => outcome.map_err(|_| Errno::FAULT),
+    }
+}
+
+fn probe_ends(span: Span, writable: bool) -> Result<()> {
+    // SAFETY: advice of length zero does nothing, but an unknown one is still refused.
+    if unsafe { rustix::mm::madvise(std::ptr::null_mut(), 0, Advice::LinuxPopulateRead) }.is_ok() {
+        return Err(Errno::FAULT);
+    }
+    [span.address, span.address + span.length - 1].into_iter().try_for_each(|address| {
+        let mut byte = [0];
+        read_checked(address, &mut byte).map_err(|_| Errno::FAULT)?;
+        // SAFETY: the byte goes back where it was, in memory that the program is registering.
+        if writable {
+            unsafe { write_checked(address, &byte) }.map_err(|_| Errno::FAULT)
+        } else {
+            Ok(())
+        }
+    })
+}
+
+/// # Safety
+///
+/// Both ranges are registered memory or ours, and may be accessed for `length` bytes if mapped.
+#[inline]
+pub(crate) unsafe fn copy(
+    to: *mut u8,
+    from: *const u8,
+    length: usize,
+) -> std::result::Result<(), Fault> {
+    // SAFETY: as the caller promises.
+    unsafe { std::ptr::copy_nonoverlapping(from, to, length) };
+    Ok(())
+}
+
+/// # Safety
+///
+/// The program has registered the range for writing.
+#[inline]
+pub(crate) unsafe fn write_registered(
+    address: u64,
+    bytes: &[u8],
+) -> std::result::Result<(), Fault> {
+    let (body, tail) = bytes.split_at(bytes.len().saturating_sub(WATCHED_TAIL));
+    let to = address as *mut u8;
+    // SAFETY: as the caller promises.
+    unsafe {
+        if !body.is_empty() {
+            copy(to, body.as_ptr(), body.len())?;
+            fence(Ordering::Release);
+        }
+        copy(to.add(body.len()), tail.as_ptr(), tail.len())
+    }
+}
+
+/// # Safety
+///
+/// The program has registered the aligned word for writing.
+pub(crate) unsafe fn atomic(address: u64, op: AtomicOp) -> std::result::Result<u64, Fault> {
+    // SAFETY: as the caller promises.
+    let word = unsafe { AtomicU64::from_ptr(address as *mut u64) };
+    Ok(match op {
+        AtomicOp::Add(amount) => word.fetch_add(amount, Ordering::SeqCst),
+        AtomicOp::Store(value) => word.swap(value, Ordering::SeqCst),
+        AtomicOp::CompareSwap { compare, swap } => word
+            .compare_exchange(compare, swap, Ordering::SeqCst, Ordering::SeqCst)
+            .unwrap_or_else(|old| old),
+    })
+}
+
+fn iovec(address: u64, length: u64) -> libc::iovec {
+    libc::iovec { iov_base: address as *mut _, iov_len: length as usize }
+}
+
+/// Copies between `local` and the range that `remote` describes in the process of `thread`. The
+/// kernel reads `remote` itself, which is what lets its owner revoke it.
+///
+/// # Safety
+///
+/// `remote` points to an `iovec`. Whichever side is written to has been offered for that.
+pub(crate) unsafe fn copy_across(
+    thread: u32,
+    local: &[Span],
+    remote: *const libc::iovec,
+    outwards: bool,
+) -> Result<usize> {
+    let mut pieces: SmallVec<[libc::iovec; 4]> =
+        local.iter().map(|span| iovec(span.address, span.length)).collect();
+    if let Some(last) = pieces.last_mut().filter(|last| outwards && last.iov_len > 64) {
+        // One string move may store in any order. Two are ordered.
+        last.iov_len -= WATCHED_TAIL;
+        let tail = iovec(last.iov_base as u64 + last.iov_len as u64, WATCHED_TAIL as u64);
+        pieces.push(tail);
+    }
+    let call = if outwards { libc::SYS_process_vm_writev } else { libc::SYS_process_vm_readv };
+    // SAFETY: as the caller promises; the kernel checks that the ranges are mapped.
+    let copied = unsafe {
+        libc::syscall(
+            call,
+            libc::c_long::from(thread as i32),
+            pieces.as_ptr(),
+            pieces.len(),
+            remote,
+            1usize,
+            0usize,
+        )
+    };
+    usize::try_from(copied).map_err(|_| super::last_errno())
+}
+
+/// Reads a system call's argument as the kernel would, with an error for a bad pointer.
+pub fn read_checked(address: u64, into: &mut [u8]) -> std::result::Result<(), Fault> {
+    // SAFETY: only `into` is written.
+    unsafe { copy_checked(into.as_mut_ptr() as u64, address, into.len(), address) }
+}
+
+/// Writes a system call's result as the kernel would, with an error for a bad pointer.
+///
+/// # Safety
+///
+/// The program has asked for the range to be written.
+pub unsafe fn write_checked(address: u64, bytes: &[u8]) -> std::result::Result<(), Fault> {
+    // SAFETY: as the caller promises.
+    unsafe { copy_checked(address, bytes.as_ptr() as u64, bytes.len(), address) }
+}
+
+unsafe fn copy_checked(
+    to: u64,
+    from: u64,
+    length: usize,
+    doubtful: u64,
+) -> std::result::Result<(), Fault> {
+    let end = doubtful.checked_add(length as u64).ok_or(Fault)?;
+    let stack = live_stack();
+    if length > 0 && !(stack.start <= doubtful && end <= stack.end) {
+        // SAFETY: as the caller promises.
+        return unsafe { copy_through_kernel(to, from, length) };
+    }
+    // SAFETY: the doubtful range is in frames of this thread that are still live, or is empty.
+    unsafe { copy(to as *mut u8, from as *const u8, length) }
+}
+
+unsafe fn copy_through_kernel(to: u64, from: u64, length: usize) -> std::result::Result<(), Fault> {
+    let (source, local) =
+        (iovec(from, length as u64), [Span { address: to, length: length as u64 }]);
+    // SAFETY: as the caller promises.
+    let copied = match unsafe {
+        copy_across(rustix::thread::gettid().as_raw_pid() as u32, &local, &source, false)
+    } {
+        // SAFETY: as the caller promises.
+        Err(Errno::PERM | Errno::NOSYS | Errno::ACCESS) => unsafe {
+            copy_through_pipe(to, from, length)
+        },
+        outcome => outcome,
+    };
+    if copied == Ok(length) { Ok(()) } else { Err(Fault) }
+}
+
+/// For sandboxes that refuse `process_vm_readv`.
+unsafe fn copy_through_pipe(to: u64, from: u64, length: usize) -> Result<usize> {
+    let Ok((output, input)) = rustix::pipe::pipe_with(
+        rustix::pipe::PipeFlags::CLOEXEC | rustix::pipe::PipeFlags::NONBLOCK,
+    ) else {
+        // SAFETY: out of descriptors, a doubtful pointer is better trusted than a good one refused.
+        return unsafe { copy(to as *mut u8, from as *const u8, length) }
+            .map(|()| length)
+            .map_err(|_| Errno::FAULT);
+    };
+    let descriptor = |fd| libc::c_long::from(rustix::fd::AsRawFd::as_raw_fd(fd));
+    // SAFETY: the kernel checks both ranges.
+    let copied = unsafe {
+        let written = libc::syscall(libc::SYS_write, descriptor(&input), from, length);
+        if written as usize == length {
+            libc::syscall(libc::SYS_read, descriptor(&output), to, length)
+        } else {
+            -1
+        }
+    };
+    usize::try_from(copied).map_err(|_| Errno::FAULT)
+}
+
+/// From the current frame to the top of the thread's stack. Empty on any other stack.
+#[inline]
+fn live_stack() -> Range<u64> {
+    thread_local!(static BOUNDS: Cell<Option<(u64, u64)>> = const { Cell::new(None) });
+    let (bottom, top) = BOUNDS.get().unwrap_or_else(super::threads::stack_bounds);
+    BOUNDS.set(Some((bottom, top)));
+    let here = std::hint::black_box(&raw const bottom) as u64;
+    if (bottom..top).contains(&here) { here..top } else { 0..0 }
+}

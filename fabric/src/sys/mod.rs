@@ -1,0 +1,19 @@
+//! The boundary with the kernel and with memory that is not ours.
+//!
+//! System calls go through `rustix`, which leaves `errno` alone, is no cancellation point, and does
+//! not pass through our own interposers.
+
+pub mod descriptors;
+pub(crate) mod mapping;
+pub mod memory;
+pub(crate) mod netlink;
+pub(crate) mod range_lock;
+pub(crate) mod semaphore;
+pub(crate) mod threads;
+
+use rustix::io::Errno;
+
+/// For the few calls that `rustix` lacks.
+fn last_errno() -> Errno {
+    Errno::from_io_error(&std::io::Error::last_os_error()).unwrap_or(Errno::IO)
+}

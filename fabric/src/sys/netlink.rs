@@ -1,0 +1,156 @@
+//! Asks the kernel for the namespace's addresses, interfaces and routes.
+
+use super::descriptors::Hidden;
+use rustix::io::{Errno, Result};
+use rustix::net::netlink::SocketAddrNetlink;
+use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType};
+use std::net::IpAddr;
+
+const MESSAGE_HEADER: usize = 16;
+const ADDRESS_HEADER: usize = 8;
+const LINK_HEADER: usize = 16;
+const ROUTE_HEADER: usize = 12;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Address {
+    pub ip: IpAddr,
+    pub interface: u32,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Interface {
+    pub index: u32,
+    pub name: String,
+    pub mtu: u32,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Hop {
+    pub source: Option<IpAddr>,
+    pub interface: u32,
+    pub has_gateway: bool,
+}
+
+fn socket() -> Result<Hidden> {
+    Hidden::new(rustix::net::socket_with(
+        AddressFamily::NETLINK,
+        SocketType::RAW,
+        SocketFlags::CLOEXEC,
+        None,
+    )?)
+}
+
+/// A socket that becomes readable when an address, interface or route changes.
+pub(crate) fn watch() -> Result<Hidden> {
+    let groups = libc::RTMGRP_LINK
+        | libc::RTMGRP_IPV4_IFADDR
+        | libc::RTMGRP_IPV4_ROUTE
+        | libc::RTMGRP_IPV6_IFADDR
+        | libc::RTMGRP_IPV6_ROUTE;
+    let socket = socket()?;
+    rustix::net::bind(&socket, &SocketAddrNetlink::new(0, groups as u32))?;
+    Ok(socket)
+}
+
+pub(crate) fn addresses() -> Result<Vec<Address>> {
+    ask(libc::RTM_GETADDR, libc::NLM_F_DUMP, &[0; ADDRESS_HEADER], |body| {
+        let find = |kind| attribute(body.get(ADDRESS_HEADER..)?, kind);
+        Some(Address {
+            ip: ip(find(libc::IFA_LOCAL).or(find(libc::IFA_ADDRESS))?)?,
+            interface: number(body.get(4..)?)?,
+        })
+    })
+}
+
+pub(crate) fn interfaces() -> Result<Vec<Interface>> {
+    ask(libc::RTM_GETLINK, libc::NLM_F_DUMP, &[0; LINK_HEADER], |body| {
+        let find = |kind| attribute(body.get(LINK_HEADER..)?, kind);
+        let name = std::ffi::CStr::from_bytes_until_nul(find(libc::IFLA_IFNAME)?)
+            .ok()?
+            .to_string_lossy()
+            .into_owned();
+        Some(Interface {
+            index: number(body.get(4..)?)?,
+            name,
+            mtu: number(find(libc::IFLA_MTU)?)?,
+        })
+    })
+}
+
+pub(crate) fn route(destination: IpAddr) -> Result<Hop> {
+    let (family, octets) = match destination {
+        IpAddr::V4(ip) => (libc::AF_INET, ip.octets().to_vec()),
+        IpAddr::V6(ip) => (libc::AF_INET6, ip.octets().to_vec()),
+    };
+    let mut request = vec![0; ROUTE_HEADER];
+    (request[0], request[1]) = (family as u8, octets.len() as u8 * 8);
+    request.extend([(4 + octets.len() as u16).to_ne_bytes(), libc::RTA_DST.to_ne_bytes()].concat());
+    request.extend(octets);
+    let hops = ask(libc::RTM_GETROUTE, libc::NLM_F_ACK, &request, |body| {
+        let find = |kind| attribute(body.get(ROUTE_HEADER..)?, kind);
+        let (source, has_gateway) =
+            (find(libc::RTA_PREFSRC).and_then(ip), find(libc::RTA_GATEWAY).is_some());
+        Some(Hop { source, interface: number(find(libc::RTA_OIF)?)?, has_gateway })
+    })?;
+    hops.first().copied().ok_or(Errno::NETUNREACH)
+}
+
+/// Sends one request, and parses each message of the answer.
+fn ask<T>(
+    kind: u16,
+    flags: i32,
+    body: &[u8],
+    parse: impl Fn(&[u8]) -> Option<T>,
+) -> Result<Vec<T>> {
+    let (length, flags) =
+        ((MESSAGE_HEADER + body.len()) as u32, (libc::NLM_F_REQUEST | flags) as u16);
+    let request =
+        [&length.to_ne_bytes()[..], &kind.to_ne_bytes(), &flags.to_ne_bytes(), &[0; 8], body]
+            .concat();
+    let socket = socket()?;
+    rustix::net::send(&socket, &request, SendFlags::empty())?;
+    let (mut buffer, mut answers) = (vec![0; 32 << 10], Vec::new());
+    loop {
+        let (received, _) = rustix::io::retry_on_intr(|| {
+            rustix::net::recv(&socket, &mut buffer[..], RecvFlags::empty())
+        })?;
+        let mut rest = &buffer[..received];
+        while let Some(length) = number(rest) {
+            let body = rest.get(MESSAGE_HEADER..length as usize).ok_or(Errno::PROTO)?;
+            match (
+                i32::from(u16::from_ne_bytes([rest[4], rest[5]])),
+                number(body).map(|code| code as i32),
+            ) {
+                (libc::NLMSG_ERROR, Some(code @ -4095..0)) => {
+                    return Err(Errno::from_raw_os_error(-code));
+                }
+                (libc::NLMSG_ERROR | libc::NLMSG_DONE, _) => return Ok(answers),
+                _ => answers.extend(parse(body)),
+            }
+            rest = rest.get((length as usize).next_multiple_of(4)..).unwrap_or_default();
+        }
+    }
+}
+
+fn attribute(mut attributes: &[u8], wanted: u16) -> Option<&[u8]> {
+    loop {
+        let &[length_0, length_1, kind_0, kind_1] = attributes.first_chunk()?;
+        let length = usize::from(u16::from_ne_bytes([length_0, length_1]));
+        let value = attributes.get(4..length)?;
+        if u16::from_ne_bytes([kind_0, kind_1]) == wanted {
+            return Some(value);
+        }
+        attributes = attributes.get(length.next_multiple_of(4)..)?;
+    }
+}
+
+fn number(bytes: &[u8]) -> Option<u32> {
+    bytes.first_chunk().copied().map(u32::from_ne_bytes)
+}
+
+fn ip(bytes: &[u8]) -> Option<IpAddr> {
+    <[u8; 4]>::try_from(bytes)
+        .map(IpAddr::from)
+        .or(<[u8; 16]>::try_from(bytes).map(IpAddr::from))
+        .ok()
+}

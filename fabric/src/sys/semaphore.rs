@@ -1,0 +1,35 @@
+//! A POSIX semaphore. Waiting on one behaves like a blocking `read`: it can be cancelled, and a
+//! signal handler interrupts it unless it has `SA_RESTART`. The waiting is done from C.
+
+use std::cell::UnsafeCell;
+
+pub(crate) struct Semaphore(Box<UnsafeCell<libc::sem_t>>);
+
+// SAFETY: semaphores are made to be shared between threads.
+unsafe impl Sync for Semaphore {}
+
+impl Semaphore {
+    pub(crate) fn new() -> Self {
+        // SAFETY: a `sem_t` is plain bytes, and the box keeps it in place once it is initialised.
+        unsafe {
+            let semaphore = Self(Box::new(std::mem::zeroed()));
+            libc::sem_init(semaphore.as_ptr(), 0, 0);
+            semaphore
+        }
+    }
+
+    pub(crate) fn as_ptr(&self) -> *mut libc::sem_t {
+        self.0.get()
+    }
+
+    /// Adds one, unless there is already one for each waiter.
+    pub(crate) fn post_for(&self, waiters: u32) {
+        let mut value = 0;
+        // SAFETY: the semaphore is initialised.
+        unsafe {
+            if libc::sem_getvalue(self.as_ptr(), &mut value) == 0 && (value as u32) < waiters {
+                libc::sem_post(self.as_ptr());
+            }
+        }
+    }
+}

@@ -1,0 +1,124 @@
+//! Threads: starting ours as a guest, and asking about others'.
+
+use rustix::fs::{Mode, OFlags};
+use rustix::io::{Errno, Result};
+use std::ffi::c_void;
+use std::mem::MaybeUninit;
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+
+/// Starts a detached thread that takes none of the program's signals.
+pub(crate) fn spawn_deaf(
+    name: &'static std::ffi::CStr,
+    body: impl FnOnce() + Send + 'static,
+) -> Result<()> {
+    type Body = Box<dyn FnOnce() + Send>;
+    extern "C" fn start(body: *mut c_void) -> *mut c_void {
+        // SAFETY: `spawn_deaf` gave up this box.
+        let body = unsafe { Box::from_raw(body.cast::<Body>()) };
+        let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(body));
+        std::ptr::null_mut()
+    }
+    let named: Body = Box::new(move || {
+        let _ = rustix::thread::set_name(name);
+        body();
+    });
+    let argument = Box::into_raw(Box::new(named));
+    let (mut blocked, mut previous, mut thread) =
+        (MaybeUninit::uninit(), MaybeUninit::uninit(), MaybeUninit::uninit());
+    // SAFETY: each call fills its output before the next reads it, and the mask is put back. The
+    // box goes to the thread, or is taken back if there is none.
+    unsafe {
+        libc::sigfillset(blocked.as_mut_ptr());
+        libc::pthread_sigmask(libc::SIG_SETMASK, blocked.as_ptr(), previous.as_mut_ptr());
+        let error =
+            libc::pthread_create(thread.as_mut_ptr(), std::ptr::null(), start, argument.cast());
+        libc::pthread_sigmask(libc::SIG_SETMASK, previous.as_ptr(), std::ptr::null_mut());
+        if error != 0 {
+            drop(Box::from_raw(argument));
+            return Err(Errno::NOMEM);
+        }
+        libc::pthread_detach(thread.assume_init());
+    }
+    Ok(())
+}
+
+/// The calling thread's stack, or an empty range.
+#[cold]
+pub(super) fn stack_bounds() -> (u64, u64) {
+    let (mut attributes, mut bottom, mut size) = (MaybeUninit::uninit(), std::ptr::null_mut(), 0);
+    // SAFETY: the attributes are used only if they were filled in.
+    unsafe {
+        if libc::pthread_getattr_np(libc::pthread_self(), attributes.as_mut_ptr()) == 0 {
+            libc::pthread_attr_getstack(attributes.as_ptr(), &mut bottom, &mut size);
+            libc::pthread_attr_destroy(attributes.as_mut_ptr());
+        }
+    }
+    (bottom as u64, bottom as u64 + size as u64)
+}
+
+/// The calling thread's id. `process` tells a forked child from its parent.
+#[inline]
+pub(crate) fn current_id(process: u32) -> u32 {
+    thread_local!(static KNOWN: std::cell::Cell<(u32, u32)> = const { std::cell::Cell::new((0, 0)) });
+    if KNOWN.get().0 != process {
+        KNOWN.set((process, rustix::thread::gettid().as_raw_pid() as u32));
+    }
+    KNOWN.get().1
+}
+
+/// Names the pid namespace, if `/proc` shows this one. Only then do thread ids mean anything.
+pub(crate) fn pid_namespace() -> Option<u64> {
+    let shown = rustix::fs::readlink("/proc/self", Vec::new()).ok()?;
+    let is_ours = shown.to_str().ok()?.parse() == Ok(rustix::process::getpid().as_raw_pid());
+    Some(rustix::fs::stat("/proc/self/ns/pid").ok().filter(|_| is_ours)?.st_ino)
+}
+
+/// False once the thread is known to be stopped, asleep or gone, none of which happens in mid-copy.
+pub(crate) fn may_be_in_a_copy(thread: u32) -> bool {
+    rustix::thread::sched_yield();
+    let mut line = [0; 64];
+    let length = rustix::fs::open(
+        format!("/proc/{thread}/stat"),
+        OFlags::RDONLY | OFlags::CLOEXEC,
+        Mode::empty(),
+    )
+    .and_then(|file| rustix::io::read(&file, &mut line));
+    match length {
+        Ok(length) => {
+            let after_name = line[..length].iter().rposition(|byte| *byte == b')');
+            matches!(after_name.and_then(|index| line.get(index + 2)), Some(b'R' | b'D'))
+        }
+        Err(error) => !matches!(error, Errno::NOENT | Errno::SRCH),
+    }
+}
+
+/// Shared memory in which one thread shows its id for as long as it lives: a robust mutex that it
+/// holds for ever, whose owner the kernel erases. The id of a dead thread may be another's by now.
+pub(crate) struct Presence<'a>(pub &'a [AtomicU64; PRESENCE_WORDS]);
+
+pub(crate) const PRESENCE_WORDS: usize = 8;
+const _: () = assert!(size_of::<libc::pthread_mutex_t>() <= PRESENCE_WORDS * 8);
+
+impl Presence<'_> {
+    /// # Safety
+    ///
+    /// The memory stays mapped until the calling thread ends, and is entered once.
+    pub(crate) unsafe fn enter(&self) {
+        let (mutex, mut attributes) = (self.0[0].as_ptr().cast(), MaybeUninit::uninit());
+        // SAFETY: the words have a mutex's size and alignment.
+        unsafe {
+            libc::pthread_mutexattr_init(attributes.as_mut_ptr());
+            libc::pthread_mutexattr_setrobust(attributes.as_mut_ptr(), libc::PTHREAD_MUTEX_ROBUST);
+            if libc::pthread_mutex_init(mutex, attributes.as_ptr()) == 0 {
+                libc::pthread_mutex_lock(mutex);
+            }
+        }
+    }
+
+    #[inline]
+    pub(crate) fn thread(&self) -> Option<u32> {
+        // SAFETY: a mutex of the GNU C library starts with its futex word.
+        let futex = unsafe { AtomicU32::from_ptr(self.0[0].as_ptr().cast()) };
+        Some(futex.load(Ordering::Relaxed) & libc::FUTEX_TID_MASK).filter(|thread| *thread != 0)
+    }
+}
