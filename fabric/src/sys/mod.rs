@@ -4,6 +4,8 @@
 //! not pass through our own interposers.
 
 pub mod descriptors;
+#[cfg(feature = "launch")]
+pub mod launch;
 pub(crate) mod mapping;
 pub mod memory;
 pub(crate) mod netlink;

@@ -1,0 +1,35 @@
+//! The `softcm` command.
+
+#![forbid(unsafe_code)]
+
+mod device;
+mod exit;
+mod run;
+mod runtime;
+
+use clap::Parser;
+use exit::Exit;
+
+/// Runs unmodified RDMA programs with no RDMA hardware, kernel module or root.
+#[derive(Parser)]
+#[command(name = "softcm", version, max_term_width = 100, after_help = EXAMPLES)]
+enum Softcm {
+    Run(run::Run),
+    Device(device::Device),
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  softcm run -- rping -s -a 127.0.0.1 -C 5       A server
+  softcm run -- rping -c -a 127.0.0.1 -C 5 -v    Its client, in another terminal
+  softcm run --private -- make check             A test suite, on a fabric of its own
+  softcm device remove                           Unplug the device under running programs";
+
+fn main() {
+    let outcome = match Softcm::try_parse() {
+        Ok(Softcm::Run(run)) => run.run(),
+        Ok(Softcm::Device(device)) => device.run(),
+        Err(usage) => Ok(Exit::after_usage(&usage)),
+    };
+    outcome.unwrap_or_else(|error| Exit::after_error(&error)).now()
+}

@@ -1,0 +1,67 @@
+//! `softcm run`: starts a command with the library loaded.
+
+mod environment;
+mod supervised;
+
+pub(crate) use supervised::Supervised;
+
+use crate::exit::{CannotStart, Exit};
+use crate::runtime::{Fabric, FabricName, Library};
+use anyhow::Result;
+use softcm_fabric::sys::launch::pass_on_inheritance;
+use std::ffi::OsString;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+/// Run a command, and all that it starts, on softcm
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub(crate) struct Run {
+    /// Make a fresh fabric for this command and its descendants, and remove it afterwards
+    #[arg(long, conflicts_with = "fabric")]
+    private: bool,
+
+    /// Meet only the runs that give the same NAME [default: the fabric of the enclosing run, or
+    /// else your default one]
+    #[arg(long, value_name = "NAME")]
+    fabric: Option<FabricName>,
+
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_hint = clap::ValueHint::CommandWithArguments)]
+    command: Vec<OsString>,
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  softcm run -- ibv_devinfo
+  softcm run --fabric demo -- rping -s -a 127.0.0.1
+  softcm run --private -- cargo test
+
+The exit status is the command's, or 125 if softcm fails, 126 if the command cannot be run, and 127
+if it is not found.";
+
+impl Run {
+    pub(crate) fn run(self) -> Result<Exit> {
+        let mut fabric =
+            if self.private { Fabric::private()? } else { Fabric::shared(self.fabric.as_ref())? };
+        let library = Library::provide()?;
+
+        let mut command = Command::new(&self.command[0]);
+        command.args(&self.command[1..]);
+        environment::set(&mut command, fabric.folder(), library.path());
+        pass_on_inheritance(&mut command);
+
+        // With nothing to hold or clear up, this process becomes the command.
+        if !self.private && !library.dies_with_us() {
+            let source = command.exec();
+            return Err(CannotStart { program: command.get_program().into(), source }.into());
+        }
+
+        let mut child = Supervised::start(&mut command)?;
+        let exit = child.wait()?;
+        if child.left_descendants() {
+            fabric.keep();
+        }
+        Ok(exit)
+    }
+}

@@ -1,0 +1,115 @@
+//! Finds or makes the fabric that a command acts on.
+
+use super::home;
+use super::leftovers::{self, Lease, PRIVATE_PREFIX, SHARED_PREFIX};
+use anyhow::{Context, Result, anyhow};
+use rustix::io::Errno;
+use softcm_fabric::sys::launch::network_cookie;
+use softcm_fabric::{FABRIC_VARIABLE, Folder, LAYOUT_VERSION, Registry};
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::str::FromStr;
+
+const MAX_NAME: usize = 64;
+const DEFAULT_NAME: &str = "default";
+
+#[derive(Clone, Debug)]
+pub(crate) struct FabricName(String);
+
+impl FromStr for FabricName {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte);
+        if (1..=MAX_NAME).contains(&name.len()) && name.bytes().all(is_allowed) {
+            Ok(Self(name.into()))
+        } else {
+            Err(format!("a fabric's name is 1 to {MAX_NAME} letters, digits, '_', '-' or '.'"))
+        }
+    }
+}
+
+pub(crate) struct Fabric {
+    registry: Registry,
+    is_removed_on_drop: bool,
+    _lease: Option<Lease>,
+}
+
+impl Fabric {
+    /// A new fabric, which is removed when this is dropped.
+    pub(crate) fn private() -> Result<Self> {
+        let mut random = [0; 8];
+        rustix::rand::getrandom(&mut random, rustix::rand::GetRandomFlags::empty())?;
+        let name = format!("{PRIVATE_PREFIX}{:016x}", u64::from_ne_bytes(random));
+        home::first_usable(|home| Self::in_home(home, &name, true))
+    }
+
+    /// The fabric with this name. With none, that of the enclosing run, or else the default one.
+    pub(crate) fn shared(name: Option<&FabricName>) -> Result<Self> {
+        if let (None, Some(folder)) = (name, Folder::inherited()) {
+            return Self::inherited(&folder).with_context(|| {
+                format!("cannot use the fabric that {FABRIC_VARIABLE} names, {:?}", folder.path())
+            });
+        }
+        let name = name.map_or(DEFAULT_NAME, |name| &name.0);
+        let name = format!("{SHARED_PREFIX}{LAYOUT_VERSION}-{}-{name}", network());
+        home::first_usable(|home| Self::in_home(home, &name, false))
+    }
+
+    fn inherited(folder: &Folder) -> Result<Self> {
+        home::check_closed(folder.path())?;
+        let registry = Registry::open(folder).map_err(explain)?;
+        Ok(Self { registry, is_removed_on_drop: false, _lease: None })
+    }
+
+    fn in_home(home: &Path, name: &str, is_private: bool) -> Result<Self> {
+        leftovers::clear(home, name);
+        let folder = Folder::at(home.join(name));
+        let lease = Lease::take(folder.path())?;
+        let registry = Registry::create(&folder).map_err(explain).inspect_err(|_| {
+            if is_private {
+                let _ = fs::remove_dir_all(folder.path());
+            }
+        })?;
+        Ok(Self { registry, is_removed_on_drop: is_private, _lease: Some(lease) })
+    }
+
+    pub(crate) fn registry(&self) -> &Registry {
+        &self.registry
+    }
+
+    pub(crate) fn folder(&self) -> &Folder {
+        self.registry.folder()
+    }
+
+    /// Leaves a private fabric to the processes still on it. A later run removes it.
+    pub(crate) fn keep(&mut self) {
+        self.is_removed_on_drop = false;
+    }
+}
+
+impl Drop for Fabric {
+    fn drop(&mut self) {
+        if self.is_removed_on_drop {
+            // A later run tries again.
+            let _ = fs::remove_dir_all(self.folder().path());
+        }
+    }
+}
+
+fn explain(errno: Errno) -> anyhow::Error {
+    match errno {
+        Errno::PROTO => {
+            anyhow!("its registry is damaged, or was made by another version of softcm")
+        }
+        errno => errno.into(),
+    }
+}
+
+/// Names this boot's network namespace, since a runtime folder can outlast or span them.
+fn network() -> String {
+    let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+    let inode = || fs::metadata("/proc/self/ns/net").map_or(0, |namespace| namespace.ino());
+    format!("{}-{:x}", boot.get(..8).unwrap_or("0"), network_cookie().unwrap_or_else(inode))
+}
