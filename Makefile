@@ -16,3 +16,24 @@ lint: setup-test
 
 unit: setup-test
 	cargo test --workspace
+
+.PHONY: demo release dist adopt
+SOFTCM = $(or $(CARGO_TARGET_DIR),target)/release/softcm
+
+release:
+	@conformance/setup demo
+	cargo build --release --package softcm
+
+demo: release
+	@conformance/demo $(SOFTCM)
+
+dist:
+	@conformance/setup dist
+	packaging/dist target/dist
+	packaging/check packages target/dist
+
+# Every way of installing, on machines with little to offer. Needs actionlint.
+adopt: dist
+	packaging/check machines $(SOFTCM)
+	packaging/check recipes $(SOFTCM)
+	packaging/check git

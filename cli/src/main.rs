@@ -3,11 +3,13 @@
 #![forbid(unsafe_code)]
 
 mod device;
+mod doctor;
 mod exit;
+mod manual;
 mod run;
 mod runtime;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use exit::Exit;
 
 /// Runs unmodified RDMA programs with no RDMA hardware, kernel module or root.
@@ -16,6 +18,9 @@ use exit::Exit;
 enum Softcm {
     Run(run::Run),
     Device(device::Device),
+    Doctor(doctor::Doctor),
+    Completions(manual::Completions),
+    Man(manual::Manual),
 }
 
 const EXAMPLES: &str = "\
@@ -29,6 +34,9 @@ fn main() {
     let outcome = match Softcm::try_parse() {
         Ok(Softcm::Run(run)) => run.run(),
         Ok(Softcm::Device(device)) => device.run(),
+        Ok(Softcm::Doctor(doctor)) => doctor.run(),
+        Ok(Softcm::Completions(completions)) => completions.run(Softcm::command()),
+        Ok(Softcm::Man(manual)) => manual.run(Softcm::command()),
         Err(usage) => Ok(Exit::after_usage(&usage)),
     };
     outcome.unwrap_or_else(|error| Exit::after_error(&error)).now()

@@ -11,7 +11,7 @@ use std::process::Command;
 /// AddressSanitizer otherwise refuses to start when any library is preloaded.
 const ANY_LINK_ORDER: &str = "verify_asan_link_order=0";
 
-pub(super) fn set(command: &mut Command, fabric: &Folder, library: &Path) {
+pub(crate) fn set_environment(command: &mut Command, fabric: &Folder, library: &Path) {
     let inherited = |name| env::var_os(name).unwrap_or_default();
     command
         .env(FABRIC_VARIABLE, fabric.path())

@@ -1,15 +1,19 @@
 //! `softcm run`: starts a command with the library loaded.
 
 mod environment;
+mod program;
 mod supervised;
 
+pub(crate) use environment::set_environment;
+pub(crate) use program::locate;
 pub(crate) use supervised::Supervised;
 
-use crate::exit::{CannotStart, Exit};
-use crate::runtime::{Fabric, FabricName, Library};
+use crate::exit::{CannotStart, Exit, say};
+use crate::runtime::{Fabric, FabricName, LIBRARY_BYTES, Library};
 use anyhow::Result;
 use softcm_fabric::sys::launch::pass_on_inheritance;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
+use std::io;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
@@ -42,13 +46,14 @@ if it is not found.";
 
 impl Run {
     pub(crate) fn run(self) -> Result<Exit> {
+        explain_obstacle(&self.command[0])?;
         let mut fabric =
             if self.private { Fabric::private()? } else { Fabric::shared(self.fabric.as_ref())? };
         let library = Library::provide()?;
 
         let mut command = Command::new(&self.command[0]);
         command.args(&self.command[1..]);
-        environment::set(&mut command, fabric.folder(), library.path());
+        set_environment(&mut command, fabric.folder(), library.path());
         pass_on_inheritance(&mut command);
 
         // With nothing to hold or clear up, this process becomes the command.
@@ -64,4 +69,15 @@ impl Run {
         }
         Ok(exit)
     }
+}
+
+fn explain_obstacle(name: &OsStr) -> Result<(), CannotStart> {
+    match program::obstacle(name, LIBRARY_BYTES) {
+        Some((path, obstacle)) if obstacle.is_fatal() => {
+            return Err(CannotStart { program: path.into(), source: io::Error::other(obstacle) });
+        }
+        Some((path, obstacle)) => say(&format!("warning: {path:?}: {obstacle}")),
+        None => {}
+    }
+    Ok(())
 }

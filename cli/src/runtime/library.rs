@@ -11,7 +11,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-static BYTES: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libsoftcm.so"));
+pub(crate) static BYTES: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libsoftcm.so"));
 const HASH: &str = env!("SOFTCM_LIBRARY_HASH");
 
 pub(crate) struct Library {

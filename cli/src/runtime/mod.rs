@@ -6,4 +6,4 @@ mod leftovers;
 mod library;
 
 pub(crate) use fabric::{Fabric, FabricName};
-pub(crate) use library::Library;
+pub(crate) use library::{BYTES as LIBRARY_BYTES, Library};
