@@ -7,6 +7,7 @@ use crate::events::Channel;
 use crate::handles::Table;
 use crate::keys::Keys;
 use crate::qp::{Qp, QpTable};
+use crate::requester::Flight;
 use crate::shared_queue::Srq;
 use crate::timers::Timers;
 use crate::{
@@ -38,6 +39,8 @@ pub(crate) struct Resources<H> {
     pub blocked: BTreeMap<Route, VecDeque<Qpn>>,
     /// QPs that owe an acknowledgement at the end of this batch.
     pub owing: Vec<Qpn>,
+    /// What is unacknowledged, for each remote host that has any.
+    pub flights: BTreeMap<u32, Flight>,
 }
 
 impl<H: Host> Engine<H> {
@@ -54,6 +57,7 @@ impl<H: Host> Engine<H> {
             timers: Timers::new(),
             blocked: BTreeMap::new(),
             owing: Vec::new(),
+            flights: BTreeMap::new(),
         };
         Self { qps: QpTable::default(), groups: BTreeMap::new(), resources }
     }

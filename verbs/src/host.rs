@@ -53,10 +53,28 @@ pub trait Host {
 
     /// For traces. Destruction is not reported.
     fn qp_changed(&mut self, _qp: Qpn, _state: QpState) {}
+    /// For counters.
+    fn note(&mut self, _route: Route, _incident: Incident) {}
     /// How many times faster than a card to give up on a local QP that does not answer.
     fn time_scale(&self) -> u32 {
         1
     }
+}
+
+/// Something out of the ordinary on a connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Incident {
+    /// A request that has been carried out came again.
+    Duplicate,
+    /// A request came ahead of its turn.
+    OutOfSequence,
+    /// A response answered nothing that is in flight.
+    StrayResponse,
+    NoReceive,
+    InvalidRequest,
+    AccessError,
+    /// The requester went back to send packets again.
+    Retransmission,
 }
 
 /// A range of this process's memory.
@@ -111,7 +129,8 @@ pub enum Route {
     Nowhere,
     /// A process of this fabric. Its link loses nothing.
     Local(u32),
-    /// Another host, which takes `window` unacknowledged packets at most and may lose any.
+    /// Another host, which may lose any packet. All QPs together keep to about `window`
+    /// unacknowledged ones.
     Remote {
         host: u32,
         window: u16,
@@ -124,14 +143,6 @@ impl Route {
     #[inline]
     pub(crate) fn is_lossy(self) -> bool {
         matches!(self, Self::Remote { .. })
-    }
-
-    #[inline]
-    pub(crate) fn window(self) -> u32 {
-        match self {
-            Self::Remote { window, .. } => window.into(),
-            _ => 1 << 22,
-        }
     }
 }
 

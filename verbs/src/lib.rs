@@ -38,7 +38,9 @@ pub use error::{Error, Result};
 pub use events::{AsyncEvent, Bell, Subject};
 pub use grant::{Claimant, Grant};
 pub use handles::{AhId, ChannelId, ContextId, CqId, KeyId, PdId, Plug, Qpn, SrqId};
-pub use host::{Advert, AtomicOp, Direction, Fault, Host, Part, Refused, Route, Span, Transfer};
+pub use host::{
+    Advert, AtomicOp, Direction, Fault, Host, Incident, Part, Refused, Route, Span, Transfer,
+};
 pub use memory::RegionSpec;
 pub use packet::{Flags, Header, Op, Syndrome};
 pub use psn::Psn;

@@ -1,8 +1,11 @@
 //! The sending half of a QP: its queue of work, and the completions of that work.
 
 mod injection;
+mod pacing;
 mod responses;
 mod transmit;
+
+pub(crate) use pacing::Flight;
 
 use crate::engine::Resources;
 use crate::error::require;
@@ -42,6 +45,14 @@ pub(crate) struct Requester {
     highest: Psn,
     /// One past the last number of each read or atomic in flight.
     awaited: VecDeque<Psn>,
+    /// How many of those have been asked for since the last rewind.
+    asked: usize,
+    /// The most packets that may be unacknowledged.
+    window: u32,
+    /// What this QP has put down in its host's [`Flight`].
+    charged: u32,
+    /// How long a remote peer is known to have acknowledged nothing.
+    silence: Duration,
     pause: Option<Pause>,
     retries: u8,
     rnr_retries: u8,
@@ -60,6 +71,7 @@ pub(crate) struct Requester {
 impl Requester {
     pub(crate) fn start(&mut self, first: Psn) {
         (self.unacked, self.next, self.highest) = (first, first, first);
+        self.window = pacing::LOCAL_WINDOW;
     }
 
     /// Whether all work that has begun has completed.

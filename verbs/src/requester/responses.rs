@@ -1,11 +1,13 @@
 //! Acknowledgements, responses and time-outs: completing work, or sending it again.
 
+use super::pacing::Silence;
 use super::{Pause, Requester};
 use crate::engine::Resources;
 use crate::qp::Qp;
 use crate::timers::{ack_timeout, rnr_delay};
-use crate::{Header, Host, Op, Psn, Syndrome};
+use crate::{Header, Host, Incident, Op, Psn, Syndrome};
 use softcm_abi::{Access, QpState, QpType, WcStatus, WrOpcode};
+use std::time::Duration;
 
 const RETRY_FOR_EVER: u8 = 7;
 
@@ -27,8 +29,7 @@ impl Requester {
     }
 
     fn rewind(&mut self) {
-        (self.cursor, self.next) = (0, self.unacked);
-        self.awaited.clear();
+        (self.cursor, self.next, self.asked) = (0, self.unacked, 0);
         self.attempt = self.attempt.wrapping_add(1);
         self.recovering = true;
     }
@@ -48,7 +49,9 @@ impl Qp {
         }
         match op {
             Op::Resume => self.resume_early(resources),
-            _ if !self.requester.is_in_flight(header.psn) => return,
+            _ if !self.requester.is_in_flight(header.psn) => {
+                return resources.host.note(self.route, Incident::StrayResponse);
+            }
             Op::Ack => match Syndrome::from_raw(header.syndrome) {
                 Some(Syndrome::Ack) => self.acknowledge(resources, header.psn.plus(1)),
                 Some(refusal)
@@ -138,6 +141,7 @@ impl Qp {
         self.requester.progress_to(reached);
         if self.requester.awaited.front() == Some(&reached) {
             self.requester.awaited.pop_front();
+            self.requester.asked = self.requester.asked.saturating_sub(1);
         }
         if finished {
             self.complete_oldest(resources, WcStatus::Success);
@@ -172,7 +176,7 @@ impl Qp {
             }
             requester.rnr_retries += 1;
         }
-        requester.retries = 0;
+        (requester.retries, requester.silence) = (0, Duration::ZERO);
         requester.rewind();
         requester.pause = Some(Pause::ReceiverNotReady);
         resources.set_timer(self.number, &mut requester.deadline, Some(rnr_delay(timer)));
@@ -205,11 +209,16 @@ impl Qp {
             return self.fail_oldest(resources, WcStatus::RetryExcErr);
         }
         self.requester.retries += 1;
+        self.go_back(resources);
+    }
+
+    fn go_back<H: Host>(&mut self, resources: &mut Resources<H>) {
+        resources.host.note(self.route, Incident::Retransmission);
         self.requester.rewind();
         resources.set_timer(self.number, &mut self.requester.deadline, None);
     }
 
-    /// An acknowledgement does not move the timer, so silence lasts one to two time-outs.
+    /// An acknowledgement does not move the timer, so it may fire with nothing amiss.
     pub(crate) fn time_out<H: Host>(&mut self, resources: &mut Resources<H>) {
         self.requester.deadline = None;
         match self.requester.pause.take() {
@@ -217,7 +226,11 @@ impl Qp {
             None if self.requester.progressed
                 || self.requester.is_idle()
                 || self.service != QpType::Rc => {}
-            Some(Pause::Dropped) | None => self.retry(resources),
+            Some(Pause::Dropped) => self.retry(resources),
+            None => match self.lengthen_silence() {
+                Silence::Brief => self.go_back(resources),
+                Silence::TimedOut => self.retry(resources),
+            },
         }
         self.transmit(resources);
     }

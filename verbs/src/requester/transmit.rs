@@ -5,7 +5,6 @@ use crate::engine::Resources;
 use crate::host::Spans;
 use crate::packet::{Reference, packets_for};
 use crate::qp::Qp;
-use crate::timers::ack_timeout;
 use crate::{
     Direction, Flags, Header, Host, Op, Part, Path, Psn, Refused, Route, SendData, Span, Target,
     Transfer,
@@ -34,6 +33,9 @@ impl Qp {
     /// Sends as much as the route, the window and the ordering rules allow.
     #[inline]
     pub(crate) fn transmit<H: Host>(&mut self, resources: &mut Resources<H>) {
+        if self.route.is_lossy() {
+            self.size_window(resources);
+        }
         while self.requester.cursor < self.requester.queue.len()
             && self.requester.pause.is_none()
             && !self.blocked
@@ -43,19 +45,10 @@ impl Qp {
                 break;
             }
         }
-        let requester = &mut self.requester;
-        if self.route.is_lossy()
-            && requester.deadline.is_none()
-            && requester.pause.is_none()
-            && !requester.is_idle()
-        {
-            requester.progressed = false;
-            resources.set_timer(
-                self.number,
-                &mut requester.deadline,
-                ack_timeout(self.attributes.timeout),
-            );
+        if self.route.is_lossy() {
+            self.watch_flight(resources);
         }
+        let requester = &mut self.requester;
         if requester.announce_drained && requester.is_idle() {
             requester.announce_drained = false;
             self.raise(resources, EventType::SqDrained);
@@ -102,7 +95,7 @@ impl Qp {
             (work.first_psn, work.packets) =
                 (self.requester.next, packets_for(work.length, self.segment));
         }
-        if self.requester.next.since(self.requester.unacked) >= self.route.window() {
+        if self.requester.room() == 0 {
             return Err(Stop::Wait);
         }
         let sent = match self.current().request.needs_response() {
@@ -312,10 +305,7 @@ impl Qp {
         flags.set(Flags::FIRST, index == 0);
         flags.set(Flags::LAST, index + 1 == work.packets);
         if self.route.is_lossy() && self.service == QpType::Rc {
-            flags.set(
-                Flags::ACK_WANTED,
-                (index + 1).is_multiple_of(self.route.window().div_ceil(4)),
-            );
+            flags.set(Flags::ACK_WANTED, self.requester.wants_ack(index));
         }
         let offset = index * self.segment;
         let range = (offset, self.segment.min(work.length - offset));
@@ -343,7 +333,7 @@ impl Qp {
 
     /// Sends a read or atomic request. Returns how many responses it asks for.
     fn send_query<H: Host>(&mut self, resources: &mut Resources<H>) -> Result<u32, Stop> {
-        if self.requester.awaited.len() >= self.attributes.max_rd_atomic.max(1).into() {
+        if self.requester.asked >= self.attributes.max_rd_atomic.max(1).into() {
             return Err(Stop::Wait);
         }
         let work = self.current();
@@ -368,11 +358,8 @@ impl Qp {
                 )?;
             }
             _ => {
-                // A long read goes in pieces, so that the responses fit the window. The cuts are
-                // fixed: a repeated request must lie within the one that it repeats.
-                let piece = self.route.window().div_ceil(2);
                 let index = self.requester.next.since(work.first_psn);
-                responses = (piece - index % piece).min(work.packets - index);
+                responses = self.read_piece(work.packets - index).ok_or(Stop::Wait)?;
                 let offset = index * self.segment;
                 let mut header = self.request_header(Op::Read, whole);
                 header.address = header.address.wrapping_add(offset.into());
@@ -380,7 +367,11 @@ impl Qp {
                 self.emit(resources, self.route, &header, &[], (0, 0))?;
             }
         }
-        self.requester.awaited.push_back(self.requester.next.plus(responses));
+        let requester = &mut self.requester;
+        if requester.asked == requester.awaited.len() {
+            requester.awaited.push_back(requester.next.plus(responses));
+        }
+        requester.asked += 1;
         Ok(responses)
     }
 

@@ -10,7 +10,7 @@ use crate::engine::Resources;
 use crate::error::require;
 use crate::qp::Qp;
 use crate::receive_queue::{Receive, ReceiveQueue};
-use crate::{Engine, Flags, Header, Host, Op, Psn, Qpn, Result, Syndrome};
+use crate::{Engine, Flags, Header, Host, Incident, Op, Psn, Qpn, Result, Syndrome};
 use execute::{Message, Refusal};
 use replies::Reply;
 use softcm_abi::{EventType, QpState, QpType, WcOpcode, WcStatus, ibv_qp_cap, ibv_sge, ibv_wc};
@@ -120,6 +120,7 @@ impl Qp {
     #[cold]
     fn refuse<H: Host>(&mut self, resources: &mut Resources<H>, refusal: Refusal, header: &Header) {
         self.responder.refused = true;
+        self.note_refusal(resources, refusal);
         let syndrome = match refusal {
             Refusal::NoReceive => Syndrome::NotReady(self.attributes.min_rnr_timer),
             Refusal::CannotFetch => Syndrome::SendByValue,
@@ -142,6 +143,17 @@ impl Qp {
     }
 
     #[cold]
+    fn note_refusal<H: Host>(&self, resources: &mut Resources<H>, refusal: Refusal) {
+        let incident = match refusal {
+            Refusal::NoReceive => Incident::NoReceive,
+            Refusal::Invalid | Refusal::ReceiveTooShort => Incident::InvalidRequest,
+            Refusal::Access => Incident::AccessError,
+            Refusal::CannotFetch | Refusal::ReceiveUnwritable | Refusal::Injected(_) => return,
+        };
+        resources.host.note(self.route, incident);
+    }
+
+    #[cold]
     fn take_out_of_order<H: Host>(
         &mut self,
         resources: &mut Resources<H>,
@@ -149,6 +161,8 @@ impl Qp {
         header: &Header,
     ) {
         let repeated = header.psn.is_before(self.responder.expected);
+        let incident = if repeated { Incident::Duplicate } else { Incident::OutOfSequence };
+        resources.host.note(self.route, incident);
         if !repeated && self.responder.refused {
             // It follows the packet that was refused, and will come again.
         } else if !self.route.is_lossy() {
@@ -170,11 +184,16 @@ impl Qp {
         header: &Header,
         payload: &[u8],
     ) {
-        if header.has(Flags::FIRST) || header.psn != self.responder.expected {
+        let in_sequence = header.psn == self.responder.expected;
+        if !in_sequence {
+            resources.host.note(self.route, Incident::OutOfSequence);
+        }
+        if header.has(Flags::FIRST) || !in_sequence {
             self.responder.message = None;
         }
         self.responder.expected = header.psn.plus(1);
         if matches!(op, Op::Send | Op::Write)
+            && (header.has(Flags::FIRST) || self.responder.message.is_some())
             && !header.has(Flags::BY_REFERENCE | Flags::INVALIDATE)
         {
             self.execute_unreliably(resources, op, header, payload);
@@ -205,6 +224,7 @@ impl Qp {
     ) -> bool {
         let Err(refusal) = self.execute(resources, op, header, payload) else { return true };
         self.responder.message = None;
+        self.note_refusal(resources, refusal);
         let status = match refusal {
             Refusal::ReceiveUnwritable => WcStatus::LocProtErr,
             Refusal::Injected(status) => status,
