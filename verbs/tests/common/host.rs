@@ -1,0 +1,150 @@
+//! A host whose memory is a vector, whose clock is a number, and whose packets pile up.
+
+use softcm_abi::{Mtu, ibv_ah_attr};
+use softcm_verbs::limits::QPN_BLOCK;
+use softcm_verbs::*;
+use std::collections::VecDeque;
+use std::net::Ipv6Addr;
+use std::ops::Range;
+use std::time::Duration;
+
+/// The address of the first byte of memory.
+pub const BASE: u64 = 0x10_0000;
+pub const MEMORY: usize = 1 << 20;
+pub const PORT_MTU: Mtu = Mtu::B1024;
+
+#[derive(Clone, Debug)]
+pub struct Packet {
+    pub header: Header,
+    pub payload: Vec<u8>,
+}
+
+pub struct TestHost {
+    pub memory: Vec<u8>,
+    pub now: Duration,
+    pub wake: Option<Duration>,
+    pub sent: VecDeque<Packet>,
+    /// `send` is refused while this many packets wait.
+    pub capacity: usize,
+    pub incidents: Vec<Incident>,
+    /// To the other side.
+    pub route: Route,
+    side: usize,
+}
+
+pub fn gid(side: usize) -> Ipv6Addr {
+    std::net::Ipv4Addr::new(198, 18, 0, 1 + side as u8).to_ipv6_mapped()
+}
+
+impl TestHost {
+    pub fn new(side: usize, route: Route) -> Self {
+        let (now, wake, sent, incidents) = Default::default();
+        let memory = vec![0; MEMORY];
+        Self { memory, now, wake, sent, capacity: 24, incidents, route, side }
+    }
+
+    /// The engine must never name memory that could not have been registered.
+    fn range(address: u64, length: usize) -> Range<usize> {
+        if length == 0 {
+            return 0..0;
+        }
+        let start = address.checked_sub(BASE).expect("an address below the memory") as usize;
+        start..start + length
+    }
+}
+
+impl Host for TestHost {
+    fn now(&self) -> Duration {
+        self.now
+    }
+
+    fn wake_at(&mut self, deadline: Duration) {
+        self.wake = Some(self.wake.map_or(deadline, |wake| wake.min(deadline)));
+    }
+
+    fn pin(&mut self, span: Span, _writable: bool) -> Result<()> {
+        let is_mapped = span.address >= BASE && span.address + span.length <= BASE + MEMORY as u64;
+        if is_mapped { Ok(()) } else { Err(Error::Host(libc::EFAULT)) }
+    }
+
+    fn write(&mut self, address: u64, bytes: &[u8]) -> std::result::Result<(), Fault> {
+        self.memory[Self::range(address, bytes.len())].copy_from_slice(bytes);
+        Ok(())
+    }
+
+    fn atomic(&mut self, address: u64, op: AtomicOp) -> std::result::Result<u64, Fault> {
+        let word = &mut self.memory[Self::range(address, 8)];
+        let old = u64::from_ne_bytes((&*word).try_into().unwrap());
+        let new = match op {
+            AtomicOp::Add(amount) => old.wrapping_add(amount),
+            AtomicOp::Store(value) => value,
+            AtomicOp::CompareSwap { compare, swap } if old == compare => swap,
+            AtomicOp::CompareSwap { .. } => old,
+        };
+        word.copy_from_slice(&new.to_ne_bytes());
+        Ok(old)
+    }
+
+    fn claim_qpn_block(&mut self) -> Result<Qpn> {
+        Ok(Qpn((1 + self.side as u32) * QPN_BLOCK))
+    }
+
+    fn port_mtu(&self, _device: Plug) -> Mtu {
+        PORT_MTU
+    }
+
+    fn resolve(&mut self, _device: Plug, address: &ibv_ah_attr) -> Result<Path> {
+        let (source, destination) = (gid(self.side), address.grh.dgid.0.into());
+        Ok(Path { source, destination, hop_limit: 64, traffic_class: 0, flow_label: 0 })
+    }
+
+    fn route(&mut self, _path: &Path, _qp: Qpn) -> Route {
+        self.route
+    }
+
+    fn subscribe(&mut self, _group: Ipv6Addr, _member: bool) -> Result<()> {
+        Ok(())
+    }
+
+    fn send(
+        &mut self,
+        _to: Route,
+        header: &Header,
+        parts: &[Part<'_>],
+    ) -> std::result::Result<(), Refused> {
+        if self.sent.len() >= self.capacity {
+            return Err(Refused::Full);
+        }
+        let mut payload = Vec::new();
+        for part in parts {
+            payload.extend_from_slice(match part {
+                Part::Bytes(bytes) => bytes,
+                Part::Memory(span) => &self.memory[Self::range(span.address, part.length())],
+            });
+        }
+        self.sent.push_back(Packet { header: *header, payload });
+        Ok(())
+    }
+
+    fn send_control(&mut self, _to: Route, header: &Header, payload: &[u8]) {
+        self.sent.push_back(Packet { header: *header, payload: payload.to_vec() });
+    }
+
+    fn can_transfer(&self, peer: Route) -> bool {
+        matches!(peer, Route::Local(_))
+    }
+
+    /// As in a sandbox that refuses the system call, so that the engine falls back on packets.
+    fn transfer(&mut self, _peer: Route, _transfer: &Transfer<'_>) -> bool {
+        false
+    }
+
+    fn publish_key(&mut self, _grant: &Grant) {}
+    fn withdraw_key(&mut self, _key: u32) {}
+    fn publish_qp(&mut self, _qp: Qpn, _advert: &Advert) {}
+    fn withdraw_qp(&mut self, _qp: Qpn) {}
+
+    fn note(&mut self, _route: Route, incident: Incident) {
+        self.incidents.push(incident);
+    }
+}
