@@ -6,7 +6,7 @@
 use crate::sys::descriptors::Hidden;
 use crate::sys::semaphore::Semaphore;
 use rustix::event::{EventfdFlags, epoll};
-use rustix::fd::{AsFd, OwnedFd};
+use rustix::fd::{AsFd, AsRawFd, OwnedFd};
 use rustix::io::Result;
 use softcm_sync::atomic::{AtomicBool, Ordering};
 use softcm_sync::{Arc, Mutex};
@@ -49,6 +49,15 @@ impl Gate {
     pub fn is_behind(&self, descriptor: impl AsFd) -> bool {
         epoll::modify(descriptor, &self.event, epoll::EventData::new_u64(0), epoll::EventFlags::IN)
             .is_ok()
+    }
+
+    /// Whether `descriptor` could be a gate's, such as one that a parent process made.
+    pub fn resembles(descriptor: impl AsFd) -> bool {
+        let link = format!("/proc/self/fd/{}", descriptor.as_fd().as_raw_fd());
+        match rustix::fs::readlink(link, Vec::new()) {
+            Ok(target) => target.as_bytes() == b"anon_inode:[eventpoll]",
+            Err(_) => rustix::fs::fstat(descriptor).is_ok_and(|status| status.st_size == 0),
+        }
     }
 
     #[inline]

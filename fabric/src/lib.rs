@@ -7,6 +7,7 @@
 mod announce;
 mod folder;
 mod gate;
+mod kernel_files;
 mod link;
 mod network;
 mod node;
@@ -17,8 +18,9 @@ pub mod sys;
 pub use announce::announce;
 pub use folder::{FABRIC_VARIABLE, Folder};
 pub use gate::{Gate, Sleeper};
+pub use kernel_files::{channel_device_number, is_kernel_path};
 pub use network::GidEntry;
-pub use node::{Node, Station};
+pub use node::{ChannelFile, Node, Station};
 pub use registry::{
     DEFAULT_DEVICE, DeviceEntry, DeviceError, LAYOUT_VERSION, MAX_DEVICES, MAX_PROCESSES,
     ProcessId, Registry,

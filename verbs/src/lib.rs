@@ -10,6 +10,7 @@
 mod address;
 mod completion;
 mod context;
+pub mod describe;
 mod device;
 mod engine;
 mod error;

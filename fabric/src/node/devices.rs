@@ -2,10 +2,17 @@
 
 use super::Node;
 use super::station::LOCAL_MTU;
-use crate::{DeviceEntry, GidEntry};
-use softcm_abi::Mtu;
+use crate::kernel_files::Tree;
+use crate::network::default_gid;
+use crate::{DeviceEntry, Gate, GidEntry};
+use rustix::io::Errno;
+use softcm_abi::{Mtu, ibv_gid, ibv_global_route};
 use softcm_cm_core::{Device, DeviceId};
+use softcm_sync::Arc;
 use softcm_sync::atomic::Ordering::SeqCst;
+use softcm_verbs::limits::GID_TABLE_LEN;
+use softcm_verbs::{ContextId, Path, Plug};
+use std::ffi::CString;
 
 impl Node {
     /// The devices that are plugged in.
@@ -17,6 +24,49 @@ impl Node {
     /// An entry of the GID table of the device with this GUID.
     pub fn gid(&self, guid: u64, index: u32) -> Option<GidEntry> {
         self.core.base.network.view().gid(guid, index)
+    }
+
+    /// The route by which to answer a datagram that took `path`.
+    pub fn route_back(&self, guid: u64, path: &Path) -> Option<ibv_global_route> {
+        let (network, local) = (self.core.base.network.view(), path.destination.to_canonical());
+        let sgid_index = match local.is_multicast() {
+            true => network.gid_index(network.main_address(local)?, 0)?,
+            false if path.destination == default_gid(guid) => 0,
+            false => network.gid_index(local, 0)?,
+        };
+        let Path { flow_label, traffic_class, .. } = *path;
+        Some(ibv_global_route {
+            dgid: ibv_gid(path.source.octets()),
+            flow_label,
+            sgid_index,
+            hop_limit: u8::MAX,
+            traffic_class,
+        })
+    }
+
+    /// `gate` opens for the context's asynchronous events.
+    pub fn open_device(&self, plug: Plug, gate: Arc<Gate>) -> softcm_verbs::Result<ContextId> {
+        self.follow_devices();
+        let plugged = self.devices.lock();
+        if !plugged.iter().any(|device| device.plug == Some(plug)) {
+            return Err(softcm_verbs::Error::Host(libc::ENODEV));
+        }
+        self.core.with_engine(|engine| engine.open(plug, gate))
+    }
+
+    /// The file that stands in for one of [the kernel's](crate::is_kernel_path).
+    pub fn stand_in(&self, path: &[u8]) -> rustix::io::Result<CString> {
+        let mut tree = Tree::new();
+        for device in self.devices() {
+            let (mtu, network) = (self.port_mtu(), self.core.base.network.view());
+            let gids = (0..GID_TABLE_LEN)
+                .filter_map(|index| Some((index, network.gid(device.guid, index)?)));
+            tree.add_device(&device, mtu, gids);
+        }
+        let root = tree
+            .root_in(self.core.base.registry.folder())
+            .map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::IO))?;
+        CString::new([root.as_os_str().as_encoded_bytes(), path].concat()).or(Err(Errno::INVAL))
     }
 
     pub fn port_mtu(&self) -> Mtu {

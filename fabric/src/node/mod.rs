@@ -6,6 +6,7 @@
 
 mod attention;
 mod base;
+mod channels;
 mod cm_host;
 mod devices;
 mod progress;
@@ -14,27 +15,31 @@ mod station;
 mod waiting;
 
 pub(crate) use base::{Base, Source};
+pub use channels::ChannelFile;
 pub use station::Station;
 
-use crate::gate::ChannelBell;
 use crate::sys::threads;
-use crate::{DeviceEntry, Folder, Gate, Registry, link};
+use crate::{DeviceEntry, Folder, Registry, link};
 use base::Mail;
 use progress::Progress;
 use receive::Engine;
+use rustc_hash::FxHashMap;
+use rustix::fd::RawFd;
+use softcm_abi::{QpState, ibv_qp_attr};
 use softcm_cm_core::host::PortPolicy;
 use softcm_cm_core::{Cm, DeviceId};
 use softcm_sync::atomic::Ordering::SeqCst;
 use softcm_sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use softcm_sync::{Arc, Mutex};
-use softcm_ucma_shim::{Channel, Ucma};
-use softcm_verbs::Device;
+use softcm_ucma_shim::Ucma;
+use softcm_verbs::{Device, Qpn};
 use std::hash::RandomState;
 
 /// All of a process's state. A forked child abandons its parent's and joins afresh.
 pub struct Node {
     core: Arc<Core>,
     ucma: Ucma,
+    channels: Mutex<FxHashMap<RawFd, Arc<ChannelFile>>>,
     devices: Mutex<Vec<DeviceEntry>>,
     device_epoch: AtomicU64,
     /// One thread at a time delivers the mail, which keeps its order.
@@ -92,6 +97,7 @@ impl Node {
         let node = Arc::new(Self {
             ucma: Ucma::new(Cm::new(core.clone())),
             core,
+            channels: Mutex::new(FxHashMap::default()),
             devices: Mutex::new(Vec::new()),
             device_epoch: AtomicU64::new(0),
             is_delivering: AtomicBool::new(false),
@@ -125,23 +131,26 @@ impl Node {
     }
 
     /// Waits until the program has acknowledged the QP's events.
-    pub fn destroy_qp(&self, qp: softcm_verbs::Qpn) -> softcm_verbs::Result<()> {
+    pub fn destroy_qp(&self, qp: Qpn) -> softcm_verbs::Result<()> {
         self.catch_up();
         self.core.device.destroy_qp(qp)?;
         self.with_engine(|_| Ok(()))
     }
 
-    pub fn open_channel(&self, gate: Arc<Gate>) -> Channel {
-        self.ucma.open_channel(ChannelBell(gate))
-    }
-
-    /// Runs a command of the connection manager, and then whatever it has set going.
-    pub fn command<T>(&self, act: impl FnOnce() -> T) -> T {
+    /// Returns the new state.
+    pub fn modify_qp(
+        &self,
+        qp: Qpn,
+        wanted: &ibv_qp_attr,
+        mask: u32,
+    ) -> softcm_verbs::Result<QpState> {
         self.follow_devices();
-        let outcome = act();
-        self.ucma.cm().run_pending();
-        self.deliver_mail();
-        outcome
+        self.with_engine(|engine| {
+            if [QpState::Err as u32, QpState::Reset as u32].contains(&wanted.qp_state) {
+                receive::catch_up(engine);
+            }
+            engine.modify_qp(qp, wanted, mask)
+        })
     }
 
     #[inline]

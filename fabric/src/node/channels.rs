@@ -1,0 +1,89 @@
+//! The open `rdma_cm` device files, and the descriptors that refer to each.
+
+use super::Node;
+use crate::Gate;
+use crate::gate::ChannelBell;
+use crate::sys::descriptors::{self, Role};
+use rustix::fd::{AsRawFd, IntoRawFd, RawFd};
+use rustix::fs::OFlags;
+use rustix::io::FdFlags;
+use softcm_sync::Arc;
+use softcm_ucma_shim::{Caller, Channel};
+
+/// Lasts while a descriptor or a call refers to it, as a file in the kernel does. Then its ids are
+/// destroyed.
+pub struct ChannelFile {
+    node: &'static Node,
+    channel: Channel,
+    gate: Arc<Gate>,
+}
+
+impl ChannelFile {
+    pub fn channel(&self) -> &Channel {
+        &self.channel
+    }
+
+    pub fn gate(&self) -> &Arc<Gate> {
+        &self.gate
+    }
+
+    /// Runs a command of `length` bytes that starts with `prefix`. It never waits for an event.
+    pub fn write(
+        &self,
+        prefix: &[u8],
+        length: usize,
+        caller: &mut dyn Caller,
+    ) -> softcm_cm_core::Result<usize> {
+        self.node.command(|| self.channel.write_prefix(prefix, length, caller))
+    }
+}
+
+impl Drop for ChannelFile {
+    fn drop(&mut self) {
+        self.node.command(|| self.channel.close());
+    }
+}
+
+impl Node {
+    /// Gives the program a descriptor for a new channel.
+    pub fn open_channel(&'static self, flags: OFlags) -> rustix::io::Result<RawFd> {
+        let (gate, descriptor) = Gate::new()?;
+        if flags.contains(OFlags::NONBLOCK) {
+            rustix::fs::fcntl_setfl(&descriptor, OFlags::NONBLOCK)?;
+        }
+        if !flags.contains(OFlags::CLOEXEC) {
+            rustix::io::fcntl_setfd(&descriptor, FdFlags::empty())?;
+        }
+        descriptors::set_role(descriptor.as_raw_fd(), Role::Channel)?;
+        let channel = self.ucma.open_channel(ChannelBell(gate.clone()));
+        self.assign_channel(
+            descriptor.as_raw_fd(),
+            Some(Arc::new(ChannelFile { node: self, channel, gate })),
+        );
+        Ok(descriptor.into_raw_fd())
+    }
+
+    pub fn channel_at(&self, fd: RawFd) -> Option<Arc<ChannelFile>> {
+        self.channels.lock().get(&fd).cloned()
+    }
+
+    /// Notes what `fd` refers to from now on.
+    pub fn assign_channel(&self, fd: RawFd, file: Option<Arc<ChannelFile>>) {
+        let mut channels = self.channels.lock();
+        let displaced = match file {
+            Some(file) => channels.insert(fd, file),
+            None => channels.remove(&fd),
+        };
+        drop(channels);
+        drop(displaced);
+    }
+
+    /// Runs a command of the connection manager, and then whatever it has set going.
+    fn command<T>(&self, act: impl FnOnce() -> T) -> T {
+        self.follow_devices();
+        let outcome = act();
+        self.ucma.cm().run_pending();
+        self.deliver_mail();
+        outcome
+    }
+}

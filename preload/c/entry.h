@@ -1,0 +1,66 @@
+// What the C entry points share, and the Rust functions that they call.
+#pragma once
+
+// Both `open` and `open64` are defined here, each under its own name.
+#undef _FILE_OFFSET_BITS
+#undef _TIME_BITS
+#undef _FORTIFY_SOURCE
+#define _GNU_SOURCE
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <semaphore.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <sys/types.h>
+
+static inline void *next_definition(void **cache, const char *name) {
+    void *found = __atomic_load_n(cache, __ATOMIC_RELAXED);
+    if (__builtin_expect(!found, 0)) {
+        int saved = errno;
+        found = dlsym(RTLD_NEXT, name);
+        if (!found)
+            dlerror();
+        __atomic_store_n(cache, found, __ATOMIC_RELAXED);
+        errno = saved;
+    }
+    return found;
+}
+
+// The definition that ours hides. Its first use is not async-signal-safe, so EARLY gets that done.
+#define NEXT(name) ((__typeof__(&name))next_definition(&next_##name, #name))
+#define LAZY(name) static void *next_##name
+#define EARLY(name)                                                                                \
+    LAZY(name);                                                                                    \
+    __attribute__((constructor)) static void find_##name(void) { (void)NEXT(name); }
+
+enum role { ROLE_PROGRAM, ROLE_HIDDEN, ROLE_CHANNEL };
+
+// A call's result as a system call gives it, unless there is a waiter.
+struct outcome {
+    long value;
+    struct waiter *waiter;
+};
+
+// Sleeps until the call has a result, and returns that as the C library would.
+long softcm_finish(struct outcome outcome);
+
+sem_t *softcm_semaphore(struct waiter *waiter);
+struct outcome softcm_resume(struct waiter *waiter);
+void softcm_abandon(void *waiter);
+
+void softcm_loaded(void);
+enum role softcm_role(int fd);
+int softcm_next_hidden(int first, unsigned last);
+bool softcm_is_reserved(int fd);
+void softcm_closed(int first, unsigned last);
+void softcm_duplicated(int fd, int copy);
+bool softcm_channel_device(int fd, dev_t *device);
+struct outcome softcm_write(int fd, const void *bytes, size_t length, bool *is_ordinary);
+
+bool softcm_is_channel_path(const char *path);
+int softcm_open_channel(int flags);
+const char *softcm_redirect(const char *path, char *room, size_t size);
+
+struct outcome softcm_get_cq_event(void *channel, void *cq, void *cq_context);
+struct outcome softcm_get_async_event(void *context, void *event);

@@ -1,0 +1,112 @@
+//! What every entry point does on its way in and out, and C's ways of reporting failure.
+
+use std::ffi::c_int;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Errno(pub c_int);
+
+pub(crate) type Result<T> = std::result::Result<T, Errno>;
+
+pub(crate) const INVALID: Errno = Errno(libc::EINVAL);
+pub(crate) const UNSUPPORTED: Errno = Errno(libc::EOPNOTSUPP);
+
+impl From<softcm_verbs::Error> for Errno {
+    fn from(error: softcm_verbs::Error) -> Self {
+        Self(error.errno())
+    }
+}
+
+impl From<softcm_cm_core::Errno> for Errno {
+    fn from(errno: softcm_cm_core::Errno) -> Self {
+        Self(errno.0)
+    }
+}
+
+impl From<rustix::io::Errno> for Errno {
+    fn from(errno: rustix::io::Errno) -> Self {
+        Self(errno.raw_os_error())
+    }
+}
+
+#[inline]
+pub(crate) fn require(condition: bool, otherwise: Errno) -> Result<()> {
+    if condition { Ok(()) } else { Err(otherwise) }
+}
+
+unsafe extern "C" {
+    fn pthread_setcancelstate(state: c_int, previous: *mut c_int) -> c_int;
+}
+const CANCEL_DISABLE: c_int = 1;
+
+/// Runs a call of the data path, which meets no cancellation point. `errno` is left as it was, and
+/// a panic becomes EIO.
+#[inline(always)]
+pub(crate) fn data<T>(call: impl FnOnce() -> Result<T>) -> Result<T> {
+    // SAFETY: the location is this thread's for as long as it lives.
+    let (errno, saved) = unsafe { (libc::__errno_location(), *libc::__errno_location()) };
+    let outcome = catch_unwind(AssertUnwindSafe(call));
+    // SAFETY: as above.
+    unsafe { *errno = saved };
+    outcome.unwrap_or(Err(Errno(libc::EIO)))
+}
+
+/// Runs any other call. Cancellation would unwind through Rust, so it waits.
+#[inline]
+pub(crate) fn control<T>(call: impl FnOnce() -> Result<T>) -> Result<T> {
+    let mut previous = 0;
+    // SAFETY: the state is valid, and is put back below.
+    unsafe { pthread_setcancelstate(CANCEL_DISABLE, &mut previous) };
+    let outcome = data(call);
+    // SAFETY: as above.
+    unsafe { pthread_setcancelstate(previous, &mut previous) };
+    outcome
+}
+
+/// Each of these sets `errno` on failure.
+pub(crate) trait Report<T>: Sized {
+    fn or_else_report(self, failure: impl FnOnce(c_int) -> T) -> T;
+
+    #[inline]
+    fn or_minus_one(self) -> T
+    where
+        T: From<i8>,
+    {
+        self.or_else_report(|_| T::from(-1))
+    }
+}
+
+impl<T> Report<T> for Result<T> {
+    #[inline]
+    fn or_else_report(self, failure: impl FnOnce(c_int) -> T) -> T {
+        self.unwrap_or_else(|Errno(errno)| {
+            // SAFETY: the location is this thread's.
+            unsafe { *libc::__errno_location() = errno };
+            failure(errno)
+        })
+    }
+}
+
+/// For a verb that gives null on failure.
+#[inline]
+pub(crate) fn pointer<T>(call: impl FnOnce() -> Result<*mut T>) -> *mut T {
+    control(call).or_else_report(|_| std::ptr::null_mut())
+}
+
+/// For a verb that gives zero or an error number.
+#[inline]
+pub(crate) fn status(call: impl FnOnce() -> Result<()>) -> c_int {
+    control(call).map(|()| 0).or_else_report(|errno| errno)
+}
+
+/// For a verb that gives zero or minus one.
+#[inline]
+pub(crate) fn flag(call: impl FnOnce() -> Result<()>) -> c_int {
+    control(call).map(|()| 0).or_minus_one()
+}
+
+/// For a verb of the data path, which gives zero or an error number and leaves `errno` alone.
+#[inline(always)]
+pub(crate) fn data_status(call: impl FnOnce() -> Result<()>) -> c_int {
+    data(call).map_or_else(|errno| errno.0, |()| 0)
+}

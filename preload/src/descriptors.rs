@@ -1,0 +1,156 @@
+//! The descriptors that stand for `/dev/infiniband/rdma_cm`, and those that the program must not see.
+
+use crate::boundary::{Errno, Report, Result, control};
+use crate::process;
+use crate::waiting::{Outcome, take_event};
+use rustix::fd::BorrowedFd;
+use rustix::fs::OFlags;
+use softcm_cm_core as cm;
+use softcm_fabric::sys::descriptors::{self, Role};
+use softcm_fabric::sys::memory;
+use softcm_fabric::{ChannelFile, Node};
+use softcm_ucma_shim::{Caller, Channel, LONGEST_COMMAND};
+use std::ffi::{c_int, c_uint};
+use std::sync::Arc;
+
+const HEADER_LEN: usize = 8;
+const GET_EVENT: u32 = 12;
+
+#[unsafe(no_mangle)]
+extern "C" fn softcm_role(fd: c_int) -> c_int {
+    descriptors::role(fd) as c_int
+}
+
+fn clamp(last: c_uint) -> c_int {
+    last.try_into().unwrap_or(c_int::MAX)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn softcm_next_hidden(first: c_int, last: c_uint) -> c_int {
+    descriptors::with_role(Role::Hidden, first, clamp(last)).next().unwrap_or(-1)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn softcm_is_reserved(fd: c_int) -> bool {
+    descriptors::role(fd) == Role::Hidden && process::owns_descriptors()
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn softcm_open_channel(flags: c_int) -> c_int {
+    let flags = OFlags::from_bits_retain(flags as c_uint);
+    control(|| Ok(process::node()?.open_channel(flags)?)).or_minus_one()
+}
+
+/// Called just before the descriptors are closed.
+#[unsafe(no_mangle)]
+extern "C" fn softcm_closed(first: c_int, last: c_uint) {
+    for fd in descriptors::with_role(Role::Channel, first, clamp(last)) {
+        reassign(fd, None);
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn softcm_duplicated(fd: c_int, copy: c_int) {
+    reassign(copy, Some(fd).filter(|fd| descriptors::role(*fd) == Role::Channel));
+}
+
+/// `fd` now stands for the same channel as `original`, or for none.
+fn reassign(fd: c_int, original: Option<c_int>) {
+    let _ = control(|| {
+        if process::owns_descriptors() {
+            descriptors::set_role(fd, original.map_or(Role::Program, |_| Role::Channel))?;
+            if let Some(node) = process::joined() {
+                node.assign_channel(fd, original.and_then(|original| node.channel_at(original)));
+            }
+        }
+        Ok(())
+    });
+}
+
+/// Notices a channel that was closed where we could not see, as by `fclose`.
+fn is_still_channel(fd: c_int) -> bool {
+    // SAFETY: the descriptor is only asked what it is, which fails if it has been closed.
+    let descriptor = unsafe { BorrowedFd::borrow_raw(fd) };
+    let is_channel = match process::joined().and_then(|node| node.channel_at(fd)) {
+        Some(file) => file.gate().is_behind(descriptor),
+        None => softcm_fabric::Gate::resembles(descriptor),
+    };
+    if !is_channel {
+        reassign(fd, None);
+    }
+    is_channel
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn softcm_channel_device(fd: c_int, device: &mut libc::dev_t) -> bool {
+    let number = control(|| Ok(is_still_channel(fd).then(softcm_fabric::channel_device_number)));
+    number.ok().flatten().map(|number| *device = number).is_some()
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn softcm_write(
+    fd: c_int,
+    bytes: u64,
+    length: usize,
+    is_ordinary: &mut bool,
+) -> Outcome {
+    Outcome::of(|| {
+        if descriptors::role(fd) == Role::Hidden {
+            *is_ordinary = !process::owns_descriptors();
+            return Err(Errno(libc::EBADF));
+        }
+        let own = process::joined().and_then(|node| Some((node, node.channel_at(fd)?)));
+        // Linux refuses a process other than the one that opened the file.
+        let outcome = own
+            .ok_or(Errno(libc::EACCES))
+            .and_then(|(node, file)| command(node, file, fd, bytes, length));
+        // What is meant for some other file does not pass for a command.
+        *is_ordinary =
+            outcome.as_ref().is_err_and(|errno| errno.0 != libc::EAGAIN) && !is_still_channel(fd);
+        outcome
+    })
+}
+
+fn command(
+    node: &'static Node,
+    file: Arc<ChannelFile>,
+    fd: c_int,
+    bytes: u64,
+    length: usize,
+) -> Result<Outcome> {
+    let mut prefix = [0; LONGEST_COMMAND];
+    let known = if length < HEADER_LEN { 0 } else { length.min(LONGEST_COMMAND) };
+    Program(node).copy_from(bytes, &mut prefix[..known])?;
+    if prefix.starts_with(&GET_EVENT.to_ne_bytes()) {
+        let gate = file.gate().clone();
+        return take_event(node, (&gate, fd), move || {
+            Ok(file.write(&prefix[..known], length, &mut Program(node))?)
+        });
+    }
+    let written = file.write(&prefix[..known], length, &mut Program(node));
+    node.expect_event();
+    Ok(Outcome::done(written?))
+}
+
+struct Program(&'static Node);
+
+impl Caller for Program {
+    fn copy_from(&mut self, address: u64, into: &mut [u8]) -> cm::Result<()> {
+        memory::read_checked(address, into).or(Err(cm::Errno::EFAULT))
+    }
+
+    fn copy_to(&mut self, address: u64, bytes: &[u8]) -> cm::Result<()> {
+        // SAFETY: the program's command names this as the place for the response.
+        unsafe { memory::write_checked(address, bytes) }.or(Err(cm::Errno::EFAULT))
+    }
+
+    fn channel(&mut self, fd: i32) -> cm::Result<Channel> {
+        if let Some(file) = self.0.channel_at(fd) {
+            return Ok(file.channel().clone());
+        }
+        // SAFETY: the descriptor is only asked for its flags, which fails if it is not open.
+        let is_open =
+            fd >= 0 && rustix::io::fcntl_getfd(unsafe { BorrowedFd::borrow_raw(fd) }).is_ok();
+        Err(if is_open { cm::Errno::EINVAL } else { cm::Errno::ENOENT })
+    }
+}

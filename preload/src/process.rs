@@ -1,0 +1,109 @@
+//! This process's node: joined on first use, and abandoned in a forked child.
+
+use crate::boundary::{Errno, Result};
+use crate::verbs::Device;
+use softcm_fabric::sys::descriptors;
+use softcm_fabric::{Folder, Node};
+use softcm_sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use softcm_sync::atomic::{AtomicI32, AtomicPtr};
+use std::cell::Cell;
+use std::sync::{Arc, Mutex, MutexGuard, Once, OnceLock, PoisonError};
+
+type Devices = Vec<Arc<Device>>;
+
+static FOLDER: OnceLock<Option<Folder>> = OnceLock::new();
+static NODE: AtomicPtr<Node> = AtomicPtr::new(std::ptr::null_mut());
+/// The process whose descriptors the marks describe. A `vfork` child shares them, and is not it.
+static PID: AtomicI32 = AtomicI32::new(0);
+/// Also held to join, and across `fork`. A child keeps the devices, as librdmacm compares pointers.
+static DEVICES: Mutex<Devices> = Mutex::new(Vec::new());
+
+thread_local!(static FORKING: Cell<Option<MutexGuard<'static, Devices>>> = const { Cell::new(None) });
+
+/// Reads the environment before the program can clear it.
+#[unsafe(no_mangle)]
+extern "C" fn softcm_loaded() {
+    FOLDER.get_or_init(Folder::inherited);
+}
+
+pub(crate) fn devices() -> MutexGuard<'static, Devices> {
+    DEVICES.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// The node, if this process has joined.
+#[inline]
+pub(crate) fn joined() -> Option<&'static Node> {
+    // SAFETY: a node is never freed.
+    unsafe { NODE.load(Acquire).as_ref() }
+}
+
+pub(crate) fn node() -> Result<&'static Node> {
+    joined().map_or_else(join, Ok)
+}
+
+#[cold]
+fn join() -> Result<&'static Node> {
+    static PREPARED: Once = Once::new();
+    let folder = FOLDER.get_or_init(Folder::inherited).as_ref().ok_or(Errno(libc::ENOSYS))?;
+    PREPARED.call_once(|| {
+        name_our_panics();
+        // SAFETY: the library is never unloaded.
+        unsafe { libc::pthread_atfork(Some(before_fork), Some(after_fork), Some(in_child)) };
+    });
+    let _alone = devices();
+    if joined().is_none() {
+        note_pid();
+        NODE.store(Arc::into_raw(Node::join(folder)?).cast_mut(), Release);
+    }
+    joined().ok_or(Errno(libc::EIO))
+}
+
+/// This library has a standard library of its own, so a Rust program's hook is not touched.
+fn name_our_panics() {
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        let _ = rustix::io::write(std::io::stderr(), b"softcm: internal error; please report it:");
+        report(panic);
+    }));
+}
+
+fn note_pid() {
+    PID.store(rustix::process::getpid().as_raw_pid(), Relaxed);
+}
+
+pub(crate) fn owns_descriptors() -> bool {
+    PID.load(Relaxed) == rustix::process::getpid().as_raw_pid()
+}
+
+extern "C" fn before_fork() {
+    let _ = FORKING.try_with(|held| held.set(Some(devices())));
+}
+
+extern "C" fn after_fork() {
+    let _ = FORKING.try_with(Cell::take);
+}
+
+extern "C" fn in_child() {
+    NODE.store(std::ptr::null_mut(), Release);
+    note_pid();
+    // SAFETY: the parent's node is leaked, and `Owner` keeps its objects from reaching it.
+    unsafe { descriptors::close_all_hidden() };
+    after_fork();
+}
+
+/// The node that made an object.
+#[derive(Clone, Copy)]
+pub(crate) struct Owner(pub &'static Node);
+
+impl Owner {
+    /// Fails in a forked child, which cannot use its parent's objects.
+    #[inline]
+    pub(crate) fn node(self) -> Result<&'static Node> {
+        if std::ptr::eq(self.0, NODE.load(Relaxed)) { Ok(self.0) } else { Err(Errno(libc::EACCES)) }
+    }
+
+    /// A forked child may destroy its copy of an object, which leaves the parent's alone.
+    pub(crate) fn destroy(self, act: impl FnOnce(&Node) -> softcm_verbs::Result<()>) -> Result<()> {
+        Ok(self.node().map_or(Ok(()), act)?)
+    }
+}

@@ -1,0 +1,94 @@
+//! Address handles and multicast groups.
+
+use super::context::{ContextPtr, Pd};
+use super::qp::Qp;
+use super::{Head, destroy, hand_over};
+use crate::boundary::{INVALID, Result, flag, pointer, require, status};
+use crate::process::Owner;
+use softcm_abi::{WcFlags, ibv_ah, ibv_ah_attr, ibv_wc};
+use softcm_verbs::{AhId, GRH_LEN, Path};
+use std::ffi::c_int;
+
+#[repr(C)]
+pub(super) struct Ah {
+    head: Head<ibv_ah>,
+    owner: Owner,
+    pub id: AhId,
+}
+
+fn create(pd: &Pd, address: &ibv_ah_attr) -> Result<*mut Ah> {
+    let (node, pd_id) = pd.id()?;
+    let id = node.with_engine(|engine| engine.create_ah(pd_id, address))?;
+    let head = Head::new(ibv_ah { context: pd.context.0, pd: pd.as_ptr(), handle: id.0 });
+    Ok(hand_over(Ah { head, owner: Owner(node), id }))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ibv_create_ah(pd: &Pd, address: &ibv_ah_attr) -> *mut Ah {
+    pointer(|| create(pd, address))
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ibv_destroy_ah(ah: *mut Ah) -> c_int {
+    // SAFETY: the program has finished with it.
+    unsafe {
+        destroy(ah, |ah| {
+            ah.owner.destroy(|node| node.with_engine(|engine| engine.destroy_ah(ah.id)))
+        })
+    }
+}
+
+fn reply_address(
+    context: ContextPtr,
+    port_num: u8,
+    completion: &ibv_wc,
+    grh: Option<&[u8; GRH_LEN]>,
+) -> Result<ibv_ah_attr> {
+    let (node, _) = context.live()?;
+    require(completion.wc_flags & WcFlags::GRH.bits() != 0, INVALID)?;
+    let grh = grh
+        .and_then(Path::from_grh)
+        .and_then(|path| node.route_back(context.device.guid, &path))
+        .ok_or(INVALID)?;
+    Ok(ibv_ah_attr { grh, sl: completion.sl, is_global: 1, port_num, ..ibv_ah_attr::default() })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ibv_init_ah_from_wc(
+    context: ContextPtr,
+    port: u8,
+    completion: &ibv_wc,
+    grh: Option<&[u8; GRH_LEN]>,
+    address: &mut ibv_ah_attr,
+) -> c_int {
+    flag(|| reply_address(context, port, completion, grh).map(|reply| *address = reply))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ibv_create_ah_from_wc(
+    pd: &Pd,
+    completion: &ibv_wc,
+    grh: Option<&[u8; GRH_LEN]>,
+    port: u8,
+) -> *mut Ah {
+    pointer(|| create(pd, &reply_address(pd.context, port, completion, grh)?))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ibv_attach_mcast(qp: &Qp, group: &[u8; 16], _lid: u16) -> c_int {
+    status(|| {
+        Ok(qp
+            .owner
+            .node()?
+            .with_engine(|engine| engine.attach_multicast(qp.number, (*group).into()))?)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ibv_detach_mcast(qp: &Qp, group: &[u8; 16], _lid: u16) -> c_int {
+    status(|| {
+        let node = qp.owner.node()?;
+        node.catch_up();
+        Ok(node.with_engine(|engine| engine.detach_multicast(qp.number, (*group).into()))?)
+    })
+}

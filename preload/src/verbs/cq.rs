@@ -1,0 +1,103 @@
+//! Completion queues.
+
+use super::context::ContextPtr;
+use super::events::CompChannel;
+use super::{Head, Section, create_at, destroy};
+use crate::boundary::{INVALID, Result, data, data_status, pointer, require, status};
+use crate::process::Owner;
+use softcm_abi::{ibv_cq, ibv_cq_ex, ibv_wc};
+use softcm_verbs::limits::COMPLETION_VECTORS;
+use softcm_verbs::{Backlog, CqId};
+use std::ffi::{c_int, c_void};
+
+#[repr(C)]
+pub(super) struct Cq {
+    pub head: Head<ibv_cq_ex>,
+    pub owner: Owner,
+    pub id: CqId,
+    backlog: Backlog,
+    /// What the extended interface is looking at.
+    pub current: Section<ibv_wc>,
+}
+
+impl Cq {
+    /// `extension` is the head beyond its `ibv_cq`.
+    pub(super) fn create(
+        context: ContextPtr,
+        (capacity, vector): (u32, u32),
+        cq_context: *mut c_void,
+        channel: Option<&CompChannel>,
+        extension: ibv_cq_ex,
+    ) -> Result<*mut Self> {
+        let (node, context_id) = context.live()?;
+        require(vector < COMPLETION_VECTORS, INVALID)?;
+        let channel_id =
+            channel.map(|channel| channel.owner.node().map(|_| channel.id)).transpose()?;
+        create_at(|address| {
+            let (id, capacity, backlog) = node.with_engine(|engine| {
+                engine.create_cq(context_id, capacity, channel_id, address)
+            })?;
+            let channel = channel.map_or(std::ptr::null_mut(), |channel| channel.head.as_ptr());
+            let _cq = ibv_cq {
+                context: context.0,
+                channel,
+                cq_context,
+                handle: id.0,
+                cqe: capacity as c_int,
+                ..ibv_cq::default()
+            };
+            Ok(Self {
+                head: Head::new(ibv_cq_ex { _cq, ..extension }),
+                owner: Owner(node),
+                id,
+                backlog,
+                current: Section::default(),
+            })
+        })
+    }
+
+    #[inline(always)]
+    pub(super) fn poll(&self, limit: usize, deliver: impl FnMut(ibv_wc)) -> Result<usize> {
+        data(|| Ok(self.owner.node()?.poll_cq(self.id, &self.backlog, limit, deliver)?))
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ibv_create_cq(
+    context: ContextPtr,
+    capacity: u32,
+    cq_context: *mut c_void,
+    channel: Option<&CompChannel>,
+    vector: u32,
+) -> *mut Cq {
+    pointer(|| Cq::create(context, (capacity, vector), cq_context, channel, ibv_cq_ex::default()))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ibv_resize_cq(cq: &Cq, capacity: u32) -> c_int {
+    status(|| {
+        let capacity = cq.owner.node()?.with_engine(|engine| engine.resize_cq(cq.id, capacity))?;
+        // SAFETY: only this call writes the field.
+        unsafe { (*cq.head.as_ptr())._cq.cqe = capacity as c_int };
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ibv_destroy_cq(cq: *mut Cq) -> c_int {
+    // SAFETY: the program has finished with it, once it has acknowledged its events.
+    unsafe { destroy(cq, |cq| cq.owner.destroy(|node| node.device().destroy_cq(cq.id))) }
+}
+
+pub(super) unsafe extern "C" fn poll_cq(cq: &Cq, room: c_int, mut next: *mut ibv_wc) -> c_int {
+    // SAFETY: the program says how many completions there is room for.
+    let deliver = |completion| unsafe {
+        next.write(completion);
+        next = next.add(1);
+    };
+    cq.poll(room.max(0) as usize, deliver).map_or_else(|errno| -errno.0, |count| count as c_int)
+}
+
+pub(super) extern "C" fn req_notify_cq(cq: &Cq, solicited_only: c_int) -> c_int {
+    data_status(|| Ok(cq.owner.node()?.arm_cq(cq.id, solicited_only != 0)?))
+}

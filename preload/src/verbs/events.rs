@@ -1,0 +1,129 @@
+//! Completion channels and asynchronous events.
+
+use super::context::ContextPtr;
+use super::cq::Cq;
+use super::qp::Qp;
+use super::srq::Srq;
+use super::{Head, hand_over};
+use crate::boundary::{control, data, pointer, status};
+use crate::process::Owner;
+use crate::waiting::{Outcome, take_event};
+use rustix::fd::{AsRawFd, IntoRawFd, OwnedFd};
+use softcm_abi::{EventType, ibv_async_event, ibv_comp_channel};
+use softcm_fabric::Gate;
+use softcm_verbs::{ChannelId, Subject};
+use std::ffi::{c_int, c_uint, c_void};
+use std::mem::ManuallyDrop;
+use std::sync::Arc;
+
+#[repr(C)]
+pub(super) struct CompChannel {
+    pub head: Head<ibv_comp_channel>,
+    pub owner: Owner,
+    pub id: ChannelId,
+    descriptor: OwnedFd,
+    /// A forked child must not drop its parent's.
+    gate: ManuallyDrop<Arc<Gate>>,
+}
+
+/// Unlike dropping it, this allows for a program that has closed it already.
+pub(super) fn close_program_descriptor(descriptor: OwnedFd) {
+    // SAFETY: libibverbs would close this number now, whatever had become of it.
+    unsafe { libc::close(descriptor.into_raw_fd()) };
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ibv_create_comp_channel(context: ContextPtr) -> *mut CompChannel {
+    pointer(|| {
+        let (node, opening) = context.opening()?;
+        let (gate, descriptor) = Gate::new()?;
+        let id = node.with_engine(|engine| engine.create_channel(opening.id, gate.clone()))?;
+        let head = Head::new(ibv_comp_channel {
+            context: context.0,
+            fd: descriptor.as_raw_fd(),
+            refcnt: 0,
+        });
+        Ok(hand_over(CompChannel {
+            head,
+            owner: Owner(node),
+            id,
+            descriptor,
+            gate: ManuallyDrop::new(gate),
+        }))
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ibv_destroy_comp_channel(channel: *mut CompChannel) -> c_int {
+    status(|| {
+        // SAFETY: the channel lives until it is freed below.
+        let (owner, id) = unsafe { ((*channel).owner, (*channel).id) };
+        owner.destroy(|node| node.with_engine(|engine| engine.destroy_channel(id)))?;
+        // SAFETY: the program has finished with it.
+        let CompChannel { descriptor, gate, .. } = *unsafe { Box::from_raw(channel) };
+        close_program_descriptor(descriptor);
+        if owner.node().is_ok() {
+            drop(ManuallyDrop::into_inner(gate));
+        }
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn softcm_get_cq_event(
+    channel: &CompChannel,
+    cq: *mut *mut Cq,
+    cq_context: *mut *mut c_void,
+) -> Outcome {
+    Outcome::of(|| {
+        let (node, id, gate) = (channel.owner.node()?, channel.id, Arc::clone(&channel.gate));
+        take_event(node, (&gate, channel.descriptor.as_raw_fd()), move || {
+            let (_, cookie) = node.with_engine(|engine| engine.take_cq_event(id))?;
+            let source = std::ptr::with_exposed_provenance_mut::<Cq>(cookie);
+            // SAFETY: a CQ outlives its unacknowledged events, and the program is still in the call.
+            unsafe { (*cq, *cq_context) = (source, (*(*source).head.as_ptr())._cq.cq_context) };
+            Ok(0)
+        })
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ibv_ack_cq_events(cq: *const Cq, count: c_uint) {
+    // SAFETY: the CQ lives at least until these events are acknowledged.
+    let (owner, id) = unsafe { ((*cq).owner, (*cq).id) };
+    let _ = data(|| owner.node().map(|node| node.device().ack_cq_events(id, count)));
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn softcm_get_async_event(
+    context: ContextPtr,
+    event: *mut ibv_async_event,
+) -> Outcome {
+    Outcome::of(|| {
+        let (node, opening) = context.opening()?;
+        let (id, gate) = (opening.id, opening.gate.clone());
+        take_event(node, (&gate, context.async_fd()), move || {
+            let taken = node.with_engine(|engine| engine.take_async_event(id))?;
+            let element = std::ptr::with_exposed_provenance_mut(taken.cookie);
+            // SAFETY: the program is still in the call.
+            unsafe { event.write(ibv_async_event { element, event_type: taken.kind as u32 }) };
+            Ok(0)
+        })
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ibv_ack_async_event(event: &ibv_async_event) {
+    let (cq, qp, srq) =
+        (event.element.cast::<Cq>(), event.element.cast::<Qp>(), event.element.cast::<Srq>());
+    // SAFETY: the event's type says what it is about, and that lives until this acknowledgement.
+    let (owner, subject) = unsafe {
+        match EventType::from_raw(event.event_type) {
+            None | Some(EventType::DeviceFatal) => return,
+            Some(EventType::CqErr) => ((*cq).owner, Subject::Cq((*cq).id)),
+            Some(EventType::SrqLimitReached) => ((*srq).owner, Subject::Srq((*srq).id)),
+            Some(_) => ((*qp).owner, Subject::Qp((*qp).number)),
+        }
+    };
+    let _ = control(|| owner.node().map(|node| node.device().ack_async_event(subject)));
+}

@@ -1,0 +1,160 @@
+//! Memory regions and windows.
+
+use super::context::Pd;
+use super::{Head, destroy, hand_over};
+use crate::boundary::{INVALID, Report, control, pointer, require};
+use crate::process::Owner;
+use softcm_abi::{Access, MwType, Rereg, ibv_mr, ibv_mw, ibv_mw_bind_info};
+use softcm_verbs::{Binding, KeyId, RegionSpec, Span};
+use std::ffi::{c_int, c_uint, c_void};
+
+/// Says that the region is as it was.
+const REREG_BAD_INPUT: c_int = -1;
+
+#[repr(C)]
+pub(super) struct Mr {
+    head: Head<ibv_mr>,
+    owner: Owner,
+    key: u32,
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ibv_reg_mr(pd: &Pd, addr: *mut c_void, length: usize, access: c_uint) -> *mut Mr {
+    ibv_reg_mr_iova2(pd, addr, length, addr as u64, access)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ibv_reg_mr_iova(
+    pd: &Pd,
+    addr: *mut c_void,
+    length: usize,
+    iova: u64,
+    access: c_uint,
+) -> *mut Mr {
+    ibv_reg_mr_iova2(pd, addr, length, iova, access)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ibv_reg_mr_iova2(
+    pd: &Pd,
+    addr: *mut c_void,
+    length: usize,
+    iova: u64,
+    access: c_uint,
+) -> *mut Mr {
+    pointer(|| {
+        let (node, id) = pd.id()?;
+        let spec = RegionSpec {
+            pd: id,
+            span: Span { address: addr as u64, length: length as u64 },
+            iova,
+            access,
+        };
+        let key = node.with_engine(|engine| engine.register(spec))?;
+        let head = ibv_mr {
+            context: pd.context.0,
+            pd: pd.as_ptr(),
+            addr,
+            length,
+            handle: KeyId::of(key).0,
+            lkey: key,
+            rkey: key,
+        };
+        Ok(hand_over(Mr { head: Head::new(head), owner: Owner(node), key }))
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ibv_rereg_mr(
+    mr: &Mr,
+    flags: u32,
+    pd: Option<&Pd>,
+    addr: *mut c_void,
+    length: usize,
+    access: c_uint,
+) -> c_int {
+    control(|| {
+        let changes =
+            Rereg::from_bits(flags).filter(|changes| !changes.is_empty()).ok_or(INVALID)?;
+        let moves = changes.contains(Rereg::TRANSLATION);
+        require(!moves || (!addr.is_null() && length > 0), INVALID)?;
+        require(access == 0 || changes.contains(Rereg::ACCESS), INVALID)?;
+        let pd = if changes.contains(Rereg::PD) { Some(pd.ok_or(INVALID)?) } else { None };
+        let pd_id = pd.map(Pd::id).transpose()?.map(|(_, id)| id);
+        let change = |spec: &mut RegionSpec| {
+            spec.pd = pd_id.unwrap_or(spec.pd);
+            if moves {
+                (spec.span, spec.iova) =
+                    (Span { address: addr as u64, length: length as u64 }, addr as u64);
+            }
+            if changes.contains(Rereg::ACCESS) {
+                spec.access = access;
+            }
+        };
+        mr.owner.node()?.with_engine(|engine| engine.reregister(KeyId::of(mr.key), change))?;
+        // SAFETY: the program does not use a region while it changes it.
+        let head = unsafe { &mut *mr.head.as_ptr() };
+        head.pd = pd.map_or(head.pd, Pd::as_ptr);
+        if moves {
+            (head.addr, head.length) = (addr, length);
+        }
+        Ok(0)
+    })
+    .or_else_report(|_| REREG_BAD_INPUT)
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ibv_dereg_mr(mr: *mut Mr) -> c_int {
+    // SAFETY: the program has finished with it.
+    unsafe {
+        destroy(mr, |mr| {
+            mr.owner.destroy(|node| node.with_engine(|engine| engine.deregister(KeyId::of(mr.key))))
+        })
+    }
+}
+
+#[repr(C)]
+pub(super) struct Mw {
+    pub head: Head<ibv_mw>,
+    pub kind: MwType,
+    owner: Owner,
+    id: KeyId,
+}
+
+impl Mw {
+    /// # Safety
+    ///
+    /// `info` names a region, or null.
+    pub(super) unsafe fn binding(&self, new_key: u32, info: &ibv_mw_bind_info) -> Box<Binding> {
+        Box::new(Binding {
+            window: self.id,
+            new_key,
+            // SAFETY: as the caller promises.
+            region_key: unsafe { info.mr.cast::<Mr>().as_ref() }.map_or(0, |mr| mr.key),
+            address: info.addr,
+            length: info.length,
+            access: Access::from_bits_truncate(info.mw_access_flags),
+        })
+    }
+}
+
+pub(super) extern "C" fn alloc_mw(pd: &Pd, raw_kind: u32) -> *mut Mw {
+    pointer(|| {
+        let (node, id) = pd.id()?;
+        let kind = MwType::from_raw(raw_kind).ok_or(INVALID)?;
+        let rkey = node.with_engine(|engine| engine.alloc_window(id, kind))?;
+        let id = KeyId::of(rkey);
+        let head =
+            ibv_mw { context: pd.context.0, pd: pd.as_ptr(), rkey, handle: id.0, r#type: raw_kind };
+        Ok(hand_over(Mw { head: Head::new(head), kind, owner: Owner(node), id }))
+    })
+}
+
+pub(super) unsafe extern "C" fn dealloc_mw(mw: *mut Mw) -> c_int {
+    // SAFETY: the program has finished with it.
+    unsafe {
+        destroy(mw, |mw| {
+            mw.owner.destroy(|node| node.with_engine(|engine| engine.dealloc_window(mw.id)))
+        })
+    }
+}

@@ -1,0 +1,115 @@
+//! libibverbs' functions, and the tables through which its inline ones call.
+//!
+//! Each object starts with the C structure that the program sees, so a pointer to one is a pointer
+//! to the other. An entry point that frees or fills an object takes a raw pointer; the others take
+//! a reference.
+
+mod address;
+mod context;
+mod cq;
+mod cq_ex;
+mod device;
+mod events;
+mod memory;
+mod post;
+mod post_ex;
+mod qp;
+mod query;
+mod srq;
+mod unsupported;
+
+pub(crate) use device::Device;
+
+use crate::boundary::{Result, status};
+use std::cell::UnsafeCell;
+use std::ffi::c_int;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Release};
+
+/// The part of an object that the program may read and write.
+#[repr(transparent)]
+struct Head<T>(UnsafeCell<T>);
+
+impl<T> Head<T> {
+    fn new(head: T) -> Self {
+        Self(UnsafeCell::new(head))
+    }
+
+    #[inline]
+    fn as_ptr(&self) -> *mut T {
+        self.0.get()
+    }
+}
+
+/// Gives the program an object whose address `make` needs to know.
+fn create_at<T>(make: impl FnOnce(usize) -> Result<T>) -> Result<*mut T> {
+    let place = Box::<T>::new_uninit();
+    let object = make(place.as_ptr().expose_provenance())?;
+    Ok(Box::into_raw(Box::write(place, object)))
+}
+
+fn hand_over<T>(object: T) -> *mut T {
+    Box::into_raw(Box::new(object))
+}
+
+/// Frees the object if `release` succeeds.
+///
+/// # Safety
+///
+/// The object came from [`create_at`] or [`hand_over`], and the program has finished with it.
+unsafe fn destroy<T>(object: *mut T, release: impl FnOnce(&T) -> Result<()>) -> c_int {
+    // SAFETY: as the caller promises.
+    status(|| unsafe { release(&*object).map(|()| drop(Box::from_raw(object))) })
+}
+
+/// State that one thread holds from one call to a later one, as between `ibv_wr_start` and
+/// `ibv_wr_complete`.
+#[derive(Default)]
+struct Section<T> {
+    is_held: AtomicBool,
+    state: UnsafeCell<T>,
+}
+
+impl<T> Section<T> {
+    #[inline]
+    fn enter(&self) {
+        while self.is_held.swap(true, Acquire) {
+            std::thread::yield_now();
+        }
+    }
+
+    #[inline]
+    fn leave(&self) {
+        self.is_held.store(false, Release);
+    }
+
+    /// # Safety
+    ///
+    /// This thread has entered, and `act` does not come here again.
+    #[inline]
+    unsafe fn with<R>(&self, act: impl FnOnce(&mut T) -> R) -> R {
+        // SAFETY: as the caller promises.
+        act(unsafe { &mut *self.state.get() })
+    }
+}
+
+/// Converts a function on our objects to the type of its slot in a table, which names their heads.
+macro_rules! slot {
+    ($function:expr) => {{
+        let function = $function as *const ();
+        #[allow(clippy::missing_transmute_annotations)]
+        // SAFETY: the signatures differ only in the types that pointers point to.
+        let slot = unsafe { std::mem::transmute(function) };
+        slot
+    }};
+}
+use slot;
+
+/// # Safety
+///
+/// `first` points to `count` elements, if there are any.
+#[inline]
+unsafe fn elements<'a, T>(first: *const T, count: usize) -> &'a [T] {
+    // SAFETY: as the caller promises.
+    if count == 0 { &[] } else { unsafe { std::slice::from_raw_parts(first, count) } }
+}

@@ -1,0 +1,193 @@
+//! Posting lists of work requests.
+
+use super::address::Ah;
+use super::elements;
+use super::memory::Mw;
+use super::qp::Qp;
+use crate::boundary::{INVALID, Result, data_status, require};
+use crate::process::Owner;
+use smallvec::SmallVec;
+use softcm_abi::{
+    MwType, QpType, SendFlags, WrOpcode, ibv_mw_bind, ibv_recv_wr, ibv_send_wr, ibv_sge,
+};
+use softcm_fabric::Station;
+use softcm_verbs::limits::{MAX_INLINE, MAX_SGE};
+use softcm_verbs::{Engine, Qpn, SendData, SendRequest, Target};
+use std::ffi::c_int;
+
+/// # Safety
+///
+/// `first` points to `count` elements, unless that is more than any queue allows.
+#[inline]
+pub(super) unsafe fn list_of<'a>(first: *const ibv_sge, count: usize) -> Result<&'a [ibv_sge]> {
+    // SAFETY: as the caller promises.
+    require(count <= MAX_SGE as usize, INVALID).map(|()| unsafe { elements(first, count) })
+}
+
+#[inline]
+pub(super) fn registered(list: &[ibv_sge]) -> SendData {
+    SendData::Registered(match list {
+        [only] => SmallVec::from_buf_and_len([*only; 2], 1),
+        _ => SmallVec::from_slice(list),
+    })
+}
+
+/// # Safety
+///
+/// Each piece is the address and length of readable memory.
+#[inline]
+pub(super) unsafe fn inline(pieces: impl Iterator<Item = (u64, usize)>) -> Result<SendData> {
+    let mut bytes = SmallVec::new();
+    for (address, length) in pieces {
+        require(length <= MAX_INLINE as usize - bytes.len(), INVALID)?;
+        // SAFETY: as the caller promises.
+        bytes.extend_from_slice(unsafe { elements(address as *const u8, length) });
+    }
+    Ok(SendData::Inline(bytes))
+}
+
+/// # Safety
+///
+/// `wr` is a work request, with the members set that its opcode calls for.
+#[inline(always)]
+unsafe fn request_of(wr: *const ibv_send_wr, service: QpType) -> Result<SendRequest> {
+    // SAFETY: as the caller promises.
+    unsafe {
+        let opcode = WrOpcode::from_raw((*wr).opcode).ok_or(INVALID)?;
+        let (flags, to) = (SendFlags::from_bits_truncate((*wr).send_flags), &(*wr).wr);
+        let target = match opcode {
+            _ if service == QpType::Ud => {
+                let ah = to.ud.ah.cast::<Ah>().as_ref().ok_or(INVALID)?;
+                Target::Datagram { ah: ah.id, qp: Qpn(to.ud.remote_qpn), qkey: to.ud.remote_qkey }
+            }
+            WrOpcode::Write | WrOpcode::WriteWithImm | WrOpcode::Read | WrOpcode::AtomicWrite => {
+                Target::Memory { address: to.rdma.remote_addr, key: to.rdma.rkey }
+            }
+            WrOpcode::CompareSwap => Target::Atomic {
+                address: to.atomic.remote_addr,
+                key: to.atomic.rkey,
+                operand: to.atomic.swap,
+                compare: to.atomic.compare_add,
+            },
+            WrOpcode::FetchAdd => Target::Atomic {
+                address: to.atomic.remote_addr,
+                key: to.atomic.rkey,
+                operand: to.atomic.compare_add,
+                compare: 0,
+            },
+            WrOpcode::BindMw => {
+                let bind = &(*wr).bind_mw;
+                Target::Window(
+                    bind.mw
+                        .cast::<Mw>()
+                        .as_ref()
+                        .ok_or(INVALID)?
+                        .binding(bind.rkey, &bind.bind_info),
+                )
+            }
+            WrOpcode::Send | WrOpcode::SendWithImm | WrOpcode::SendWithInv | WrOpcode::LocalInv => {
+                Target::None
+            }
+        };
+        let list = list_of((*wr).sg_list, (*wr).num_sge as usize)?;
+        let data = match flags.contains(SendFlags::INLINE) {
+            true => inline(list.iter().map(|element| (element.addr, element.length as usize)))?,
+            false => registered(list),
+        };
+        Ok(SendRequest { wr_id: (*wr).wr_id, opcode, flags, word: (*wr).imm_data, target, data })
+    }
+}
+
+/// Posts each request of a list until one fails, which is stored in `refused`. `post` gives the next.
+///
+/// # Safety
+///
+/// `refused` is null or can be written.
+#[inline(always)]
+unsafe fn post_each<W>(
+    owner: Owner,
+    mut next: *mut W,
+    refused: *mut *mut W,
+    mut post: impl FnMut(&mut Engine<Station>, *mut W) -> Result<*mut W>,
+) -> c_int {
+    let status = data_status(|| {
+        owner.node()?.with_engine(|engine| {
+            while !next.is_null() {
+                next = post(engine, next)?;
+            }
+            Ok(())
+        })
+    });
+    if status != 0 && !refused.is_null() {
+        // SAFETY: as the caller promises.
+        unsafe { refused.write(next) };
+    }
+    status
+}
+
+pub(super) unsafe extern "C" fn post_send(
+    qp: &Qp,
+    first: *mut ibv_send_wr,
+    refused: *mut *mut ibv_send_wr,
+) -> c_int {
+    // SAFETY: these are the program's arguments.
+    unsafe {
+        post_each(qp.owner, first, refused, |engine, wr| {
+            engine.post_send(qp.number, request_of(wr, qp.service)?)?;
+            Ok((*wr).next)
+        })
+    }
+}
+
+/// # Safety
+///
+/// `first` starts a list of receive requests, and `refused` is null or can be written.
+#[inline(always)]
+pub(super) unsafe fn post_receives(
+    owner: Owner,
+    first: *mut ibv_recv_wr,
+    refused: *mut *mut ibv_recv_wr,
+    post: impl Fn(&mut Engine<Station>, u64, &[ibv_sge]) -> softcm_verbs::Result<()>,
+) -> c_int {
+    // SAFETY: as the caller promises.
+    unsafe {
+        post_each(owner, first, refused, |engine, wr| {
+            post(engine, (*wr).wr_id, list_of((*wr).sg_list, (*wr).num_sge as usize)?)?;
+            Ok((*wr).next)
+        })
+    }
+}
+
+pub(super) unsafe extern "C" fn post_recv(
+    qp: &Qp,
+    first: *mut ibv_recv_wr,
+    refused: *mut *mut ibv_recv_wr,
+) -> c_int {
+    // SAFETY: these are the program's arguments.
+    unsafe {
+        post_receives(qp.owner, first, refused, |engine, wr_id, list| {
+            engine.post_recv(qp.number, wr_id, list)
+        })
+    }
+}
+
+/// Binds a type 1 window, whose next key the library chooses.
+pub(super) unsafe extern "C" fn bind_mw(qp: &Qp, mw: &Mw, bind: &ibv_mw_bind) -> c_int {
+    // SAFETY: the program does not use a window while it binds it, and names a region or none.
+    data_status(|| unsafe {
+        require(mw.kind == MwType::One, INVALID)?;
+        let key = &mut (*mw.head.as_ptr()).rkey;
+        let new_key = *key & !0xff | key.wrapping_add(1) & 0xff;
+        let request = SendRequest {
+            wr_id: bind.wr_id,
+            opcode: WrOpcode::BindMw,
+            flags: SendFlags::from_bits_truncate(bind.send_flags),
+            word: 0,
+            target: Target::Window(mw.binding(new_key, &bind.bind_info)),
+            data: registered(&[]),
+        };
+        qp.owner.node()?.with_engine(|engine| engine.post_send(qp.number, request))?;
+        *key = new_key;
+        Ok(())
+    })
+}

@@ -1,0 +1,179 @@
+//! Queue pairs: making, changing and destroying them.
+
+use super::context::{ContextPtr, Pd};
+use super::cq::Cq;
+use super::post_ex::{self, Batch};
+use super::srq::Srq;
+use super::{Head, Section, create_at, destroy};
+use crate::boundary::{INVALID, Result, UNSUPPORTED, pointer, require, status};
+use crate::process::Owner;
+use softcm_abi::{
+    QpInitMask, QpMask, QpState, QpType, SendOps, ibv_qp, ibv_qp_attr, ibv_qp_ex, ibv_qp_init_attr,
+    ibv_qp_init_attr_ex,
+};
+use softcm_verbs::{QpSpec, Qpn};
+use std::ffi::c_int;
+
+#[repr(C)]
+pub(super) struct Qp {
+    pub head: Head<ibv_qp_ex>,
+    pub owner: Owner,
+    pub number: Qpn,
+    pub service: QpType,
+    pub batch: Section<Batch>,
+    is_extended: bool,
+    created_with: ibv_qp_init_attr,
+}
+
+/// # Safety
+///
+/// The queues that `wanted` names are ours, or null.
+unsafe fn create(
+    pd: &Pd,
+    wanted: &mut ibv_qp_init_attr,
+    operations: Option<SendOps>,
+) -> Result<*mut Qp> {
+    let (node, pd_id) = pd.id()?;
+    let service = softcm_verbs::describe::service(wanted.qp_type, &wanted.cap)?;
+    require(
+        operations.is_none_or(|operations| {
+            softcm_verbs::describe::operations(service).contains(operations)
+        }),
+        UNSUPPORTED,
+    )?;
+    // SAFETY: as the caller promises.
+    let (send_cq, recv_cq, srq) = unsafe {
+        (
+            wanted.send_cq.cast::<Cq>().as_ref(),
+            wanted.recv_cq.cast::<Cq>().as_ref(),
+            wanted.srq.cast::<Srq>().as_ref(),
+        )
+    };
+    let id_of = |cq: Option<&Cq>| cq.ok_or(INVALID).and_then(|cq| cq.owner.node().map(|_| cq.id));
+    let (send_cq, recv_cq) = (id_of(send_cq)?, id_of(recv_cq)?);
+    let srq = srq.map(|srq| srq.owner.node().map(|_| srq.id)).transpose()?;
+    create_at(|cookie| {
+        let spec = QpSpec {
+            service,
+            pd: pd_id,
+            send_cq,
+            recv_cq,
+            srq,
+            cap: wanted.cap,
+            signal_all: wanted.sq_sig_all != 0,
+            cookie,
+        };
+        let number;
+        (number, wanted.cap) = node.with_engine(|engine| engine.create_qp(spec))?;
+        let qp_base = ibv_qp {
+            context: pd.context.0,
+            qp_context: wanted.qp_context,
+            pd: pd.as_ptr(),
+            send_cq: wanted.send_cq,
+            recv_cq: wanted.recv_cq,
+            srq: wanted.srq,
+            handle: number.0,
+            qp_num: number.0,
+            state: QpState::Reset as u32,
+            qp_type: wanted.qp_type,
+            ..ibv_qp::default()
+        };
+        Ok(Qp {
+            head: Head::new(ibv_qp_ex { qp_base, ..post_ex::table() }),
+            owner: Owner(node),
+            number,
+            service,
+            batch: Section::default(),
+            is_extended: operations.is_some(),
+            created_with: *wanted,
+        })
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ibv_create_qp(pd: &Pd, wanted: &mut ibv_qp_init_attr) -> *mut Qp {
+    // SAFETY: these are the program's arguments.
+    pointer(|| unsafe { create(pd, wanted, None) })
+}
+
+pub(super) unsafe extern "C" fn create_qp_ex(
+    _context: ContextPtr,
+    wanted: *mut ibv_qp_init_attr_ex,
+) -> *mut Qp {
+    // SAFETY: the last fields are read only if the mask says that the program has them, and the
+    // first are those of an `ibv_qp_init_attr`.
+    pointer(|| unsafe {
+        let mask = QpInitMask::from_bits((*wanted).comp_mask).ok_or(UNSUPPORTED)?;
+        require(
+            !mask.contains(QpInitMask::CREATE_FLAGS) || (*wanted).create_flags == 0,
+            UNSUPPORTED,
+        )?;
+        let known =
+            |flags: u64| u32::try_from(flags).ok().and_then(SendOps::from_bits).ok_or(UNSUPPORTED);
+        let operations = mask
+            .contains(QpInitMask::SEND_OPS_FLAGS)
+            .then(|| known((*wanted).send_ops_flags))
+            .transpose()?;
+        require(mask.contains(QpInitMask::PD), INVALID)?;
+        create((*wanted).pd.cast::<Pd>().as_ref().ok_or(INVALID)?, &mut *wanted.cast(), operations)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ibv_qp_to_qp_ex(qp: &Qp) -> Option<&Qp> {
+    qp.is_extended.then_some(qp)
+}
+
+impl Qp {
+    fn show_state(&self, state: u32) {
+        // SAFETY: libibverbs writes this field at the same moments, and as carelessly.
+        unsafe { (*self.head.as_ptr()).qp_base.state = state };
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ibv_modify_qp(qp: &Qp, wanted: &ibv_qp_attr, mask: u32) -> c_int {
+    status(|| {
+        let state = qp.owner.node()?.modify_qp(qp.number, wanted, mask)?;
+        if mask & QpMask::STATE.bits() != 0 {
+            qp.show_state(state as u32);
+        }
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ibv_query_qp(
+    qp: &Qp,
+    attributes: &mut ibv_qp_attr,
+    mask: u32,
+    initial: Option<&mut ibv_qp_init_attr>,
+) -> c_int {
+    status(|| {
+        let node = qp.owner.node()?;
+        node.follow_devices();
+        node.catch_up();
+        *attributes = node.with_engine(|engine| engine.query_qp(qp.number))?;
+        if mask & QpMask::STATE.bits() != 0 {
+            qp.show_state(attributes.qp_state);
+        }
+        if let Some(initial) = initial {
+            // SAFETY: the program may have changed this field, but is not doing so now.
+            let qp_context = unsafe { (*qp.head.as_ptr()).qp_base.qp_context };
+            *initial = ibv_qp_init_attr { qp_context, ..qp.created_with };
+        }
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ibv_destroy_qp(qp: *mut Qp) -> c_int {
+    // SAFETY: the program has finished with it, once it has acknowledged its events.
+    unsafe { destroy(qp, |qp| qp.owner.destroy(|node| node.destroy_qp(qp.number))) }
+}
+
+/// No order within a message is promised.
+#[unsafe(no_mangle)]
+extern "C" fn ibv_query_qp_data_in_order(_qp: &Qp, _opcode: u32, _flags: u32) -> c_int {
+    0
+}

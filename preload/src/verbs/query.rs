@@ -1,0 +1,189 @@
+//! What a device says about itself and its port.
+
+use super::context::ContextPtr;
+use crate::boundary::{Errno, INVALID, Report, Result, control, flag, require, status};
+use softcm_abi::{
+    GidType, ibv_device_attr, ibv_device_attr_ex, ibv_gid, ibv_gid_entry, ibv_port_attr,
+};
+use softcm_fabric::Node;
+use softcm_verbs::describe::{self, DEFAULT_PKEY, PORT_SPEED_IN_100_MBPS};
+use softcm_verbs::limits::{GID_TABLE_LEN, PORT};
+use std::ffi::c_int;
+use std::mem::offset_of;
+
+const NO_ENTRY: Errno = Errno(libc::ENODATA);
+/// How `ibv_query_gid_type` numbers RoCEv2.
+const SYSFS_ROCE_V2: u32 = 1;
+
+/// Fills a structure of another release's size.
+///
+/// # Safety
+///
+/// `to` has room for `size` bytes.
+unsafe fn fill<T>(to: *mut T, size: usize, value: &T) {
+    let known = size.min(size_of::<T>());
+    // SAFETY: as the caller promises.
+    unsafe {
+        to.cast::<u8>().copy_from_nonoverlapping(std::ptr::from_ref(value).cast(), known);
+        to.cast::<u8>().add(known).write_bytes(0, size - known);
+    }
+}
+
+fn port_of(context: ContextPtr, port: u32) -> Result<&'static Node> {
+    let (node, _) = context.live()?;
+    require(port == PORT.into(), INVALID).map(|()| node)
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ibv_query_device(
+    context: ContextPtr,
+    attributes: *mut ibv_device_attr,
+) -> c_int {
+    // SAFETY: the extended attributes start with these.
+    unsafe { query_device_ex(context, None, attributes.cast(), size_of::<ibv_device_attr>()) }
+}
+
+pub(super) unsafe extern "C" fn query_device_ex(
+    context: ContextPtr,
+    comp_mask: Option<&u32>,
+    attributes: *mut ibv_device_attr_ex,
+    size: usize,
+) -> c_int {
+    status(|| {
+        context.live()?;
+        require(
+            comp_mask.is_none_or(|mask| *mask == 0) && size >= size_of::<ibv_device_attr>(),
+            INVALID,
+        )?;
+        // SAFETY: the program says how much room there is.
+        unsafe { fill(attributes, size, &describe::device(context.device.guid)) };
+        Ok(())
+    })
+}
+
+/// Programs that call this symbol may have the structure's oldest form.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ibv_query_port(
+    context: ContextPtr,
+    port: u8,
+    attributes: *mut ibv_port_attr,
+) -> c_int {
+    // SAFETY: every form has room for these fields.
+    unsafe { query_port(context, port, attributes, offset_of!(ibv_port_attr, port_cap_flags2)) }
+}
+
+pub(super) unsafe extern "C" fn query_port(
+    context: ContextPtr,
+    port: u8,
+    attributes: *mut ibv_port_attr,
+    size: usize,
+) -> c_int {
+    status(|| {
+        let node = port_of(context, port.into())?;
+        // SAFETY: the program says how much room there is.
+        unsafe { fill(attributes, size, &describe::port(node.port_mtu())) };
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ibv_query_port_speed(context: ContextPtr, port: u32, speed: &mut u64) -> c_int {
+    status(|| port_of(context, port).map(|_| *speed = PORT_SPEED_IN_100_MBPS))
+}
+
+fn gid_entry(context: ContextPtr, port_num: u32, gid_index: u32) -> Result<Option<ibv_gid_entry>> {
+    let node = port_of(context, port_num)?;
+    require(gid_index < GID_TABLE_LEN, INVALID)?;
+    Ok(node.gid(context.device.guid, gid_index).map(|entry| ibv_gid_entry {
+        gid: ibv_gid(entry.gid.octets()),
+        gid_index,
+        port_num,
+        gid_type: GidType::RoceV2 as u32,
+        ndev_ifindex: entry.interface,
+    }))
+}
+
+/// An empty entry reads as zero.
+#[unsafe(no_mangle)]
+extern "C" fn ibv_query_gid(
+    context: ContextPtr,
+    port: u8,
+    index: c_int,
+    gid: &mut [u8; 16],
+) -> c_int {
+    flag(|| {
+        gid_entry(context, port.into(), index as u32)
+            .map(|entry| *gid = entry.unwrap_or_default().gid.0)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ibv_query_gid_type(
+    context: ContextPtr,
+    port: u8,
+    index: u32,
+    kind: &mut u32,
+) -> c_int {
+    flag(|| {
+        gid_entry(context, port.into(), index)
+            .map(|entry| *kind = entry.map_or(0, |_| SYSFS_ROCE_V2))
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn _ibv_query_gid_ex(
+    context: ContextPtr,
+    port: u32,
+    index: u32,
+    entry: *mut ibv_gid_entry,
+    flags: u32,
+    size: usize,
+) -> c_int {
+    status(|| {
+        require(flags == 0 && size >= size_of::<ibv_gid_entry>(), INVALID)?;
+        let found = gid_entry(context, port, index)?.ok_or(NO_ENTRY)?;
+        // SAFETY: the program says how much room there is.
+        unsafe { fill(entry, size, &found) };
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn _ibv_query_gid_table(
+    context: ContextPtr,
+    entries: *mut ibv_gid_entry,
+    room: usize,
+    flags: u32,
+    size: usize,
+) -> isize {
+    control(|| {
+        require(flags == 0 && size >= size_of::<ibv_gid_entry>(), INVALID)?;
+        let mut count = 0;
+        for index in 0..GID_TABLE_LEN {
+            if let Some(found) = gid_entry(context, PORT.into(), index)? {
+                require(count < room, INVALID)?;
+                // SAFETY: the program says how many entries of this size there is room for.
+                unsafe { fill(entries.byte_add(count * size), size, &found) };
+                count += 1;
+            }
+        }
+        Ok(count as isize)
+    })
+    .or_else_report(|errno| -errno as isize)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ibv_query_pkey(context: ContextPtr, port: u8, index: c_int, pkey: &mut u16) -> c_int {
+    flag(|| {
+        port_of(context, port.into())?;
+        require(index == 0, Errno(libc::ENOENT)).map(|()| *pkey = DEFAULT_PKEY.to_be())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ibv_get_pkey_index(context: ContextPtr, port: u8, pkey: u16) -> c_int {
+    flag(|| {
+        port_of(context, port.into())
+            .and(require(pkey == DEFAULT_PKEY.to_be(), Errno(libc::ENOENT)))
+    })
+}
