@@ -35,7 +35,8 @@ const ONE_SIDED: [WrOpcode; 3] = [WrOpcode::Write, WrOpcode::Read, WrOpcode::Fet
 
 #[test]
 fn a_wrong_key_range_right_or_domain_is_an_access_error() {
-    let cases: [fn(&Side) -> (u64, u32); 7] = [
+    type AddressAndKey = fn(&Side) -> (u64, u32);
+    let cases: [AddressAndKey; 7] = [
         |b| (BASE, b.key ^ 1),
         |b| (BASE, b.register(8, 8000, EVERYTHING)),
         |b| (BASE + 8000, b.register(0, 8007, EVERYTHING)),
