@@ -3,7 +3,7 @@
 .PHONY: test lint unit setup-test
 .NOTPARALLEL:
 
-test: lint unit
+test: lint unit loom-quick
 
 setup-test:
 	@conformance/setup test
@@ -16,6 +16,20 @@ lint: setup-test
 
 unit: setup-test
 	cargo test --workspace
+
+.PHONY: loom loom-quick mutants
+
+loom:
+	@conformance/setup models
+	@loom-tests/run
+
+loom-quick: setup-test
+	loom-tests/mutants --apply-only
+	loom-tests/run --bound 2
+
+mutants:
+	@conformance/setup models
+	@loom-tests/mutants
 
 .PHONY: demo release dist adopt
 SOFTCM = $(or $(CARGO_TARGET_DIR),target)/release/softcm

@@ -13,6 +13,7 @@ use std::ptr;
 use crossbeam_epoch::{Collector, Guard, LocalHandle};
 
 use crate::atomic::{AtomicPtr, Ordering};
+use crate::reclaimed::Reclaimed;
 use crate::{Arc, Mutex, Weak};
 
 const FIRST_CAPACITY: usize = 2;
@@ -23,8 +24,9 @@ loom::thread_local!(static PARTICIPANT: RefCell<Option<LocalHandle>> = RefCell::
 #[cfg(not(loom))]
 std::thread_local!(static PARTICIPANT: RefCell<Option<LocalHandle>> = const { RefCell::new(None) });
 
+type Entry<T> = Reclaimed<Weak<T>>;
 /// Each pointer is null or a leaked `Box`. An outgrown array shares its boxes with its successor.
-struct Slots<T>(Box<[AtomicPtr<Weak<T>>]>);
+type Slots<T> = Reclaimed<Box<[AtomicPtr<Entry<T>>]>>;
 
 #[derive(Default)]
 struct Numbers {
@@ -51,9 +53,9 @@ impl<T: Send + Sync + 'static> Default for HandleTable<T> {
 
 impl<T: Send + Sync + 'static> HandleTable<T> {
     fn with_collector(collector: Collector) -> Self {
-        let slots = Slots((0..FIRST_CAPACITY).map(|_| AtomicPtr::new(ptr::null_mut())).collect());
+        let slots = (0..FIRST_CAPACITY).map(|_| AtomicPtr::new(ptr::null_mut())).collect();
         Self {
-            slots: AtomicPtr::new(Box::into_raw(Box::new(slots))),
+            slots: AtomicPtr::new(Slots::leak(slots)),
             numbers: Mutex::new(Numbers::default()),
             collector,
             owns: PhantomData,
@@ -77,10 +79,10 @@ impl<T: Send + Sync + 'static> HandleTable<T> {
         cached.unwrap_or_else(|| self.collector.register().pin())
     }
 
-    fn slots<'a>(&'a self, _pinned: &'a Guard) -> &'a [AtomicPtr<Weak<T>>] {
+    fn slots<'a>(&'a self, _pinned: &'a Guard) -> &'a [AtomicPtr<Entry<T>>] {
         // SAFETY: the pointer is never null, and an array is freed only by `retire` after it has
         // been replaced, which waits for this guard, or by `drop`, which waits for this borrow.
-        unsafe { &(*self.slots.load(Ordering::Acquire)).0 }
+        unsafe { &*self.slots.load(Ordering::Acquire) }.get()
     }
 
     /// Frees a leaked box once every thread that is pinned now has moved on.
@@ -99,7 +101,7 @@ impl<T: Send + Sync + 'static> HandleTable<T> {
         let entry = self.slots(&pinned).get(handle as usize)?.load(Ordering::Acquire);
         // SAFETY: an entry is freed only by `retire` after it has left the current array. We were
         // pinned before we read that array or an older one, so the collector waits for us.
-        unsafe { entry.as_ref() }?.upgrade()
+        unsafe { entry.as_ref() }?.get().upgrade()
     }
 
     /// Every published object that is alive, by rising handle.
@@ -134,8 +136,8 @@ impl<T: Send + Sync + 'static> HandleTable<T> {
                 let old: Option<&AtomicPtr<_>> = slots.get(index);
                 AtomicPtr::new(old.map_or(ptr::null_mut(), |old| old.load(Ordering::Relaxed)))
             };
-            let grown = Box::new(Slots((0..2 * slots.len()).map(entry).collect()));
-            let outgrown = self.slots.swap(Box::into_raw(grown), Ordering::AcqRel);
+            let grown = Slots::leak((0..2 * slots.len()).map(entry).collect());
+            let outgrown = self.slots.swap(grown, Ordering::AcqRel);
             // SAFETY: the swap unlinked it. Dropping an array leaves its entries alone.
             unsafe { Self::retire(outgrown, &pinned) };
         }
@@ -144,7 +146,7 @@ impl<T: Send + Sync + 'static> HandleTable<T> {
 
     /// Makes a reserved number find `value` for as long as that lives.
     pub fn publish(&self, handle: u32, value: &Arc<T>) {
-        self.replace(handle, Box::into_raw(Box::new(Arc::downgrade(value))));
+        self.replace(handle, Entry::leak(Arc::downgrade(value)));
     }
 
     /// Makes a number find nothing, and keeps it reserved.
@@ -152,7 +154,7 @@ impl<T: Send + Sync + 'static> HandleTable<T> {
         self.replace(handle, ptr::null_mut());
     }
 
-    fn replace(&self, handle: u32, entry: *mut Weak<T>) {
+    fn replace(&self, handle: u32, entry: *mut Entry<T>) {
         let _writer = self.numbers.lock();
         let pinned = self.pin();
         let old = self.slots(&pinned)[handle as usize].swap(entry, Ordering::AcqRel);
@@ -178,11 +180,22 @@ impl<T: Send + Sync + 'static> Drop for HandleTable<T> {
     fn drop(&mut self) {
         // SAFETY: `&mut self` excludes readers, and the current array has not been retired.
         let slots = unsafe { Box::from_raw(self.slots.load(Ordering::Relaxed)) };
-        for entry in slots.0.iter().map(|slot| slot.load(Ordering::Relaxed)) {
+        for entry in slots.get().iter().map(|slot| slot.load(Ordering::Relaxed)) {
             if !entry.is_null() {
                 // SAFETY: an entry that is still in the current array has not been retired.
                 drop(unsafe { Box::from_raw(entry) });
             }
         }
     }
+}
+
+#[test]
+fn a_hidden_entry_is_freed_in_time() {
+    let (table, value) = (HandleTable::default(), Arc::new(7));
+    let handle = table.reserve().unwrap();
+    table.publish(handle, &value);
+    assert_eq!((table.get(handle).as_deref(), Arc::weak_count(&value)), (Some(&7), 1));
+    table.hide(handle);
+    (0..3).for_each(|_| table.collect());
+    assert_eq!((table.get(handle), Arc::weak_count(&value)), (None, 0));
 }

@@ -14,6 +14,7 @@ mod locks;
 mod locks;
 
 mod handle_table;
+mod reclaimed;
 mod revocable;
 mod thread_token;
 

@@ -1,0 +1,385 @@
+"""The bugs that ./mutants plants, ordered by crate so that each rebuild is small."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Edit:
+    """`old` must occur exactly once in the file. White space in it matches any white space."""
+
+    file: str
+    old: str
+    new: str
+
+
+@dataclass(frozen=True)
+class Mutant:
+    bug: str
+    model: str
+    """The one that must catch it."""
+    edits: list[Edit]
+
+
+MUTANTS = [
+    Mutant(
+        "the last command signals without the lock",
+        "03-removal-vs-downcall",
+        [Edit("sync/src/revocable.rs", "let _sleep = self.0.sleep.lock();", "")],
+    ),
+    Mutant(
+        "admission checks and counts in two steps",
+        "03-removal-vs-downcall",
+        [
+            Edit(
+                "sync/src/revocable.rs",
+                "self.state.fetch_update(Ordering::AcqRel, Ordering::Acquire, admit).ok()?;",
+                "admit(self.state.load(Ordering::Acquire))?;\n"
+                "self.state.fetch_add(USER, Ordering::AcqRel);",
+            )
+        ],
+    ),
+    Mutant(
+        "a waiting callback runs after a nonzero return",
+        "01-callback-after-nonzero",
+        [
+            Edit(
+                "cm-core/src/engine/work.rs",
+                "doomed || flow == Flow::Destroy",
+                "doomed || flow == Flow::Destroy && id.work.is_empty()",
+            )
+        ],
+    ),
+    Mutant(
+        "removal is announced after a nonzero return",
+        "nonzero-is-final",
+        [
+            Edit(
+                "cm-core/src/engine/work.rs",
+                "doomed || flow == Flow::Destroy",
+                "doomed || flow == Flow::Destroy\n"
+                "    && !matches!(id.work.front(), Some(Work::Notice(Event::DeviceRemoval)))",
+            )
+        ],
+    ),
+    Mutant(
+        "destruction leaves an address query running",
+        "02-handler-destroy-skips-cancel",
+        [Edit("cm-core/src/engine/lifecycle.rs", "self.stop_timer(key);", "")],
+    ),
+    Mutant(
+        "removal does not wait for other threads' callbacks",
+        "06-work-queued-after-unplug",
+        [Edit("cm-core/src/cm.rs", "engine = self.wait_until_gone(engine, key);", "")],
+    ),
+    Mutant(
+        "listen checks and binds in two steps",
+        "09-concurrent-downcalls",
+        [
+            Edit(
+                "cm-core/src/id.rs",
+                "self.with(Engine::listen)",
+                "if self.info()?.state == crate::IdState::Idle {\n"
+                "    self.bind(Address::ANY_V4)?;\n"
+                "}\n"
+                "self.with(Engine::listen)",
+            )
+        ],
+    ),
+    Mutant(
+        "destroy does not wait for a running callback",
+        "18-request-vs-listener-destroy",
+        [
+            Edit(
+                "cm-core/src/cm.rs",
+                "Some(_) => drop(self.wait_until_gone(engine, key)),",
+                "Some(_) => {}",
+            )
+        ],
+    ),
+    Mutant(
+        "a listener is listed before its port is checked",
+        "19-wildcard-unwind-vs-removal",
+        [
+            Edit("cm-core/src/engine/bind.rs", "self.host.replace_port(held, &claim)?;", ""),
+            Edit(
+                "cm-core/src/engine/bind.rs",
+                "self.set_state(key, IdState::Listen);",
+                "self.host.replace_port(held, &claim)?;\nself.set_state(key, IdState::Listen);",
+            ),
+        ],
+    ),
+    Mutant(
+        "a second query may start beside the first",
+        "20-resolve-twice",
+        [
+            Edit(
+                "cm-core/src/engine/resolve.rs",
+                "self.ids[key].state != IdState::AddrBound",
+                "self.ids[key].state == IdState::Idle",
+            )
+        ],
+    ),
+    Mutant(
+        "a callback's end wakes no destroyer",
+        "21-neighbour-work-requeue",
+        [Edit("cm-core/src/cm.rs", "self.wake_waiters(&engine);\n// A handler", "// A handler")],
+    ),
+    Mutant(
+        "a rejected request stays in the table of duplicates",
+        "22-rej-vs-req-setup",
+        [
+            Edit(
+                "cm-core/src/engine/exchange.rs",
+                "exchange.handshake.state().is_over()",
+                "exchange.handshake.state().is_over()\n"
+                "    && step.signal != Some(Signal::Rejected)",
+            )
+        ],
+    ),
+    Mutant(
+        "the farewell is chosen before the lock is taken",
+        "23-destroy-vs-incoming-message",
+        [
+            Edit(
+                "cm-core/src/engine/lifecycle.rs",
+                "handshake.abandon()",
+                "crate::handshake::Step { send: None, ..handshake.abandon() }",
+            ),
+            Edit(
+                "cm-core/src/id.rs",
+                "self.cm.destroy(self.key);",
+                "let _ = match self.info().map(|info| info.handshake) {\n"
+                "    Ok(Some(crate::HandshakeState::RepSent)) => self.reject(RejectReason::CONSUMER, &[]),\n"
+                "    _ => self.disconnect(),\n"
+                "};\n"
+                "self.cm.destroy(self.key);",
+            ),
+        ],
+    ),
+    Mutant(
+        "an unanswered lookup is not in the table",
+        "24-sidr-table-unlocked",
+        [Edit("cm-core/src/engine/receive.rs", "[Some(name), None]", "[None, None]")],
+    ),
+    Mutant(
+        "removal does not wait for commands",
+        "03-removal-vs-downcall",
+        [Edit("ucma-shim/src/context.rs", "self.id.revoke();", "")],
+    ),
+    Mutant(
+        "the removal event comes before the handle is closed",
+        "04-lookup-revives-closed-id",
+        [
+            Edit(
+                "ucma-shim/src/context.rs",
+                "self.id.close();\nself.post(event);",
+                "self.post(event);",
+            )
+        ],
+    ),
+    Mutant(
+        "destroy checks and claims the handle in two steps",
+        "05-removal-vs-destroy",
+        [
+            Edit(
+                "ucma-shim/src/context.rs",
+                "home.mailbox = None;",
+                "drop(home);\nlet mut home = self.home();\nhome.mailbox = None;",
+            )
+        ],
+    ),
+    Mutant(
+        "a handle is listed before its creation can fail",
+        "07-half-built-handle",
+        [
+            Edit(
+                "ucma-shim/src/channel.rs",
+                "self.reserve_and_tell(tell)?;",
+                "self.reserve_and_tell(|_| Ok(()))?;",
+            ),
+            Edit(
+                "ucma-shim/src/channel.rs",
+                "handle, id, uid);",
+                "handle, id, uid);\n"
+                "drop(inbox);\n"
+                "tell(handle).inspect_err(|_| drop(self.destroy_id(handle)))?;",
+            ),
+        ],
+    ),
+    Mutant(
+        "close does not wait for commands",
+        "08-close-vs-downcall",
+        [
+            Edit(
+                "ucma-shim/src/context.rs",
+                "self.id.revoke().destroy();",
+                "self.id.try_access().inspect(|id| id.destroy());",
+            )
+        ],
+    ),
+    Mutant(
+        "migration ignores that the destination has closed",
+        "10-migrate-vs-destroy",
+        [Edit("ucma-shim/src/context.rs", "!destination.is_open()", "false")],
+    ),
+    Mutant(
+        "an event is posted without the home lock",
+        "11-migrate-vs-event",
+        [
+            Edit(
+                "ucma-shim/src/context.rs",
+                "let home = self.home();\nlet Some(mailbox)",
+                "let held = self.home();\n"
+                "let home = Home { mailbox: held.mailbox.clone(), uid: held.uid };\n"
+                "drop(held);\n"
+                "let Some(mailbox)",
+            )
+        ],
+    ),
+    Mutant(
+        "migration counts events before it moves them",
+        "12-migrate-vs-reap",
+        [
+            Edit("ucma-shim/src/context.rs", "let reported = belongings.account.reported;", ""),
+            Edit(
+                "ucma-shim/src/context.rs",
+                "let (mut source, mut other) =",
+                "let reported = from.lock().account(self.handle).reported;\n"
+                "let (mut source, mut other) =",
+            ),
+        ],
+    ),
+    Mutant(
+        "a child speaks before it is accepted",
+        "13-unclaimed-child-event",
+        [Edit("ucma-shim/src/context.rs", "_ if uid == 0 => return,", "")],
+    ),
+    Mutant(
+        "accept replies before it takes the home lock",
+        "14-accept-vs-disconnect",
+        [
+            Edit(
+                "ucma-shim/src/commands.rs",
+                "let mut home = context.home();\nid.accept(params)?;",
+                "id.accept(params)?;\nlet mut home = context.home();",
+            )
+        ],
+    ),
+    Mutant(
+        "leaving keeps the group's queued event",
+        "15-join-rollback-vs-worker",
+        [Edit("ucma-shim/src/inbox.rs", "self.queue.remove(&account.tickets.remove(place)?);", "")],
+    ),
+    Mutant(
+        "join starts its work before it takes the home lock",
+        "16-double-join-rollback",
+        [
+            Edit(
+                "ucma-shim/src/commands.rs",
+                "let home = context.home();\n"
+                "let mailbox = home.mailbox()?;\n"
+                "let membership = id.join(address)?;",
+                "let membership = id.join(address)?;\n"
+                "let home = context.home();\n"
+                "let mailbox = home.mailbox()?;",
+            )
+        ],
+    ),
+    Mutant(
+        "leave frees a group before it has won it",
+        "17-leave-vs-destroy-scan",
+        [
+            Edit("ucma-shim/src/commands.rs", "groups.release(group.0);", ""),
+            Edit(
+                "ucma-shim/src/commands.rs",
+                "let left = context.home()",
+                "groups.release(group.0);\nlet left = context.home()",
+            ),
+        ],
+    ),
+    Mutant(
+        "a CQ is destroyed without waiting for acknowledgements",
+        "cq-event-vs-destroy",
+        [Edit("verbs/src/device.rs", "!cq.completion_events.is_settled()", "false")],
+    ),
+    Mutant(
+        "a destroyed CQ's events stay queued",
+        "cq-event-vs-destroy",
+        [Edit("verbs/src/completion.rs", "|source| *source == id", "|_| false")],
+    ),
+    Mutant(
+        "a completion is not shown to pollers",
+        "arm-vs-completion",
+        [Edit("verbs/src/completion.rs", "cq.backlog.0.store(true, Ordering::Release);", "")],
+    ),
+    Mutant(
+        "deregistration keeps the key",
+        "dereg-vs-write-packet",
+        [
+            Edit(
+                "verbs/src/memory.rs",
+                "resources.keys.remove(id);\nresources.pds[grant.pd]",
+                "resources.pds[grant.pd]",
+            )
+        ],
+    ),
+    Mutant(
+        "a peer checks its key again without a fence",
+        "dereg-vs-direct-write",
+        [Edit("fabric/src/shared/published.rs", "fence(SeqCst);\nlet stands", "let stands")],
+    ),
+    Mutant(
+        "revocation leaves the peer's iovec intact",
+        "dereg-vs-direct-write",
+        [Edit("fabric/src/shared/published.rs", "slot.store(SLOT_LENGTH, 0, Relaxed);", "")],
+    ),
+    Mutant(
+        "revocation does not wait for a copy in the kernel",
+        "dereg-vs-direct-write",
+        [
+            Edit(
+                "fabric/src/shared/published.rs",
+                "&& may_be_copying(",
+                "&& false && may_be_copying(",
+            )
+        ],
+    ),
+    Mutant(
+        "a waker reads the alarm without a fence",
+        "ring-wakes-consumer",
+        [Edit("fabric/src/shared/alarm.rs", "fence(SeqCst);\nlet value", "let value")],
+    ),
+    Mutant(
+        "a record's stamp is read without acquiring its body",
+        "ring-wakes-consumer",
+        [
+            Edit(
+                "fabric/src/shared/ring.rs",
+                "load(record.word(), Acquire)",
+                "load(record.word(), Relaxed)",
+            )
+        ],
+    ),
+    Mutant(
+        "a producer sleeps without looking for room again",
+        "ring-wakes-producer",
+        [
+            Edit(
+                "fabric/src/shared/ring.rs",
+                "alarm::set(&self.words, ROOM_ALARM);\nself.head = self.words.load(HEAD, Acquire);",
+                "alarm::set(&self.words, ROOM_ALARM);",
+            )
+        ],
+    ),
+    Mutant(
+        "unlinked memory is freed at once",
+        "lookup-vs-reclamation",
+        [
+            Edit(
+                "sync/src/handle_table.rs",
+                "pinned.defer_unchecked(move || drop(Box::from_raw(unlinked)))",
+                "drop(Box::from_raw(unlinked))",
+            )
+        ],
+    ),
+]

@@ -1,0 +1,98 @@
+//! The layer that Linux calls the IB CM.
+
+use softcm_cm_core::HandshakeState::{DreqRcvd, Established, RepSent};
+use softcm_cm_core::MessageKind::{Drep, Dreq, Rej, Rep, SidrRep};
+use softcm_cm_core::{ConnParams, Event, Flow, IdRef, PortSpace};
+
+use super::peer;
+use super::world::in_world;
+use crate::model::{Ending, Model, Unseen, spawn};
+
+pub(crate) const MODELS: &[Model] = &[
+    Model::new("22-rej-vs-req-setup", 3, rej_vs_req_setup),
+    Model::new("23-destroy-vs-incoming-message", 3, destroy_vs_incoming_message),
+    Model::new("24-sidr-table-unlocked", 2, sidr_table_unlocked),
+];
+
+/// The peer withdraws its request while the listener's callback accepts it, or fails to.
+fn rej_vs_req_setup() -> Ending {
+    in_world(|world| {
+        let (listener, accepted) = (world.bound_id(PortSpace::Tcp), Unseen::default());
+        let (inner, kept) = (world.clone(), accepted.clone());
+        world.handle(&listener, move |_, event| {
+            if let Event::ConnectRequest { child, .. } = event
+                && child.accept(&ConnParams::default()).is_ok()
+            {
+                inner.handle(&child, |_, _| Flow::Continue);
+                kept.with(|kept| *kept = Some(child));
+            }
+            Flow::Continue
+        });
+        listener.listen().unwrap();
+
+        let withdrawing = spawn(world, |world| world.receive(peer::withdrawal()));
+        world.receive(peer::request());
+        withdrawing.join();
+
+        let (notes, sent) = (world.log.notes(), world.sent());
+        drop(accepted.with(Option::take));
+        listener.destroy();
+        match (&notes[..], &sent[..]) {
+            (["CONNECT_REQUEST"], [Rep]) => "the REJ found no id",
+            (["CONNECT_REQUEST"], []) => "the REJ made accepting fail",
+            (["CONNECT_REQUEST", "REJECTED"], [Rep]) => "the REJ came after the REP",
+            other => panic!("the request went {other:?}"),
+        }
+    })
+}
+
+/// The farewell suits the state that the id was in, and nothing is sent again.
+fn destroy_vs_incoming_message() -> Ending {
+    in_world(|world| {
+        let child = world.child();
+        world.first.accept(child, 1, &ConnParams::default()).unwrap();
+
+        let peer = spawn(world, |world| {
+            world.receive(peer::confirmation());
+            world.receive(peer::disconnection());
+        });
+        world.first.destroy_id(child).unwrap();
+        peer.join();
+
+        world.let_time_pass();
+        // A DREQ that finds no id is answered too.
+        match (world.records.with(|records| records.last_state), &world.sent()[..]) {
+            (Some(RepSent), [Rep, Rej, Drep]) => "it rejected",
+            (Some(Established), [Rep, Dreq, Drep]) => "it asked to disconnect",
+            (Some(DreqRcvd), [Rep, Drep]) => "it agreed to disconnect",
+            other => panic!("the farewell was {other:?}"),
+        }
+    })
+}
+
+/// One lookup is answered while its duplicate and another lookup arrive.
+fn sidr_table_unlocked() -> Ending {
+    in_world(|world| {
+        let listener = world.bound_id(PortSpace::Udp);
+        let children = world.collect_requests(&listener);
+        world.receive(peer::nth_lookup(0));
+        let answered = children.with(|children| children[0].clone());
+
+        let lookups = [0, 1].map(|n| spawn(world, move |world| world.receive(peer::nth_lookup(n))));
+        answered.accept(&ConnParams::default()).unwrap();
+        lookups.into_iter().for_each(|lookup| lookup.join());
+
+        let spawned = || world.records.with(|records| records.spawned.clone());
+        let ending = match spawned()[..] {
+            [0, _] => "the duplicate came before the answer, and was dropped",
+            [0, _, 1] => "the duplicate came after the answer, and was new",
+            ref other => panic!("ids were made after {other:?} answers"),
+        };
+        // The table holds exactly the unanswered: of these, only one that is missing makes an id.
+        [0, 1].into_iter().for_each(|n| world.receive(peer::nth_lookup(n)));
+        assert_eq!(spawned().len(), 3, "the table of lookups is wrong");
+        assert_eq!(world.sent(), [SidrRep]);
+        children.with(std::mem::take).iter().chain([&listener]).for_each(IdRef::destroy);
+        ending
+    })
+}
