@@ -1,0 +1,72 @@
+// A process's event channel, and the verbs objects that all its connections share.
+#pragma once
+#include "bench.h"
+
+#include <rdma/rdma_cma.h>
+
+enum { DEPTH = 7, BACKLOG = 1024 };
+
+static struct rdma_event_channel *channel;
+static struct ibv_cq *cq;
+
+static inline struct rdma_cm_id *new_id(void) {
+    struct rdma_cm_id *id;
+    CHECK(channel || (channel = rdma_create_event_channel()));
+    CHECK(!rdma_create_id(channel, &id, NULL, RDMA_PS_TCP));
+    return id;
+}
+
+static inline void listen_on(int port) {
+    struct rdma_cm_id *id = new_id();
+    struct sockaddr_in any = {.sin_family = AF_INET, .sin_port = htons(port)};
+    CHECK(!rdma_bind_addr(id, (struct sockaddr *)&any) && !rdma_listen(id, BACKLOG));
+}
+
+static inline void dial(unsigned host, int port) {
+    struct sockaddr_in address = loopback(host, port);
+    CHECK(!rdma_resolve_addr(new_id(), NULL, (struct sockaddr *)&address, 2000));
+}
+
+static inline void add_qp(struct rdma_cm_id *id) {
+    CHECK(cq || (cq = ibv_create_cq(id->verbs, 64, NULL, NULL, 0)));
+    struct ibv_qp_init_attr wanted = {
+        .send_cq = cq, .recv_cq = cq, .cap = {DEPTH, DEPTH, 1, 1, 16}, .qp_type = IBV_QPT_RC};
+    CHECK(!rdma_create_qp(id, NULL, &wanted));
+}
+
+// Takes events, and does each step of connecting, until a connection is made or ended.
+static inline enum rdma_cm_event_type next_milestone(struct rdma_cm_id **id) {
+    struct rdma_conn_param parameters = {.retry_count = 7, .rnr_retry_count = 7};
+    for (;;) {
+        struct rdma_cm_event *event;
+        CHECK(!rdma_get_cm_event(channel, &event));
+        enum rdma_cm_event_type type = event->event;
+        *id = event->id;
+        rdma_ack_cm_event(event);
+        switch (type) {
+        case RDMA_CM_EVENT_ADDR_RESOLVED:
+            CHECK(!rdma_resolve_route(*id, 2000));
+            break;
+        case RDMA_CM_EVENT_ROUTE_RESOLVED:
+            add_qp(*id);
+            CHECK(!rdma_connect(*id, &parameters));
+            break;
+        case RDMA_CM_EVENT_CONNECT_REQUEST:
+            add_qp(*id);
+            CHECK(!rdma_accept(*id, &parameters));
+            break;
+        case RDMA_CM_EVENT_ESTABLISHED:
+        case RDMA_CM_EVENT_DISCONNECTED:
+            return type;
+        default:
+            fprintf(stderr, "unexpected %s\n", rdma_event_str(type));
+            exit(1);
+        }
+    }
+}
+
+static inline struct rdma_cm_id *next_connection(void) {
+    struct rdma_cm_id *id;
+    CHECK(next_milestone(&id) == RDMA_CM_EVENT_ESTABLISHED);
+    return id;
+}

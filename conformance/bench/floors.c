@@ -1,0 +1,86 @@
+// What the machine does without RDMA.
+//
+//   floors tcp                  a loopback connection: connect, one byte, close
+//   floors copy                 one process_vm_writev of 8 bytes
+//   floors write                one write to /dev/null, and the number of threads
+//   floors refuse COMMAND...    runs the command with process_vm_readv and _writev refused
+#include "bench.h"
+
+#include <fcntl.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <stddef.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
+
+#define TIME(count, ...)                                                                           \
+    double start = microseconds();                                                                 \
+    for (int each = 0; each < count; each++) {                                                     \
+        __VA_ARGS__;                                                                               \
+    }                                                                                              \
+    printf("microseconds %f\n", (microseconds() - start) / count)
+
+static void tcp(void) {
+    struct sockaddr_in address = loopback(0, 0);
+    struct sockaddr *generic = (struct sockaddr *)&address;
+    socklen_t size = sizeof address;
+    int listener = socket(AF_INET, SOCK_STREAM, 0);
+    CHECK(!bind(listener, generic, size) && !listen(listener, 128));
+    CHECK(!getsockname(listener, generic, &size));
+    if (!fork_helper())
+        for (;;) {
+            int peer = accept(listener, NULL, NULL);
+            CHECK(write(peer, "", 1) == 1 && !close(peer));
+        }
+    TIME(5000, {
+        int peer = socket(AF_INET, SOCK_STREAM, 0);
+        CHECK(!connect(peer, generic, size) && read(peer, &(char){0}, 1) == 1 && !close(peer));
+    });
+}
+
+static void copy(void) {
+    static char word[8];
+    pid_t child = fork_helper();
+    while (!child)
+        pause();
+    struct iovec range = {word, sizeof word};
+    TIME(300000, CHECK(process_vm_writev(child, &range, 1, &range, 1, 0) == sizeof word));
+}
+
+static void write_nowhere(void) {
+    int sink = open("/dev/null", O_WRONLY);
+    TIME(2000000, CHECK(write(sink, "", 1) == 1));
+    struct stat tasks;
+    CHECK(!stat("/proc/self/task", &tasks));
+    printf("threads %d\n", (int)tasks.st_nlink - 2);
+}
+
+static void refuse(char **command) {
+    struct sock_filter rules[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_readv, 2, 0),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_writev, 1, 0),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
+    };
+    struct sock_fprog filter = {sizeof rules / sizeof *rules, rules};
+    CHECK(!prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
+    CHECK(!prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter));
+    CHECK(!execvp(command[0], command));
+}
+
+int main(int argc, char **argv) {
+    CHECK(argc > 1);
+    if (!strcmp(argv[1], "tcp"))
+        tcp();
+    else if (!strcmp(argv[1], "copy"))
+        copy();
+    else if (!strcmp(argv[1], "write"))
+        write_nowhere();
+    else if (argc > 2 && !strcmp(argv[1], "refuse"))
+        refuse(argv + 2);
+    else
+        return 2;
+    return 0;
+}

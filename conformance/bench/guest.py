@@ -1,0 +1,79 @@
+"""The rows that set softcm beside Linux's own stack, both inside one emulated guest.
+
+Run as a program, in the guest, it prints the samples as JSON.
+"""
+
+import functools
+import json
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+
+from measure import HERE, SECONDS, Command, Failed, Row, free_port, number, output
+from tools import perftest
+
+CONNECTIONS = 500
+GUEST_SECONDS = 3000
+
+
+def cmtime(wrapper: Command, host: str) -> float:
+    """The sum of its steps, in µs for each connection."""
+    command = [*wrapper, "cmtime", "-p", free_port(), "-c", str(CONNECTIONS)]
+    probe = [*command[:-1], "1", "-s", host]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as listener:
+        try:
+            deadline = time.monotonic() + SECONDS
+            while "REJECTED" in output(probe):
+                if time.monotonic() > deadline:
+                    raise Failed("cmtime's server is not listening")
+            text = output([*command, "-s", host])
+        finally:
+            listener.terminate()
+    if "error" in text:
+        raise Failed(text)
+    steps = ["create id", "resolve addr", "resolve route", "create qp", "connect", "disconnect"]
+    total = sum(number(rf"^{step} *: *([\d.]+)", text) for step in [*steps, "destroy"])
+    return total * 1000 / CONNECTIONS
+
+
+MEASURES: dict[str, Callable[[Command, str], float]] = {
+    "cmtime": cmtime,
+    "send-lat": lambda wrapper, host: perftest(wrapper, "send_lat", "latency", "-s 8 -n 5000", host),
+    "write-bw": lambda wrapper, host: perftest(wrapper, "write_bw", "bandwidth", "-n 1000", host),
+}
+
+
+def sample(rounds: int) -> dict[str, list[float]]:
+    samples: dict[str, list[float]] = {}
+    for _ in range(rounds):
+        for name, measure in MEASURES.items():
+            for stack, wrapper in (("softcm", ["softcm", "run", "--"]), ("linux", [])):
+                value = measure(wrapper, os.environ["RDMA_ADDR"])
+                samples.setdefault(f"{stack} {name}", []).append(value)
+    return samples
+
+
+def rows(rounds: int) -> Iterator[Row]:
+    @functools.cache
+    def samples() -> dict[str, list[float]]:
+        boot = ["env", f"ON_KERNEL_TIMEOUT={GUEST_SECONDS}", str(HERE.parent / "on-kernel")]
+        text = output([*boot, "/usr/bin/python3", "-B", __file__, str(rounds)], GUEST_SECONDS)
+        taken: dict[str, list[float]] = json.loads(text.splitlines()[-1])
+        return taken
+
+    def row(name: str, title: str, unit: str, **target: float) -> Row:
+        return Row(
+            f"guest-{name}", f"Emulated CPU: {title}", unit,
+            lambda: samples()[f"softcm {name}"].pop(),
+            "Linux and Soft-RoCE", lambda: samples()[f"linux {name}"].pop(), **target,
+        )  # fmt: skip
+
+    yield row("cmtime", "`cmtime`, each connection", "µs", at_most=0.2)
+    yield row("send-lat", "`ib_send_lat`, 8 bytes", "µs", at_most=0.2)
+    yield row("write-bw", "`ib_write_bw`, 64 KiB", "MiB/s", at_least=5)
+
+
+if __name__ == "__main__":
+    print(json.dumps(sample(int(sys.argv[1]))))

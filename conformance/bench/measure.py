@@ -1,0 +1,115 @@
+"""Rows of the table, and running the programs that fill them."""
+
+import contextlib
+import functools
+import itertools
+import re
+import statistics
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+SECONDS = 120
+Command = Sequence[str]
+Measure = Callable[[], float]
+
+_ports = itertools.count(19000)
+
+
+class Failed(Exception):
+    """A program did not give its figure."""
+
+
+@dataclass
+class Row:
+    """softcm's figure, and what it is held against. With no `beside`, the target is absolute."""
+
+    name: str
+    title: str
+    unit: str
+    ours: Measure
+    beside_title: str = ""
+    beside: Measure | None = None
+    at_most: float | None = None
+    at_least: float | None = None
+
+    def target(self) -> str:
+        unit = "×" if self.beside else f" {self.unit}"
+        if self.at_most is not None:
+            return f"≤ {self.at_most:g}{unit}"
+        return "" if self.at_least is None else f"≥ {self.at_least:g}{unit}"
+
+    def is_met(self, value: float) -> bool:
+        low_enough = self.at_most is None or value <= self.at_most
+        return low_enough and (self.at_least is None or value >= self.at_least)
+
+
+def summary(samples: Sequence[float]) -> str:
+    """The median, and the range."""
+
+    def short(value: float) -> str:
+        return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+    return f"{short(statistics.median(samples))} ({short(min(samples))}–{short(max(samples))})"
+
+
+@functools.cache
+def _build_folder() -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory(prefix="softcm-bench-")
+
+
+@functools.cache
+def program(name: str) -> str:
+    """Compiles one of the C programs here."""
+    binary = f"{_build_folder().name}/{name}"
+    libraries = ["-Wl,--as-needed", "-lrdmacm", "-libverbs"]
+    output(["cc", "-O2", "-Wall", "-Werror", "-o", binary, str(HERE / f"{name}.c"), *libraries])
+    return binary
+
+
+def output(command: Command, seconds: float = SECONDS) -> str:
+    bounded = ["timeout", "--kill-after=5", str(seconds), *command]
+    done = subprocess.run(bounded, capture_output=True, text=True, errors="replace", check=False)
+    if done.returncode != 0:
+        raise Failed(f"{' '.join(command)}: status {done.returncode}\n{done.stdout}{done.stderr}")
+    return done.stdout
+
+
+def number(pattern: str, text: str) -> float:
+    found = re.search(pattern, text, re.MULTILINE)
+    if not found:
+        raise Failed(f"no {pattern!r} in:\n{text}")
+    return float(found[1])
+
+
+def figure(command: Command, name: str = "microseconds") -> float:
+    """One of the figures that a C program here prints."""
+    return number(rf"^{name} (\S+)", output(command))
+
+
+def free_port() -> str:
+    return str(next(_ports))
+
+
+def _listens(pid: int, port: str) -> bool:
+    tables = "".join(path.read_text() for path in Path(f"/proc/{pid}/net").glob("tcp*"))
+    return bool(re.search(rf":{int(port):04X} 0+:0000 0A", tables))
+
+
+@contextlib.contextmanager
+def server(command: Command, port: str) -> Iterator[None]:
+    """Runs a server, from the moment that it listens on a TCP port in its network namespace."""
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as child:
+        try:
+            deadline = time.monotonic() + SECONDS
+            while child.poll() is None and not _listens(child.pid, port):
+                if time.monotonic() > deadline:
+                    raise Failed(f"{' '.join(command)}: not listening")
+                time.sleep(0.005)
+            yield
+        finally:
+            child.terminate()
