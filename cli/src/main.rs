@@ -6,6 +6,7 @@ mod device;
 mod doctor;
 mod exit;
 mod manual;
+mod roce;
 mod run;
 mod runtime;
 
@@ -21,6 +22,8 @@ enum Softcm {
     Doctor(doctor::Doctor),
     Completions(manual::Completions),
     Man(manual::Manual),
+    #[command(hide = true, name = roce::GATEWAY_COMMAND)]
+    Gateway(roce::Gateway),
 }
 
 const EXAMPLES: &str = "\
@@ -37,6 +40,7 @@ fn main() {
         Ok(Softcm::Doctor(doctor)) => doctor.run(),
         Ok(Softcm::Completions(completions)) => completions.run(Softcm::command()),
         Ok(Softcm::Man(manual)) => manual.run(Softcm::command()),
+        Ok(Softcm::Gateway(gateway)) => gateway.run(),
         Err(usage) => Ok(Exit::after_usage(&usage)),
     };
     outcome.unwrap_or_else(|error| Exit::after_error(&error)).now()

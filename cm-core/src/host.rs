@@ -57,6 +57,8 @@ pub enum Resolution {
     Failed(Errno),
     /// The neighbour does not answer: ADDR_ERROR with ETIMEDOUT after the caller's timeout.
     Silent,
+    /// The neighbour has been asked. The host is asked again, ever less often, until that timeout.
+    Asking,
 }
 
 /// The host's name for a stored [`PortClaim`].

@@ -47,15 +47,19 @@ impl Folder {
         process: ProcessId,
         act: impl FnOnce(&SocketAddrUnix) -> Result<T>,
     ) -> Result<T> {
-        if let Ok(address) = SocketAddrUnix::new(self.socket_path(process)) {
+        self.with_named_socket(&socket_name(process), act)
+    }
+
+    pub(crate) fn with_named_socket<T>(
+        &self,
+        name: &str,
+        act: impl FnOnce(&SocketAddrUnix) -> Result<T>,
+    ) -> Result<T> {
+        if let Ok(address) = SocketAddrUnix::new(self.0.join(name)) {
             return act(&address);
         }
         let folder = self.open()?;
-        act(&SocketAddrUnix::new(format!(
-            "/proc/self/fd/{}/{}",
-            folder.as_raw_fd(),
-            socket_name(process)
-        ))?)
+        act(&SocketAddrUnix::new(format!("/proc/self/fd/{}/{name}", folder.as_raw_fd()))?)
     }
 }
 

@@ -12,6 +12,7 @@ mod link;
 mod network;
 mod node;
 mod registry;
+pub mod roce;
 pub mod shared;
 pub mod sys;
 

@@ -143,6 +143,12 @@ impl View {
             .find(|ip| ip.is_ipv4() == like.is_ipv4())
     }
 
+    /// The same for the next hop to `destination` as [`netlink::knows_neighbour`].
+    pub(crate) fn knows_neighbour(&mut self, destination: IpAddr) -> Option<bool> {
+        let hop = self.route(destination).ok()?;
+        netlink::knows_neighbour(hop.router.unwrap_or(destination), hop.interface)
+    }
+
     pub(crate) fn route(&mut self, destination: IpAddr) -> Result<Hop> {
         if self.routes.len() >= MAX_CACHED_ROUTES {
             self.routes.clear();

@@ -11,9 +11,12 @@ pub(crate) use supervised::Supervised;
 use crate::exit::{CannotStart, Exit, say};
 use crate::runtime::{Fabric, FabricName, LIBRARY_BYTES, Library};
 use anyhow::Result;
+use softcm_fabric::roce::ROCE_VARIABLE;
+use softcm_fabric::roce::gateway::Hold;
 use softcm_fabric::sys::launch::pass_on_inheritance;
 use std::ffi::{OsStr, OsString};
 use std::io;
+use std::net::IpAddr;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
@@ -30,6 +33,11 @@ pub(crate) struct Run {
     #[arg(long, value_name = "NAME")]
     fabric: Option<FabricName>,
 
+    /// Reach other hosts by RoCEv2, on UDP port 4791 of this local IPv4 or IPv6 address. RoCE has no
+    /// authentication: use it on a network that you trust
+    #[arg(long, value_name = "ADDR")]
+    roce: Option<IpAddr>,
+
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true, value_hint = clap::ValueHint::CommandWithArguments)]
     command: Vec<OsString>,
@@ -40,6 +48,7 @@ Examples:
   softcm run -- ibv_devinfo
   softcm run --fabric demo -- rping -s -a 127.0.0.1
   softcm run --private -- cargo test
+  softcm run --roce 192.0.2.1 -- rping -c -a 192.0.2.2
 
 The exit status is the command's, or 125 if softcm fails, 126 if the command cannot be run, and 127
 if it is not found.";
@@ -55,9 +64,15 @@ impl Run {
         command.args(&self.command[1..]);
         set_environment(&mut command, fabric.folder(), library.path());
         pass_on_inheritance(&mut command);
+        if self.private || self.fabric.is_some() {
+            // An enclosing run's address belongs to its fabric.
+            command.env_remove(ROCE_VARIABLE);
+        }
+        let join = |address| crate::roce::join(&mut command, fabric.folder(), address);
+        let mut gateway = self.roce.map(join).transpose()?;
 
         // With nothing to hold or clear up, this process becomes the command.
-        if !self.private && !library.dies_with_us() {
+        if !self.private && gateway.is_none() && !library.dies_with_us() {
             let source = command.exec();
             return Err(CannotStart { program: command.get_program().into(), source }.into());
         }
@@ -66,6 +81,7 @@ impl Run {
         let exit = child.wait()?;
         if child.left_descendants() {
             fabric.keep();
+            gateway.iter_mut().for_each(Hold::leave_to_orphans);
         }
         Ok(exit)
     }

@@ -32,6 +32,7 @@ impl Engine {
             qkey: 0,
             exchange: None,
             deadline: None,
+            search: None,
             memberships: Vec::new(),
             work: VecDeque::new(),
             handler: None,

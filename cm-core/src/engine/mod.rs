@@ -92,6 +92,7 @@ struct Record {
     qkey: u32,
     exchange: Option<Exchange>,
     deadline: Option<Duration>,
+    search: Option<Box<resolve::Search>>,
     memberships: Vec<crate::Membership>,
     work: VecDeque<Work>,
     /// `None` before one is set, and while it runs.

@@ -10,6 +10,17 @@ use crate::host::{Interface, Resolution};
 use crate::{Address, Errno, Event, IbAddress, IdState, PathRecord, Result};
 
 const FLOW_LABEL_MASK: u32 = 0xf_ffff;
+const SHORTEST_PAUSE: Duration = Duration::from_micros(200);
+const LONGEST_PAUSE: Duration = Duration::from_millis(100);
+
+/// A resolution that waits for a neighbour's answer.
+#[derive(Clone, Copy)]
+pub(super) struct Search {
+    bound: Option<IpAddr>,
+    destination: SocketAddr,
+    began: Duration,
+    timeout: Duration,
+}
 
 impl Engine {
     pub(crate) fn resolve_addr(
@@ -61,9 +72,35 @@ impl Engine {
             }
             Resolution::Failed(errno) => self.queue(key, Work::Address(Err(errno))),
             Resolution::Silent => self.start_timer(key, timeout),
+            Resolution::Asking => {
+                let began = self.host.now();
+                self.await_neighbour(key, Search { bound, destination, began, timeout });
+            }
             Resolution::Refused(errno) => return Err(errno),
         }
         Ok(())
+    }
+
+    fn await_neighbour(&mut self, key: Key, search: Search) {
+        let waited = self.host.now().saturating_sub(search.began);
+        self.ids[key].search = Some(search.into());
+        let pause = waited.clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+        self.start_timer(key, pause.min(search.timeout.saturating_sub(waited)));
+    }
+
+    /// The timer of an id that is resolving its address has run out.
+    pub(super) fn expire_address(&mut self, key: Key) {
+        let search = self.ids[key].search.take();
+        let resolution = search.as_ref().map(|it| self.host.resolve(it.bound, it.destination));
+        let outcome = match (resolution, search) {
+            (Some(Resolution::Found { source, interface }), _) => Ok(Some((source, interface))),
+            (Some(Resolution::Failed(errno) | Resolution::Refused(errno)), _) => Err(errno),
+            (_, Some(search)) if self.host.now().saturating_sub(search.began) < search.timeout => {
+                return self.await_neighbour(key, *search);
+            }
+            _ => Err(Errno::ETIMEDOUT),
+        };
+        self.queue(key, Work::Address(outcome));
     }
 
     /// Finds a device but no network interface, so the route can never be resolved.

@@ -3,9 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::work::Work;
 use super::{Engine, Key};
-use crate::Errno;
 
 #[derive(Default)]
 pub(super) struct Timers {
@@ -48,7 +46,7 @@ impl Engine {
             if self.ids[key].exchange.is_some() {
                 self.drive(key, None, |handshake| handshake.expire());
             } else {
-                self.queue(key, Work::Address(Err(Errno::ETIMEDOUT)));
+                self.expire_address(key);
             }
         }
         self.timers.wake = None;

@@ -54,6 +54,10 @@ impl Attention {
         self.was_polled
     }
 
+    pub(super) fn is_alarm_set(&self) -> bool {
+        alarm::is_set(&self.alarm, 0)
+    }
+
     pub(super) fn begin_spin(&mut self) {
         (self.was_polled, self.waits_with_us, self.may_be_asleep) = (true, true, false);
         if self.is_napping {

@@ -3,11 +3,13 @@
 use crate::link::Letter;
 use crate::network::Network;
 use crate::registry::{ProcessId, Registry};
+use crate::roce::Endpoint;
 use crate::sys::descriptors::Hidden;
 use crate::sys::threads;
 use rustix::event::{EventfdFlags, epoll};
 use rustix::fd::AsFd;
 use rustix::io::{Errno, Result};
+use softcm_abi::Mtu;
 use softcm_sync::Mutex;
 use softcm_sync::atomic::Ordering::SeqCst;
 use softcm_sync::atomic::{AtomicBool, AtomicU64};
@@ -22,6 +24,9 @@ pub(crate) enum Source {
     Door,
     Inbound(ProcessId),
     Outbound(ProcessId),
+    /// The RoCEv2 socket.
+    Socket,
+    Gateway,
 }
 
 impl Source {
@@ -31,6 +36,8 @@ impl Source {
             Self::Door => 1 << 32,
             Self::Inbound(peer) => 2 << 32 | u64::from(peer.0),
             Self::Outbound(peer) => 3 << 32 | u64::from(peer.0),
+            Self::Socket => 4 << 32,
+            Self::Gateway => 5 << 32,
         }
     }
 
@@ -39,7 +46,9 @@ impl Source {
             0 => Self::Kick,
             1 => Self::Door,
             2 => Self::Inbound(ProcessId(word as u32)),
-            _ => Self::Outbound(ProcessId(word as u32)),
+            3 => Self::Outbound(ProcessId(word as u32)),
+            4 => Self::Socket,
+            _ => Self::Gateway,
         }
     }
 }
@@ -74,6 +83,8 @@ pub(crate) struct Base {
     pub registry: Registry,
     pub id: ProcessId,
     pub network: Network,
+    /// Present if this process is on the network.
+    pub endpoint: Option<Endpoint>,
     pub pid_namespace: Option<u64>,
     pub(super) epoll: Hidden,
     pub(super) kick: Hidden,
@@ -87,11 +98,17 @@ pub(crate) struct Base {
 }
 
 impl Base {
-    pub(super) fn new(registry: Registry, id: ProcessId) -> Result<Self> {
+    pub(super) fn new(
+        registry: Registry,
+        id: ProcessId,
+        network: Network,
+        endpoint: Option<Endpoint>,
+    ) -> Result<Self> {
         let base = Self {
             registry,
             id,
-            network: Network::new(),
+            network,
+            endpoint,
             pid_namespace: threads::pid_namespace(),
             epoll: Hidden::new(epoll::create(epoll::CreateFlags::CLOEXEC)?)?,
             kick: Hidden::new(rustix::event::eventfd(
@@ -127,6 +144,23 @@ impl Base {
             Err(Errno::EXIST) => epoll::modify(&self.epoll, &descriptor, data, flags),
             outcome => outcome,
         }
+    }
+
+    /// Changes what a descriptor that is already watched will next wake the thread for, once.
+    pub(super) fn watch_once(
+        &self,
+        descriptor: impl AsFd,
+        source: Source,
+        flags: epoll::EventFlags,
+    ) {
+        let data = epoll::EventData::new_u64(source.encode());
+        let _ = epoll::modify(&self.epoll, descriptor, data, flags | epoll::EventFlags::ONESHOT);
+    }
+
+    /// Local links have no MTU of their own.
+    #[inline]
+    pub(super) fn port_mtu(&self) -> Mtu {
+        self.endpoint.map_or(Mtu::B4096, |endpoint| endpoint.mtu)
     }
 
     /// Wakes the progress thread.

@@ -3,7 +3,7 @@
 
 use super::Core;
 use super::base::Mail;
-use super::station::LOCAL_MTU;
+use super::remote::NETWORK;
 use crate::link::{Letter, Record};
 use crate::registry::ProcessId;
 use rustix::thread::CapabilitySet;
@@ -74,6 +74,8 @@ impl Host for Core {
         let (to, letter) = (ProcessId(envelope.peer.0 as u32), Letter::new(envelope, mad));
         if to == self.base.id {
             self.base.post(Mail::Letter(to, Box::new(letter)));
+        } else if to == NETWORK {
+            self.send_remote(envelope, mad);
         } else {
             self.with_engine(|engine| {
                 engine.host().links.send_control(to, Record::LETTER, letter.as_bytes(), &[])
@@ -82,6 +84,9 @@ impl Host for Core {
     }
 
     fn listener(&self, device: DeviceId, space: PortSpace, destination: SocketAddr) -> Peer {
+        if self.address_towards(destination.ip()).is_some() {
+            return NETWORK.into();
+        }
         let welcome = |claim: &PortClaim| claim.welcome(device, space, destination);
         self.base.registry.best_claimant(destination.port(), welcome).unwrap_or(self.base.id).into()
     }
@@ -99,11 +104,16 @@ impl Host for Core {
         let gid_index =
             self.base.network.view().gid_index(address, scope).ok_or(Errno::EADDRNOTAVAIL)?;
         let device = self.serving_device.lock().ok_or(Errno::ENODEV)?;
-        Ok(Interface { device, gid_index, mtu: LOCAL_MTU as u8, hop_limit: HOP_LIMIT })
+        Ok(Interface { device, gid_index, mtu: self.base.port_mtu() as u8, hop_limit: HOP_LIMIT })
     }
 
     fn resolve(&self, source: Option<IpAddr>, destination: SocketAddr) -> Resolution {
         let destination = destination.ip();
+        if let Some(own) = self.address_towards(destination)
+            && source.is_none_or(|source| source == own)
+        {
+            return self.resolve_remote(own, destination);
+        }
         let source = match self.source_for(destination) {
             Ok(routed) => source.unwrap_or(routed),
             Err(failure) => return failure,

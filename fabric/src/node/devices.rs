@@ -1,7 +1,6 @@
 //! Keeps a node's connection manager and engine in step with the registry's devices.
 
 use super::Node;
-use super::station::LOCAL_MTU;
 use crate::kernel_files::Tree;
 use crate::network::default_gid;
 use crate::{DeviceEntry, Gate, GidEntry};
@@ -70,7 +69,7 @@ impl Node {
     }
 
     pub fn port_mtu(&self) -> Mtu {
-        LOCAL_MTU
+        self.core.base.port_mtu()
     }
 
     /// Acts on the changes that were made before this call. Hold none of the node's locks.

@@ -11,6 +11,7 @@ mod cm_host;
 mod devices;
 mod progress;
 mod receive;
+mod remote;
 mod station;
 mod waiting;
 
@@ -18,6 +19,8 @@ pub(crate) use base::{Base, Source};
 pub use channels::ChannelFile;
 pub use station::Station;
 
+use crate::network::Network;
+use crate::roce::Port;
 use crate::sys::threads;
 use crate::{DeviceEntry, Folder, Registry, link};
 use base::Mail;
@@ -74,7 +77,7 @@ impl Core {
     #[inline]
     fn session<T>(engine: &mut Engine, act: impl FnOnce(&mut Engine) -> T) -> T {
         let outcome = act(engine);
-        receive::looped_back(engine);
+        receive::settle(engine);
         outcome
     }
 }
@@ -84,10 +87,13 @@ impl Node {
     pub fn join(folder: &Folder) -> rustix::io::Result<Arc<Self>> {
         let mut registry = Registry::open(folder)?;
         let (id, door) = registry.join(|registry, id| link::listen(registry.folder(), id))?;
-        let base = Arc::new(Base::new(registry, id)?);
+        let network = Network::new();
+        let port = Port::join(folder, id, &network)?;
+        let base =
+            Arc::new(Base::new(registry, id, network, port.as_ref().map(|port| port.endpoint))?);
         base.watch(&door, Source::Door)?;
         let core = Arc::new(Core {
-            device: Device::new(Station::new(base.clone())?),
+            device: Device::new(Station::new(base.clone(), port)?),
             base,
             serving_device: Mutex::new(None),
             port_policy: cm_host::read_port_policy(),

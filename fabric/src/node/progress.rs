@@ -2,7 +2,7 @@
 
 use super::attention::Rest;
 use super::base::{Deadline, Mail};
-use super::{Node, Source, receive};
+use super::{Node, Source, receive, remote};
 use crate::registry::ProcessId;
 use crate::sys::descriptors::Hidden;
 use rustix::buffer::spare_capacity;
@@ -149,6 +149,8 @@ impl Progress {
         match source {
             Source::Kick => {}
             Source::Door => self.answer_door(),
+            Source::Socket => core.with_engine(remote::take_socket_event),
+            Source::Gateway => core.with_engine(remote::from_gateway),
             Source::Inbound(peer)
                 if core.with_engine(|engine| engine.host().links.readers.answer(peer)) => {}
             Source::Outbound(peer)

@@ -2,16 +2,24 @@
 //!
 //! Whoever holds the engine's lock may do this: a polling thread or the progress thread.
 
-use super::Station;
 use super::base::Mail;
+use super::{Station, remote};
 use crate::link::Record;
 use crate::registry::ProcessId;
-use softcm_verbs::{Flags, Op, Route};
+use softcm_verbs::{Flags, Header, Op, Route};
 
 pub(super) type Engine = softcm_verbs::Engine<Station>;
 
 /// More than a ring holds, and yet a limit on what a busy sender can make one call do.
 const WHOLE_RING: usize = 4096;
+
+/// Whether a program has no reason to poll for this packet.
+#[inline]
+pub(super) fn is_one_sided(header: &Header) -> bool {
+    let op = Op::from_raw(header.op);
+    matches!(op, Some(Op::Write | Op::Read | Op::CompareSwap | Op::FetchAdd | Op::AtomicWrite))
+        && !header.has(Flags::IMMEDIATE)
+}
 
 /// Takes up to `budget` records from one link, and returns how many.
 #[inline]
@@ -22,13 +30,7 @@ fn from_link(engine: &mut Engine, position: usize, budget: usize) -> usize {
         match link.take() {
             Ok(None) => break,
             Ok(Some(Record::Packet(header, payload))) => {
-                let op = Op::from_raw(header.op);
-                let is_one_sided = matches!(
-                    op,
-                    Some(Op::Write | Op::Read | Op::CompareSwap | Op::FetchAdd | Op::AtomicWrite)
-                );
-                engine.host().attention.ended_one_sided =
-                    is_one_sided && !header.has(Flags::IMMEDIATE);
+                engine.host().attention.ended_one_sided = is_one_sided(&header);
                 engine.receive(Route::Local(peer.0), &header, payload);
                 if header.has(Flags::BY_REFERENCE) {
                     // That took long enough for the sender to want to hear of it now.
@@ -66,11 +68,14 @@ pub(super) fn from_favourites(engine: &mut Engine, budget: usize) {
             from_link(engine, position, budget);
         }
     }
+    if engine.host().roce.is_some() {
+        remote::from_socket(engine, budget);
+    }
 }
 
 /// Returns whether there was anything.
 pub(super) fn from_all(engine: &mut Engine, budget: usize) -> bool {
-    let mut any = false;
+    let mut any = remote::from_socket(engine, budget);
     for position in 0..engine.host().links.readers.count() {
         any |= engine.host().links.readers.has_record(position)
             && from_link(engine, position, budget) > 0;
@@ -89,13 +94,16 @@ pub(super) fn from_peer(engine: &mut Engine, peer: ProcessId) {
     }
 }
 
-/// Nobody rings the bell for what a process sends to itself, so the sender receives it, before it
-/// lets go of the lock.
+/// Call before letting go of the lock. Nobody rings the bell for what a process sends to itself, so
+/// the sender receives it, and what is for other hosts has waited to go in one batch.
 #[inline]
-pub(super) fn looped_back(engine: &mut Engine) {
+pub(super) fn settle(engine: &mut Engine) {
     while engine.host().links.looped_back {
         engine.host().links.looped_back = false;
         let own = engine.host().base.id;
         from_peer(engine, own);
+    }
+    if engine.host().roce.is_some() {
+        remote::settle(engine);
     }
 }

@@ -1,31 +1,30 @@
 //! The verbs engine's host: the program's memory on one side, the links on the other.
 
-use super::Base;
 use super::attention::Attention;
+use super::{Base, Source};
 use crate::link::{Links, Record};
 use crate::network::default_gid;
 use crate::registry::ProcessId;
+use crate::roce::Port;
 use crate::shared::published::Withdrawn;
 use crate::sys::memory;
 use rustix::io::Errno;
 use softcm_abi::{Mtu, QpType, ibv_ah_attr};
 use softcm_sync::Arc;
 use softcm_verbs::{
-    Advert, AtomicOp, Error, Fault, Grant, Header, Host, Part, Path, Plug, Qpn, Refused, Result,
-    Route, Span, Transfer,
+    Advert, AtomicOp, Error, Fault, Grant, Header, Host, Incident, Part, Path, Plug, Qpn, Refused,
+    Result, Route, Span, Transfer,
 };
-use std::net::Ipv6Addr;
+use std::net::{IpAddr, Ipv6Addr};
 use std::time::Duration;
 use zerocopy::IntoBytes;
-
-/// Local links have no MTU of their own.
-pub(super) const LOCAL_MTU: Mtu = Mtu::B4096;
 
 /// The part of a node that lives under the engine's lock.
 pub struct Station {
     pub(super) base: Arc<Base>,
     pub(super) links: Links,
     pub(super) attention: Attention,
+    pub(super) roce: Option<Box<Port>>,
     groups: u32,
 }
 
@@ -34,14 +33,29 @@ fn host_error(errno: Errno) -> Error {
 }
 
 impl Station {
-    pub(super) fn new(base: Arc<Base>) -> rustix::io::Result<Self> {
+    pub(super) fn new(base: Arc<Base>, roce: Option<Box<Port>>) -> rustix::io::Result<Self> {
+        if let Some(port) = &roce {
+            base.watch(&port.socket, Source::Socket)?;
+            port.gateway.iter().try_for_each(|gateway| base.watch(gateway, Source::Gateway))?;
+        }
         let attention = Attention::new(base.registry.alarm_of(base.id));
-        Ok(Self { links: Links::new(base.clone())?, attention, groups: 0, base })
+        Ok(Self { links: Links::new(base.clone())?, attention, roce, groups: 0, base })
     }
 
     fn is_local(&self, gid: Ipv6Addr) -> bool {
         self.base.network.view().gid_index(gid.into(), 0).is_some()
             || self.base.registry.devices().any(|device| default_gid(device.guid) == gid)
+    }
+
+    /// Makes a route to another host.
+    fn reach(&mut self, source: IpAddr, destination: IpAddr) -> rustix::io::Result<()> {
+        self.base.network.view().route(destination)?;
+        let can_send = |port: &&mut Box<Port>| {
+            port.endpoint.address == source && source.is_ipv4() == destination.is_ipv4()
+        };
+        // Off the network, it is as if Linux asked for the neighbour in vain.
+        self.roce.as_mut().filter(can_send).ok_or(Errno::TIMEDOUT)?.meet(destination);
+        Ok(())
     }
 
     /// A member whose ring is full misses the datagram.
@@ -86,11 +100,15 @@ impl Host for Station {
     }
 
     fn claim_qpn_block(&mut self) -> Result<Qpn> {
-        self.base.registry.claim_qpn_block(self.base.id).map_err(host_error)
+        let first = self.base.registry.claim_qpn_block(self.base.id).map_err(host_error)?;
+        if let Some(port) = &mut self.roce {
+            port.own_block(first);
+        }
+        Ok(first)
     }
 
     fn port_mtu(&self, _device: Plug) -> Mtu {
-        LOCAL_MTU
+        self.base.port_mtu()
     }
 
     fn resolve(&mut self, device: Plug, address: &ibv_ah_attr) -> Result<Path> {
@@ -114,15 +132,7 @@ impl Host for Station {
             return Err(Error::Invalid);
         }
         if !Path::is_multicast(destination) && !self.is_local(destination) {
-            // Linux looks for a route and then asks for the neighbour, in vain.
-            return Err(host_error(
-                self.base
-                    .network
-                    .view()
-                    .route(destination.to_canonical())
-                    .err()
-                    .unwrap_or(Errno::TIMEDOUT),
-            ));
+            self.reach(source.to_canonical(), destination.to_canonical()).map_err(host_error)?;
         }
         Ok(Path {
             source,
@@ -134,7 +144,10 @@ impl Host for Station {
     }
 
     #[inline]
-    fn route(&mut self, _path: &Path, qp: Qpn) -> Route {
+    fn route(&mut self, path: &Path, qp: Qpn) -> Route {
+        if let Some(route) = self.roce.as_ref().and_then(|port| port.route(path.destination)) {
+            return route;
+        }
         let Some(owner) = self.base.registry.qpn_owner(qp) else { return Route::Nowhere };
         // The link also shows the peer our keys, which it may want before we send anything.
         let _ = self.links.connect(owner);
@@ -159,7 +172,10 @@ impl Host for Station {
                 self.links.send(ProcessId(peer), Record::PACKET, header.as_bytes(), payload)
             }
             Route::Multicast => self.send_to_groups(header, payload),
-            Route::Nowhere | Route::Remote { .. } => Err(Refused::Gone),
+            Route::Remote { .. } => {
+                self.roce.as_mut().ok_or(Refused::Gone)?.send(to, header, payload, true)
+            }
+            Route::Nowhere => Err(Refused::Gone),
         }
     }
 
@@ -167,6 +183,9 @@ impl Host for Station {
     fn send_control(&mut self, to: Route, header: &Header, payload: &[u8]) {
         if let Route::Local(peer) = to {
             self.links.send_control(ProcessId(peer), Record::PACKET, header.as_bytes(), payload);
+        } else if let Some(port) = &mut self.roce {
+            // The requester asks again for what is lost.
+            let _ = port.send(to, header, &[Part::Bytes(payload)], false);
         }
     }
 
@@ -180,6 +199,12 @@ impl Host for Station {
         // With no acknowledgements, only an empty ring shows that earlier packets have landed.
         let in_order = transfer.service == QpType::Rc || self.links.is_drained(ProcessId(peer));
         in_order && self.links.transfer(ProcessId(peer), transfer)
+    }
+
+    fn note(&mut self, route: Route, incident: Incident) {
+        if let (Route::Remote { .. }, Some(port)) = (route, &self.roce) {
+            port.counters.add(incident, 1);
+        }
     }
 
     fn publish_key(&mut self, grant: &Grant) {

@@ -35,7 +35,7 @@ impl Node {
                     engine.host().attention.note_poll();
                     if engine.cq_len(cq) < limit {
                         receive::from_favourites(&mut engine, POLL_BATCH.max(limit));
-                        receive::looped_back(&mut engine);
+                        receive::settle(&mut engine);
                     }
                     engine.poll_cq(cq, limit, deliver)?
                 }

@@ -87,6 +87,11 @@ impl Registry {
         (self.device_word(position, PLUG).load(SeqCst) as u32).checked_sub(1).map(Plug)
     }
 
+    /// The device that the host's addresses belong to.
+    pub(crate) fn serving_plug(&self) -> Option<Plug> {
+        (0..MAX_DEVICES).find_map(|position| self.plug_at(position))
+    }
+
     pub fn is_plugged(&self, plug: Plug) -> bool {
         (0..MAX_DEVICES).any(|position| self.plug_at(position) == Some(plug))
     }

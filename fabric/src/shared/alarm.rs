@@ -21,6 +21,11 @@ pub fn clear(words: &(impl Words + ?Sized), index: usize) {
     }
 }
 
+/// For the sleeper itself.
+pub fn is_set(words: &(impl Words + ?Sized), index: usize) -> bool {
+    words.load(index, Relaxed) % 2 == 1
+}
+
 /// One waker's memory of the last request that it answered.
 #[derive(Default)]
 pub struct Waker {

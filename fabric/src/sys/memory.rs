@@ -3,7 +3,7 @@
 use rustix::io::{Errno, Result};
 use rustix::mm::Advice;
 use smallvec::SmallVec;
-use softcm_verbs::{AtomicOp, Fault, Span};
+use softcm_verbs::{AtomicOp, Fault, Part, Span};
 use std::cell::Cell;
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering, fence};
@@ -91,6 +91,24 @@ pub(crate) unsafe fn atomic(address: u64, op: AtomicOp) -> std::result::Result<u
             .compare_exchange(compare, swap, Ordering::SeqCst, Ordering::SeqCst)
             .unwrap_or_else(|old| old),
     })
+}
+
+/// Copies the payload of one of the engine's packets to the start of `into`.
+#[inline]
+pub(crate) fn gather(parts: &[Part<'_>], mut into: &mut [u8]) -> std::result::Result<(), Fault> {
+    for part in parts {
+        let (room, rest) = into.split_at_mut_checked(part.length()).ok_or(Fault)?;
+        match part {
+            _ if room.is_empty() => {}
+            Part::Bytes(bytes) => room.copy_from_slice(bytes),
+            // SAFETY: only the engine makes such a part, once it has checked it against a key.
+            Part::Memory(span) => unsafe {
+                copy(room.as_mut_ptr(), span.address as *const u8, room.len())?;
+            },
+        }
+        into = rest;
+    }
+    Ok(())
 }
 
 fn iovec(address: u64, length: u64) -> libc::iovec {

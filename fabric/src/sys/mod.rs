@@ -3,6 +3,7 @@
 //! System calls go through `rustix`, which leaves `errno` alone, is no cancellation point, and does
 //! not pass through our own interposers.
 
+pub(crate) mod daemon;
 pub mod descriptors;
 #[cfg(feature = "launch")]
 pub mod launch;
@@ -12,6 +13,7 @@ pub(crate) mod netlink;
 pub(crate) mod range_lock;
 pub(crate) mod semaphore;
 pub(crate) mod threads;
+pub(crate) mod udp;
 
 use rustix::io::Errno;
 

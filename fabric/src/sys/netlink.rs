@@ -10,6 +10,7 @@ const MESSAGE_HEADER: usize = 16;
 const ADDRESS_HEADER: usize = 8;
 const LINK_HEADER: usize = 16;
 const ROUTE_HEADER: usize = 12;
+const NEIGHBOUR_HEADER: usize = 12;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Address {
@@ -28,7 +29,7 @@ pub(crate) struct Interface {
 pub(crate) struct Hop {
     pub source: Option<IpAddr>,
     pub interface: u32,
-    pub has_gateway: bool,
+    pub router: Option<IpAddr>,
 }
 
 fn socket() -> Result<Hidden> {
@@ -88,11 +89,22 @@ pub(crate) fn route(destination: IpAddr) -> Result<Hop> {
     request.extend(octets);
     let hops = ask(libc::RTM_GETROUTE, libc::NLM_F_ACK, &request, |body| {
         let find = |kind| attribute(body.get(ROUTE_HEADER..)?, kind);
-        let (source, has_gateway) =
-            (find(libc::RTA_PREFSRC).and_then(ip), find(libc::RTA_GATEWAY).is_some());
-        Some(Hop { source, interface: number(find(libc::RTA_OIF)?)?, has_gateway })
+        let [source, router] = [libc::RTA_PREFSRC, libc::RTA_GATEWAY].map(|kind| ip(find(kind)?));
+        Some(Hop { source, interface: number(find(libc::RTA_OIF)?)?, router })
     })?;
     hops.first().copied().ok_or(Errno::NETUNREACH)
+}
+
+/// Whether the kernel has a link address for `neighbour`. `None` if it has not looked for one.
+pub(crate) fn knows_neighbour(neighbour: IpAddr, interface: u32) -> Option<bool> {
+    let mut request = [0; NEIGHBOUR_HEADER];
+    request[0] = if neighbour.is_ipv4() { libc::AF_INET } else { libc::AF_INET6 } as u8;
+    let states = ask(libc::RTM_GETNEIGH, libc::NLM_F_DUMP, &request, |body| {
+        let address = ip(attribute(body.get(NEIGHBOUR_HEADER..)?, libc::NDA_DST)?)?;
+        let state = u16::from_ne_bytes([body[8], body[9]]);
+        ((address, number(&body[4..])?) == (neighbour, interface)).then_some(state)
+    });
+    Some(states.ok()?.first()? & !(libc::NUD_INCOMPLETE | libc::NUD_FAILED) != 0)
 }
 
 /// Sends one request, and parses each message of the answer.

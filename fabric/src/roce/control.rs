@@ -1,0 +1,144 @@
+//! The connections to a gateway, and the notes that pass over them.
+
+use crate::Folder;
+use crate::network::gid_of;
+use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
+use rustix::io::{Errno, IoSlice, IoSliceMut, Result};
+use rustix::net::sockopt::{self, Timeout};
+use rustix::net::{
+    AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags, SocketFlags, SocketType,
+};
+use softcm_wire::cm::MadBytes;
+use softcm_wire::roce::MAX_PACKET;
+use std::mem::MaybeUninit;
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
+use std::time::Duration;
+
+/// A kind, a number and an address.
+const HEAD: usize = 1 + 4 + 16;
+pub(super) const MAX_NOTE: usize = HEAD + MAX_PACKET;
+/// A gateway never waits for anyone, so only one that has been stopped takes this long.
+const PATIENCE: Duration = Duration::from_secs(10);
+const BACKLOG: i32 = 4096;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Note<'a> {
+    /// From a command: stay while this connection does.
+    Hold,
+    /// From a command that ends. If it `leaves_orphans`, they may yet want to join.
+    Release { leaves_orphans: bool },
+    /// From a process, which wants a socket.
+    Join { process: u32 },
+    /// From a process that has taken the block of QP numbers from `first` on.
+    Own { first: u32 },
+    /// From a process: a connection message to send.
+    Send { to: IpAddr, mad: &'a MadBytes },
+    /// Either way: a packet that came to one socket and is for another's holder.
+    Packet { from: SocketAddr, bytes: &'a [u8] },
+}
+
+impl<'a> Note<'a> {
+    pub(super) fn to_bytes(self) -> Vec<u8> {
+        let nobody = Ipv6Addr::UNSPECIFIED.into();
+        let (kind, number, address, bytes): (u8, u32, IpAddr, &[u8]) = match self {
+            Self::Hold => (0, 0, nobody, &[]),
+            Self::Release { leaves_orphans } => (1, leaves_orphans.into(), nobody, &[]),
+            Self::Join { process } => (2, process, nobody, &[]),
+            Self::Own { first } => (3, first, nobody, &[]),
+            Self::Send { to, mad } => (4, 0, to, mad),
+            Self::Packet { from, bytes } => (5, from.port().into(), from.ip(), bytes),
+        };
+        [&[kind][..], &number.to_ne_bytes(), &gid_of(address).octets(), bytes].concat()
+    }
+
+    pub(super) fn parse(note: &'a [u8]) -> Option<Self> {
+        let (&[kind, n0, n1, n2, n3, address @ ..], bytes) = note.split_first_chunk::<HEAD>()?;
+        let (number, address) =
+            (u32::from_ne_bytes([n0, n1, n2, n3]), Ipv6Addr::from(address).to_canonical());
+        Some(match kind {
+            0 => Self::Hold,
+            1 => Self::Release { leaves_orphans: number != 0 },
+            2 => Self::Join { process: number },
+            3 => Self::Own { first: number },
+            4 => Self::Send { to: address, mad: bytes.try_into().ok()? },
+            5 => Self::Packet { from: (address, number as u16).into(), bytes },
+            _ => return None,
+        })
+    }
+
+    /// Waits for room, within [`PATIENCE`].
+    pub(super) fn tell(self, gateway: impl AsFd) -> Result<()> {
+        let bytes = self.to_bytes();
+        rustix::io::retry_on_intr(|| rustix::net::send(&gateway, &bytes, SendFlags::NOSIGNAL))
+            .map(drop)
+    }
+}
+
+fn socket(flags: SocketFlags) -> Result<OwnedFd> {
+    let flags = flags | SocketFlags::CLOEXEC;
+    rustix::net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, flags, None)
+}
+
+fn socket_name(address: IpAddr) -> String {
+    format!("gateway-{address}")
+}
+
+pub(super) fn listen(folder: &Folder, address: IpAddr) -> Result<OwnedFd> {
+    let (socket, name) = (socket(SocketFlags::NONBLOCK)?, socket_name(address));
+    let _ = rustix::fs::unlink(folder.path().join(&name));
+    folder.with_named_socket(&name, |path| rustix::net::bind(&socket, path))?;
+    rustix::fs::chmod(folder.path().join(&name), rustix::fs::Mode::RWXU)?;
+    rustix::net::listen(&socket, BACKLOG)?;
+    Ok(socket)
+}
+
+/// Connects, and says `greeting`.
+pub(super) fn dial(folder: &Folder, address: IpAddr, greeting: Note<'_>) -> Result<OwnedFd> {
+    let socket = socket(SocketFlags::empty())?;
+    for direction in [Timeout::Send, Timeout::Recv] {
+        sockopt::set_socket_timeout(&socket, direction, Some(PATIENCE))?;
+    }
+    folder.with_named_socket(&socket_name(address), |path| rustix::net::connect(&socket, path))?;
+    greeting.tell(&socket)?;
+    Ok(socket)
+}
+
+/// Answers a greeting.
+pub(super) fn welcome(caller: impl AsFd, lent: Option<BorrowedFd<'_>>) -> Result<()> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let mut control = SendAncillaryBuffer::new(&mut space);
+    control.push(SendAncillaryMessage::ScmRights(lent.as_slice()));
+    rustix::net::sendmsg(caller, &[IoSlice::new(&[0])], &mut control, SendFlags::NOSIGNAL).map(drop)
+}
+
+/// Returns the socket that the gateway lent, if any. ECONNRESET means that it hung up instead.
+pub(super) fn await_welcome(gateway: impl AsFd) -> Result<Option<OwnedFd>> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let mut control = RecvAncillaryBuffer::new(&mut space);
+    let message = rustix::io::retry_on_intr(|| {
+        let flags = RecvFlags::CMSG_CLOEXEC;
+        rustix::net::recvmsg(&gateway, &mut [IoSliceMut::new(&mut [0])], &mut control, flags)
+    })?;
+    if message.bytes == 0 {
+        return Err(Errno::CONNRESET);
+    }
+    Ok(control.drain().find_map(|received| match received {
+        RecvAncillaryMessage::ScmRights(mut lent) => lent.next(),
+        _ => None,
+    }))
+}
+
+/// The next note's length, or `None` if none is waiting. An error is the end of the connection.
+pub(super) fn receive(socket: impl AsFd, into: &mut [u8; MAX_NOTE]) -> Result<Option<usize>> {
+    // A peer that left notes unread resets the connection, and yet its own are still there.
+    for _ in 0..2 {
+        match rustix::net::recv(&socket, &mut into[..], RecvFlags::DONTWAIT) {
+            Ok((length @ 1.., _)) => return Ok(Some(length)),
+            Err(Errno::AGAIN | Errno::INTR) => return Ok(None),
+            Err(Errno::CONNRESET) => {}
+            _ => break,
+        }
+    }
+    Err(Errno::CONNRESET)
+}

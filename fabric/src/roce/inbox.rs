@@ -1,0 +1,42 @@
+//! Packets that have been read from a socket in a batch, and not yet taken.
+
+use crate::sys::udp::{self, BATCH, Incoming, SLOT};
+use rustix::fd::AsFd;
+use std::net::SocketAddr;
+
+#[derive(Default)]
+pub(crate) struct Inbox {
+    /// Pages that no packet has reached take no memory.
+    slots: Vec<u8>,
+    runs: Vec<Incoming>,
+    /// The run and the offset in it of the next packet.
+    next: (usize, usize),
+}
+
+impl Inbox {
+    pub(super) fn new() -> Self {
+        Self { slots: vec![0; BATCH * SLOT], ..Self::default() }
+    }
+
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.next.0 == self.runs.len()
+    }
+
+    /// Replaces the contents. Returns whether the socket may have more.
+    pub(super) fn refill(&mut self, socket: impl AsFd) -> bool {
+        self.runs.clear();
+        self.next = (0, 0);
+        udp::receive(socket, self.slots.as_chunks_mut().0, &mut self.runs);
+        self.runs.len() == BATCH
+    }
+
+    #[inline]
+    pub(crate) fn take(&mut self) -> Option<(SocketAddr, &[u8])> {
+        let (slot, start) = self.next;
+        let run = self.runs.get(slot)?;
+        let end = run.length.min(start + run.segment);
+        self.next = if end == run.length { (slot + 1, 0) } else { (slot, end) };
+        Some((run.from, &self.slots[slot * SLOT..][start..end]))
+    }
+}

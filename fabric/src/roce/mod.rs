@@ -1,0 +1,23 @@
+//! RoCEv2 between hosts, over UDP sockets that need no privilege.
+//!
+//! A [`gateway`] holds port 4791 of one address for one fabric. It lends each process a socket of
+//! its own on that port, and has the kernel steer packets to it by QP number, so that data takes no
+//! detour. Connection messages pass through the gateway, which can then speak for a dead process.
+
+mod control;
+mod counters;
+mod endpoint;
+pub mod gateway;
+mod inbox;
+mod outbox;
+mod port;
+mod translate;
+
+pub use counters::{Counter, Counters};
+pub use endpoint::RoceError;
+
+pub(crate) use endpoint::Endpoint;
+pub(crate) use port::{Arrival, Port};
+
+/// Tells a program which address its gateway serves.
+pub const ROCE_VARIABLE: &str = "SOFTCM_ROCE";

@@ -1,0 +1,127 @@
+//! Packets that wait to be sent with one system call.
+//!
+//! Equal packets for one QP form a run, which the kernel handles as one datagram and cuts up last.
+//! It numbers the pieces from zero in their IPv4 identification, so each CRC can be made here.
+
+use super::{Counter, Counters, Endpoint};
+use crate::sys::udp::{self, Outgoing};
+use rustix::fd::AsFd;
+use rustix::io::Errno;
+use softcm_verbs::{Fault, Refused};
+use softcm_wire::roce::Headers;
+use std::collections::VecDeque;
+use std::net::IpAddr;
+
+const CAPACITY: usize = 256 << 10;
+/// Room that data leaves free for acknowledgements.
+pub(super) const CONTROL_HEADROOM: usize = 16 << 10;
+/// The limits of every kernel that cuts up runs.
+const MAX_RUN_PACKETS: u16 = 64;
+const MAX_RUN_BYTES: usize = 65_000;
+
+#[derive(Clone, Copy)]
+struct Run {
+    to: IpAddr,
+    dest_qp: u32,
+    start: usize,
+    length: usize,
+    segment: usize,
+    packets: u16,
+}
+
+impl Run {
+    /// Only the last packet of a run may be short.
+    #[inline]
+    fn takes(&self, to: IpAddr, dest_qp: u32, length: usize) -> bool {
+        (self.to, self.dest_qp) == (to, dest_qp)
+            && length <= self.segment
+            && self.length == self.segment * usize::from(self.packets)
+            && self.packets < MAX_RUN_PACKETS
+            && self.length + length <= MAX_RUN_BYTES
+    }
+}
+
+pub(super) struct Outbox {
+    endpoint: Endpoint,
+    bytes: Box<[u8]>,
+    runs: VecDeque<Run>,
+    forms_runs: bool,
+}
+
+impl Outbox {
+    pub(super) fn new(endpoint: Endpoint, socket: impl AsFd) -> Self {
+        let forms_runs = udp::can_send_runs(socket);
+        Self { endpoint, bytes: vec![0; CAPACITY].into(), runs: VecDeque::new(), forms_runs }
+    }
+
+    #[inline]
+    pub(super) fn is_empty(&self) -> bool {
+        self.runs.is_empty()
+    }
+
+    /// Adds a packet whose `payload_len` bytes `fill` writes, if that leaves `headroom` free.
+    #[inline]
+    pub(super) fn push(
+        &mut self,
+        to: IpAddr,
+        headers: &Headers,
+        (payload_len, headroom): (usize, usize),
+        fill: impl FnOnce(&mut [u8]) -> Result<(), Fault>,
+    ) -> Result<(), Refused> {
+        let start = self.runs.back().map_or(0, |run| run.start + run.length);
+        let (length, dest_qp) = (headers.packet_len(payload_len), headers.dest_qp);
+        let packet = self.bytes[..CAPACITY - headroom].get_mut(start..start + length);
+        let packet = packet.ok_or(Refused::Full)?;
+        fill(headers.write(payload_len, packet)).map_err(|_| Refused::Fault)?;
+        let identification = match self.runs.back_mut() {
+            Some(run) if self.forms_runs && run.takes(to, dest_qp, length) => {
+                (run.length, run.packets) = (run.length + length, run.packets + 1);
+                run.packets - 1
+            }
+            _ => {
+                let run = Run { to, dest_qp, start, length, segment: length, packets: 1 };
+                self.runs.push_back(run);
+                0
+            }
+        };
+        self.endpoint.flow_to(to).seal(identification, packet);
+        Ok(())
+    }
+
+    /// Sends all that the socket has room for. What the kernel refuses is lost, as on a network.
+    pub(super) fn flush(&mut self, socket: impl AsFd, counters: &Counters) {
+        while let Some(&first) = self.runs.front() {
+            let runs = self.runs.iter().map(|run| Outgoing {
+                to: self.endpoint.port_of(run.to),
+                bytes: &self.bytes[run.start..][..run.length],
+                segment: run.segment as u16,
+            });
+            let (counter, done) = match udp::send(&socket, runs) {
+                Ok(done) => (Counter::Sent, done),
+                Err(Errno::AGAIN) => return,
+                Err(Errno::IO | Errno::INVAL) if first.packets > 1 => {
+                    self.give_up_runs();
+                    continue;
+                }
+                Err(_) => (Counter::Unsent, 1),
+            };
+            counters
+                .add(counter, self.runs.drain(..done).map(|run| usize::from(run.packets)).sum());
+        }
+    }
+
+    /// Some interfaces take no runs.
+    #[cold]
+    fn give_up_runs(&mut self) {
+        self.forms_runs = false;
+        for run in std::mem::take(&mut self.runs) {
+            let mut start = run.start;
+            for packet in self.bytes[run.start..][..run.length].chunks_mut(run.segment) {
+                self.endpoint.flow_to(run.to).seal(0, packet);
+                let length = packet.len();
+                self.runs.push_back(Run { start, length, segment: length, packets: 1, ..run });
+                start += length;
+            }
+        }
+    }
+}

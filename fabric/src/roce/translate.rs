@@ -1,0 +1,198 @@
+//! The engine's packets as RoCEv2's, and back.
+
+use softcm_abi::QpType;
+use softcm_verbs::{Flags, GRH_LEN, Header, Op, Part, Path, Psn};
+use softcm_wire::roce::Operation::{self, *};
+use softcm_wire::roce::{Headers, Opcode, Packet, Service};
+use zerocopy::FromBytes;
+
+const NONE: Flags = Flags::empty();
+const FIRST: Flags = Flags::FIRST;
+const LAST: Flags = Flags::LAST;
+const ONLY: Flags = FIRST.union(LAST);
+const IMMEDIATE: Flags = Flags::IMMEDIATE;
+const INVALIDATE: Flags = Flags::INVALIDATE;
+
+macro_rules! operations {
+    ($($operation:ident = $op:ident, $flags:expr;)*) => {
+        #[inline]
+        fn meaning(operation: Operation) -> (Op, Flags) {
+            match operation {
+                $($operation => (Op::$op, $flags),)*
+            }
+        }
+
+        #[inline]
+        fn operation(op: Op, flags: Flags) -> Option<Operation> {
+            match op {
+                $(Op::$op if flags == $flags => Some($operation),)*
+                _ => None,
+            }
+        }
+    };
+}
+
+operations! {
+    SendFirst = Send, FIRST;
+    SendMiddle = Send, NONE;
+    SendLast = Send, LAST;
+    SendLastWithImmediate = Send, LAST | IMMEDIATE;
+    SendLastWithInvalidate = Send, LAST | INVALIDATE;
+    SendOnly = Send, ONLY;
+    SendOnlyWithImmediate = Send, ONLY | IMMEDIATE;
+    SendOnlyWithInvalidate = Send, ONLY | INVALIDATE;
+    WriteFirst = Write, FIRST;
+    WriteMiddle = Write, NONE;
+    WriteLast = Write, LAST;
+    WriteLastWithImmediate = Write, LAST | IMMEDIATE;
+    WriteOnly = Write, ONLY;
+    WriteOnlyWithImmediate = Write, ONLY | IMMEDIATE;
+    ReadRequest = Read, ONLY;
+    ReadResponseFirst = ReadResponse, FIRST;
+    ReadResponseMiddle = ReadResponse, NONE;
+    ReadResponseLast = ReadResponse, LAST;
+    ReadResponseOnly = ReadResponse, ONLY;
+    Acknowledge = Ack, ONLY;
+    AtomicAcknowledge = AtomicResponse, ONLY;
+    CompareSwap = CompareSwap, ONLY;
+    FetchAdd = FetchAdd, ONLY;
+    AtomicWrite = AtomicWrite, ONLY;
+}
+
+/// The headers, and the parts that are the payload on the wire too. `None` for a packet that only
+/// local links have.
+#[inline]
+pub(super) fn to_wire<'a, 'b>(
+    header: &Header,
+    mut parts: &'a [Part<'b>],
+) -> Option<(Headers, &'a [Part<'b>])> {
+    let (op, flags) = (Op::from_raw(header.op)?, Flags::from_bits(header.flags)?);
+    let service = match QpType::from_raw(header.service.into())? {
+        QpType::Rc => Service::ReliableConnection,
+        QpType::Uc => Service::UnreliableConnection,
+        QpType::Ud => Service::UnreliableDatagram,
+    };
+    let operation = operation(op, flags - Flags::SOLICITED - Flags::ACK_WANTED)?;
+    let opcode = Opcode::new(service, operation)?;
+    // Only what takes a receive can ask for an event.
+    let is_received = op == Op::Send || opcode.has_immediate();
+    let mut headers = Headers {
+        solicited: is_received && header.has(Flags::SOLICITED),
+        ack_wanted: header.has(Flags::ACK_WANTED),
+        src_qp: header.src_qp,
+        key: header.key,
+        address: header.address,
+        length: header.length,
+        syndrome: header.syndrome,
+        msn: header.word,
+        word: if opcode.has_immediate() { u32::from_be(header.word) } else { header.word },
+        ..Headers::new(opcode, header.dest_qp, header.psn.get())
+    };
+    match (op, parts) {
+        (Op::CompareSwap | Op::FetchAdd, [Part::Bytes(operands), ..]) => {
+            [headers.operand, headers.compare] = FromBytes::read_from_bytes(operands).ok()?;
+        }
+        (Op::AtomicResponse, [Part::Bytes(old)]) => {
+            headers.operand = u64::read_from_bytes(old).ok()?;
+        }
+        (Op::Send, [_grh, rest @ ..]) if service == Service::UnreliableDatagram => parts = rest,
+        _ => {}
+    }
+    Some((headers, if opcode.has_payload() { parts } else { &[] }))
+}
+
+/// `scratch` holds the payload if the engine's differs from the wire's.
+#[inline]
+pub(super) fn from_wire<'a>(
+    Packet { headers, payload }: Packet<'a>,
+    path: impl FnOnce() -> Path,
+    scratch: &'a mut Vec<u8>,
+) -> (Header, &'a [u8]) {
+    let opcode = headers.opcode;
+    let (op, mut flags) = meaning(opcode.operation());
+    flags.set(Flags::SOLICITED, headers.solicited);
+    flags.set(Flags::ACK_WANTED, headers.ack_wanted);
+    let service = match opcode.service() {
+        Service::ReliableConnection => QpType::Rc,
+        Service::UnreliableConnection => QpType::Uc,
+        Service::UnreliableDatagram => QpType::Ud,
+    };
+    let header = Header {
+        op: op as u8,
+        flags: flags.bits(),
+        service: service as u8,
+        syndrome: headers.syndrome,
+        dest_qp: headers.dest_qp,
+        src_qp: headers.src_qp,
+        psn: Psn::new(headers.psn),
+        word: if opcode.has_immediate() {
+            headers.word.to_be()
+        } else {
+            headers.word | headers.msn
+        },
+        key: headers.key,
+        length: headers.length,
+        attempt: 0,
+        address: headers.address,
+    };
+    scratch.clear();
+    match op {
+        Op::CompareSwap | Op::FetchAdd => {
+            scratch.extend([headers.operand, headers.compare].map(u64::to_ne_bytes).as_flattened());
+        }
+        Op::AtomicResponse => scratch.extend(headers.operand.to_ne_bytes()),
+        _ if service == QpType::Ud => {
+            scratch.extend::<[u8; GRH_LEN]>(path().grh(payload.len()));
+            scratch.extend(payload);
+        }
+        _ => return (header, payload),
+    }
+    (header, scratch)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use softcm_wire::roce::Flow;
+    use std::net::Ipv6Addr;
+
+    #[test]
+    fn every_opcode_comes_back_from_the_engine_as_it_went_in() {
+        let here = Ipv6Addr::LOCALHOST;
+        let flow = Flow { source: (here, 1).into(), destination: here.into() };
+        let path = || Path {
+            source: here,
+            destination: here,
+            hop_limit: 1,
+            traffic_class: 0,
+            flow_label: 0,
+        };
+        for opcode in (0..=255).filter_map(Opcode::from_raw) {
+            let headers = Headers {
+                ack_wanted: true,
+                src_qp: 1,
+                key: 2,
+                address: 3,
+                length: 4,
+                operand: 5,
+                compare: 6,
+                syndrome: 7,
+                msn: 8,
+                word: 9,
+                ..Headers::new(opcode, 10, 11)
+            };
+            let payload: &[u8] = if opcode.has_payload() { b"payload" } else { b"" };
+            let bytes = Packet { headers, payload }.to_bytes(&flow, 0);
+
+            let mut scratch = Vec::new();
+            let (header, all) =
+                from_wire(Packet::parse(&flow, &bytes).unwrap(), path, &mut scratch);
+            let (prefix, data) = all.split_at(all.len() - payload.len());
+            let parts = [prefix, data].map(Part::Bytes);
+            let parts = if opcode.has_payload() { &parts[..] } else { &parts[..1] };
+            let (headers, kept) = to_wire(&header, parts).unwrap();
+            assert_eq!(kept.iter().map(Part::length).sum::<usize>(), payload.len(), "{opcode:?}");
+            assert_eq!(Packet { headers, payload: data }.to_bytes(&flow, 0), bytes, "{opcode:?}");
+        }
+    }
+}

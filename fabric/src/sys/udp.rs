@@ -1,0 +1,182 @@
+//! UDP in batches, with the kernel cutting and joining runs of equal packets, and steering among
+//! the sockets that share a port.
+
+use libc::{c_int, c_long};
+use rustix::fd::{AsFd, AsRawFd};
+use rustix::io::{Errno, Result};
+use rustix::net::SocketAddrAny;
+use smallvec::SmallVec;
+use std::mem::zeroed;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+
+/// The most datagrams that one call takes.
+pub(crate) const BATCH: usize = 16;
+/// Room for any datagram.
+pub(crate) const SLOT: usize = 1 << 16;
+
+/// A control message that holds one integer.
+#[repr(C)]
+struct Control<T> {
+    header: libc::cmsghdr,
+    value: T,
+}
+
+/// Leaves `errno` as it was: an empty socket is no news to a program that polls.
+#[inline]
+fn call(system_call: impl FnOnce() -> c_long) -> Result<usize> {
+    // SAFETY: the location is this thread's own.
+    unsafe {
+        let errno = libc::__errno_location();
+        let before = *errno;
+        let outcome = usize::try_from(system_call()).map_err(|_| super::last_errno());
+        *errno = before;
+        outcome
+    }
+}
+
+fn descriptor(socket: &impl AsFd) -> c_long {
+    socket.as_fd().as_raw_fd().into()
+}
+
+/// # Safety
+///
+/// Any pointer in `value` is valid for what the option reads through it.
+unsafe fn set_option<T>(socket: impl AsFd, level: c_int, name: c_int, value: T) -> Result<()> {
+    let (fd, level, name) = (descriptor(&socket), c_long::from(level), c_long::from(name));
+    // SAFETY: the kernel reads no more than the value's size.
+    call(|| unsafe {
+        libc::syscall(libc::SYS_setsockopt, fd, level, name, &raw const value, size_of::<T>())
+    })
+    .map(drop)
+}
+
+fn set_integer(socket: impl AsFd, level: c_int, name: c_int, value: c_int) -> Result<()> {
+    // SAFETY: an integer holds no pointer.
+    unsafe { set_option(socket, level, name, value) }
+}
+
+/// On an unconnected IPv4 socket this also makes a datagram's identification zero, and that of
+/// each segment cut from it one more than the last.
+pub(crate) fn forbid_fragments(socket: impl AsFd, address: IpAddr) -> Result<()> {
+    match address {
+        IpAddr::V4(_) => {
+            set_integer(socket, libc::SOL_IP, libc::IP_MTU_DISCOVER, libc::IP_PMTUDISC_DO)
+        }
+        IpAddr::V6(_) => {
+            set_integer(socket, libc::SOL_IPV6, libc::IPV6_MTU_DISCOVER, libc::IPV6_PMTUDISC_DO)
+        }
+    }
+}
+
+/// Lets the kernel hand over a run of packets in one piece.
+pub(crate) fn accept_runs(socket: impl AsFd) -> Result<()> {
+    set_integer(socket, libc::SOL_UDP, libc::UDP_GRO, 1)
+}
+
+pub(crate) fn can_send_runs(socket: impl AsFd) -> bool {
+    set_integer(socket, libc::SOL_UDP, libc::UDP_SEGMENT, 0).is_ok()
+}
+
+/// Steers each datagram among the sockets that share `socket`'s port, which are numbered in the
+/// order they were bound. Its key is the big-endian word at `offset` under `mask`. Datagrams with
+/// no key, or one that is not in `table`, go to socket 0.
+pub(crate) fn steer(
+    socket: impl AsFd,
+    (offset, mask): (u32, u32),
+    table: impl Iterator<Item = (u32, u32)>,
+) -> Result<()> {
+    use libc::{BPF_ABS, BPF_ALU, BPF_AND, BPF_JEQ, BPF_JMP, BPF_LD, BPF_RET, BPF_W};
+    let step = |code: u32, k, jf| libc::sock_filter { code: code as u16, jt: 0, jf, k };
+    let mut program =
+        vec![step(BPF_LD | BPF_W | BPF_ABS, offset, 0), step(BPF_ALU | BPF_AND, mask, 0)];
+    for (key, socket) in table {
+        program.extend([step(BPF_JMP | BPF_JEQ, key, 1), step(BPF_RET, socket, 0)]);
+    }
+    program.push(step(BPF_RET, 0, 0));
+    let len = program.len().try_into().map_err(|_| Errno::INVAL)?;
+    let whole = libc::sock_fprog { len, filter: program.as_mut_ptr() };
+    // SAFETY: the program has `len` instructions.
+    unsafe { set_option(socket, libc::SOL_SOCKET, libc::SO_ATTACH_REUSEPORT_CBPF, whole) }
+}
+
+/// Packets for one destination, back to back.
+pub(crate) struct Outgoing<'a> {
+    pub to: SocketAddr,
+    pub bytes: &'a [u8],
+    /// The length of each but the last.
+    pub segment: u16,
+}
+
+/// Sends some of the first [`BATCH`] runs and returns how many, or why the first cannot go.
+pub(crate) fn send<'a>(
+    socket: impl AsFd,
+    runs: impl Iterator<Item = Outgoing<'a>>,
+) -> Result<usize> {
+    let mut parts: SmallVec<[_; BATCH]> = SmallVec::new();
+    for Outgoing { to, bytes, segment } in runs.take(BATCH) {
+        // SAFETY: a `cmsghdr` is plain integers.
+        let mut control = Control { header: unsafe { zeroed() }, value: segment };
+        control.header.cmsg_len = (size_of::<libc::cmsghdr>() + size_of::<u16>()) as _;
+        (control.header.cmsg_level, control.header.cmsg_type) = (libc::SOL_UDP, libc::UDP_SEGMENT);
+        let data = libc::iovec { iov_base: bytes.as_ptr().cast_mut().cast(), iov_len: bytes.len() };
+        parts.push((SocketAddrAny::from(to), data, control));
+    }
+    let mut messages: SmallVec<[libc::mmsghdr; BATCH]> = SmallVec::new();
+    for (to, data, control) in &mut parts {
+        // SAFETY: an `mmsghdr` is integers and pointers that may be null.
+        let mut message: libc::mmsghdr = unsafe { zeroed() };
+        let header = &mut message.msg_hdr;
+        (header.msg_name, header.msg_namelen) = (to.as_mut_ptr().cast(), to.addr_len() as _);
+        if data.iov_len > control.value.into() {
+            header.msg_controllen = size_of_val(control) as _;
+            header.msg_control = std::ptr::from_mut(control).cast();
+        }
+        (header.msg_iov, header.msg_iovlen) = (data, 1);
+        messages.push(message);
+    }
+    let (fd, count, flags) = (descriptor(&socket), messages.len(), libc::MSG_DONTWAIT as usize);
+    // SAFETY: the messages point into `parts` and the runs' bytes, which outlive the call.
+    call(|| unsafe { libc::syscall(libc::SYS_sendmmsg, fd, messages.as_mut_ptr(), count, flags) })
+}
+
+/// Packets from one source, back to back at the start of a slot.
+#[derive(Clone, Copy)]
+pub(crate) struct Incoming {
+    pub from: SocketAddr,
+    pub length: usize,
+    /// The length of each but the last.
+    pub segment: usize,
+}
+
+/// Fills slots with what is waiting, and adds a description of each to `runs`.
+pub(crate) fn receive(socket: impl AsFd, slots: &mut [[u8; SLOT]], runs: &mut Vec<Incoming>) {
+    type Parts = (libc::sockaddr_in6, libc::iovec, Control<c_int>);
+    // SAFETY: all of these are integers and pointers that may be null.
+    let (mut parts, mut messages): ([Parts; BATCH], [libc::mmsghdr; BATCH]) = unsafe { zeroed() };
+    let count = slots.len().min(BATCH);
+    for ((message, (from, data, control)), slot) in messages.iter_mut().zip(&mut parts).zip(slots) {
+        *data = libc::iovec { iov_base: slot.as_mut_ptr().cast(), iov_len: SLOT };
+        let header = &mut message.msg_hdr;
+        (header.msg_namelen, header.msg_controllen) =
+            (size_of_val(from) as _, size_of_val(control) as _);
+        header.msg_name = std::ptr::from_mut(from).cast();
+        header.msg_control = std::ptr::from_mut(control).cast();
+        (header.msg_iov, header.msg_iovlen) = (data, 1);
+    }
+    let (fd, flags) = (descriptor(&socket), libc::MSG_DONTWAIT as usize);
+    // SAFETY: the first `count` messages point into `parts` and the slots, with their true sizes.
+    let received = call(|| unsafe {
+        libc::syscall(libc::SYS_recvmmsg, fd, messages.as_mut_ptr(), count, flags, 0usize)
+    });
+    for (message, (from, _, control)) in messages.iter().zip(&parts).take(received.unwrap_or(0)) {
+        // An IPv4 address lies where an IPv6 one has its flow information.
+        let ip: IpAddr = match c_int::from(from.sin6_family) {
+            libc::AF_INET => Ipv4Addr::from(from.sin6_flowinfo.to_ne_bytes()).into(),
+            _ => Ipv6Addr::from(from.sin6_addr.s6_addr).into(),
+        };
+        let length = message.msg_len as usize;
+        let is_run = control.header.cmsg_type == libc::UDP_GRO && control.value > 0;
+        let segment = if is_run { control.value as usize } else { length };
+        runs.push(Incoming { from: (ip, u16::from_be(from.sin6_port)).into(), length, segment });
+    }
+}
