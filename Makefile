@@ -51,3 +51,10 @@ adopt: dist
 	packaging/check machines $(SOFTCM)
 	packaging/check recipes $(SOFTCM)
 	packaging/check git
+
+.PHONY: fuzz
+FUZZ_SECONDS = 600
+
+fuzz:
+	@conformance/setup fuzz
+	fuzz/run $(FUZZ_SECONDS)

@@ -1,0 +1,31 @@
+//! Any bytes are a trace or an error, and everything that reads traces copes with any trace.
+
+#![no_main]
+
+use softcm_lab::check::Checker;
+use softcm_lab::render;
+use softcm_lab::sweep::{Outcome, plan};
+use softcm_lab::trace::Trace;
+
+fn assert_inert(text: &str) {
+    assert!(!text.contains('\x1b'), "{text:?} would drive a terminal");
+}
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    let trace = match Trace::read(bytes) {
+        Ok(trace) => trace,
+        Err(error) => return assert_inert(&error.to_string()),
+    };
+    assert_inert(&render::terminal(&trace, true));
+    let empty = Trace { records: Vec::new(), ..trace.clone() };
+    let [page, empty_page] = [&trace, &empty].map(|trace| render::html(trace, "title"));
+    assert_eq!(page.matches("<script").count(), empty_page.matches("<script").count());
+    render::pcap(&trace);
+    plan(&trace);
+    Outcome::of(&trace, None);
+
+    let mut checker = Checker::default();
+    for record in &trace.records {
+        checker.feed(record).iter().for_each(|finding| assert_inert(&finding.to_string()));
+    }
+});
