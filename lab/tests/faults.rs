@@ -173,3 +173,9 @@ fn a_burst_goes_when_it_is_full_or_the_rule_is_spent() {
     assert!(first.has_gathered() && second.has_gathered());
     assert!(schedule.reach(REQ)[0].has_gathered());
 }
+
+#[test]
+fn a_refusal_shows_control_characters_as_text() {
+    let refusal = "drip:RTU in a\x1b[2J".parse::<Rule>().unwrap_err().to_string();
+    assert!(refusal.ends_with(r"'drop:RTU in a\u{1b}[2J'"), "{refusal}");
+}

@@ -7,6 +7,7 @@ use softcm_abi::WcStatus;
 
 use super::{Action, Occurrences, Point, Rule, Selector};
 use crate::names::{COMPLETION_ERRORS, Errno};
+use crate::text::printable;
 
 const MAX_RULE_LEN: usize = 400;
 const MAX_DELAY: Duration = Duration::from_secs(3600);
@@ -29,7 +30,7 @@ const ACTIONS: &[Action] = &[
 
 /// Why text is not a rule.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{cause}; the nearest valid rule is '{nearest}'")]
+#[error("{cause}; the nearest valid rule is '{}'", printable(&nearest.to_string()))]
 pub struct RuleError {
     cause: String,
     pub nearest: Box<Rule>,
