@@ -21,14 +21,12 @@ GUEST_SECONDS = 3000
 def cmtime(wrapper: Command, host: str) -> float:
     """The sum of its steps, in µs for each connection."""
     command = [*wrapper, "cmtime", "-p", free_port(), "-c", str(CONNECTIONS)]
-    probe = [*command[:-1], "1", "-s", host]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as listener:
         try:
             deadline = time.monotonic() + SECONDS
-            while "REJECTED" in output(probe):
+            while "REJECTED, error: 8" in (text := output([*command, "-s", host])):
                 if time.monotonic() > deadline:
                     raise Failed("cmtime's server is not listening")
-            text = output([*command, "-s", host])
         finally:
             listener.terminate()
     if "error" in text:

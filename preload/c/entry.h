@@ -49,6 +49,9 @@ sem_t *softcm_semaphore(struct waiter *waiter);
 struct outcome softcm_resume(struct waiter *waiter);
 void softcm_abandon(void *waiter);
 
+bool softcm_recover(void *context);
+void softcm_guard_memory(void);
+
 void softcm_loaded(void);
 enum role softcm_role(int fd);
 int softcm_next_hidden(int first, unsigned last);

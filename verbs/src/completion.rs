@@ -154,7 +154,7 @@ impl<H: Host> Engine<H> {
 
 impl<H> Resources<H> {
     /// A completion with an error counts as solicited.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn complete(&mut self, id: CqId, completion: ibv_wc, solicited: bool) {
         let cq = &mut self.cqs[id];
         if cq.entries.len() >= cq.capacity as usize {

@@ -79,6 +79,7 @@ pub enum Incident {
 
 /// A range of this process's memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(C)]
 pub struct Span {
     pub address: u64,
     pub length: u64,

@@ -97,6 +97,8 @@ bitflags::bitflags! {
         const INVALIDATE = 1 << 5;
         /// Local links: the payload only says where the whole message lies in the sender's memory.
         const BY_REFERENCE = 1 << 6;
+        /// Local links: more will follow soon, so the receiver does better to take them in batches.
+        const STREAMING = 1 << 7;
     }
 }
 

@@ -32,7 +32,7 @@ impl ReceiveQueue {
         Self { posted: VecDeque::new(), depth, max_sge }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn post(&mut self, wr_id: u64, list: &[ibv_sge]) -> Result<()> {
         if self.posted.len() >= self.depth as usize {
             return Err(Error::Full);

@@ -55,7 +55,7 @@ pub struct Binding {
 }
 
 impl SendRequest {
-    #[inline]
+    #[inline(always)]
     pub fn length(&self) -> u64 {
         match &self.data {
             SendData::Registered(list) => {
@@ -75,7 +75,7 @@ impl SendRequest {
     }
 
     /// Whether a QP of this type can carry the request, and it names what its opcode needs.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn suits(&self, service: QpType) -> bool {
         use WrOpcode::*;
         let inline = matches!(self.data, SendData::Inline(_));

@@ -6,6 +6,7 @@ use crate::shared::published::SLOT_WORDS;
 use crate::shared::ring::{Consumer, Corrupt};
 use crate::sys::descriptors::Hidden;
 use crate::sys::mapping::Mapping;
+use std::time::Duration;
 
 /// How many of the links that last had something a poller looks at every time.
 const FAVOURITES: usize = 4;
@@ -16,6 +17,9 @@ pub(crate) struct Inbound {
     /// Absent on the link from a process to itself.
     socket: Option<Hidden>,
     is_broken: bool,
+    /// A poller that has caught up with a stream stays away until then. Otherwise it would take each
+    /// cache line from the sender just before the sender writes it.
+    pub rests_until: Option<Duration>,
 }
 
 impl Inbound {
@@ -25,6 +29,7 @@ impl Inbound {
             ring: Consumer::new(memory.starting_at(SLOT_WORDS), RING_CELLS),
             socket,
             is_broken: false,
+            rests_until: None,
         })
     }
 
@@ -34,7 +39,7 @@ impl Inbound {
     }
 
     /// After garbage, the link gives nothing more.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn take(&mut self) -> Result<Option<Record<'_>>, Corrupt> {
         if self.is_broken {
             return Ok(None);
@@ -107,6 +112,14 @@ impl Readers {
     #[inline]
     pub(crate) fn has_record(&self, position: usize) -> bool {
         self.links[position].as_ref().is_some_and(|link| link.has_record())
+    }
+
+    /// As [`has_record`](Self::has_record), for a poller.
+    #[inline(always)]
+    pub(crate) fn is_due(&mut self, position: usize, now: impl FnOnce() -> Duration) -> bool {
+        let Some(link) = &mut self.links[position] else { return false };
+        link.rests_until.take_if(|end| *end <= now());
+        link.rests_until.is_none() && link.has_record()
     }
 
     /// The positions that a poller should look at now.

@@ -7,6 +7,7 @@
 mod greeting;
 mod inbound;
 mod outbound;
+mod peers;
 mod record;
 
 pub(crate) use greeting::{announce_to, listen};
@@ -23,7 +24,7 @@ use crate::sys::memory;
 use crate::sys::threads::{self, PRESENCE_WORDS, Presence};
 use greeting::Greeting;
 use outbound::Outbound;
-use rustc_hash::FxHashMap;
+use peers::Peers;
 use rustix::io::{Errno, Result};
 use softcm_sync::Arc;
 use softcm_verbs::{Direction, Part, Refused, Transfer};
@@ -68,7 +69,7 @@ pub(crate) struct Links {
     base: Arc<Base>,
     pub own: Arc<Published>,
     own_file: Hidden,
-    peers: FxHashMap<ProcessId, Peer>,
+    peers: Peers<Peer>,
     pub readers: Readers,
     /// Something was sent to this process itself, and the caller has yet to receive it.
     pub looped_back: bool,
@@ -81,9 +82,10 @@ impl Links {
         let (memory, file) = Mapping::create("softcm-keys", PUBLISHED_WORDS)?;
         let (loopback, _) = Mapping::create("softcm-link", LINK_WORDS)?;
         let readers = Readers::new(Inbound::new(base.id, &loopback, None));
-        let outbound = Some(Outbound::new(loopback, None));
+        let mut peers = Peers::<Peer>::default();
+        peers.entry(base.id).outbound = Some(Outbound::new(loopback, None));
         Ok(Self {
-            peers: FxHashMap::from_iter([(base.id, Peer { outbound, reach: None })]),
+            peers,
             own: Arc::new(Published::new(memory)),
             own_file: Hidden::new(file)?,
             readers,
@@ -94,17 +96,17 @@ impl Links {
     }
 
     /// Makes the link to `peer` if there is none. It works at once, even if the peer is stopped.
-    #[inline]
-    fn outbound(&mut self, peer: ProcessId) -> Option<&mut Outbound> {
+    #[inline(always)]
+    pub(crate) fn outbound(&mut self, peer: ProcessId) -> Option<&mut Outbound> {
         self.connect(peer).ok()?;
         self.looped_back |= peer == self.base.id;
-        self.peers.get_mut(&peer)?.outbound.as_mut()
+        self.peers.get_mut(peer)?.outbound.as_mut()
     }
 
     /// Fails with ECONNREFUSED if the peer is dead.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn connect(&mut self, peer: ProcessId) -> Result<()> {
-        if self.peers.get(&peer).is_some_and(|known| known.outbound.is_some()) {
+        if self.peers.get(peer).is_some_and(|known| known.outbound.is_some()) {
             Ok(())
         } else {
             self.open(peer)
@@ -119,7 +121,7 @@ impl Links {
             Err(Errno::CONNREFUSED)
         };
         match outcome {
-            Ok(outbound) => self.peers.entry(peer).or_default().outbound = Some(outbound),
+            Ok(outbound) => self.peers.entry(peer).outbound = Some(outbound),
             Err(Errno::CONNREFUSED | Errno::NOENT | Errno::PIPE | Errno::CONNRESET) => {
                 self.give_up_on(peer);
                 return Err(Errno::CONNREFUSED);
@@ -163,7 +165,7 @@ impl Links {
         let table = Mapping::of_peer(table_file, PUBLISHED_WORDS)
             .ok()
             .filter(|_| base.pid_namespace == Some(greeting.pid_namespace));
-        self.peers.entry(peer).or_default().reach =
+        self.peers.entry(peer).reach =
             table.map(|table| Reach { published: Published::new(table), slot: memory });
         Ok(None)
     }
@@ -180,7 +182,7 @@ impl Links {
     /// Call once the peer's ring has been drained.
     pub(crate) fn forget(&mut self, peer: ProcessId) {
         if peer != self.base.id {
-            self.peers.remove(&peer);
+            self.peers.remove(peer);
             self.readers.remove(peer);
         }
     }
@@ -198,7 +200,7 @@ impl Links {
     }
 
     /// Sends a small record, or keeps it until there is room.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn send_control(&mut self, to: ProcessId, kind: u8, header: &[u8], payload: &[u8]) {
         if let Some(outbound) = self.outbound(to) {
             outbound.send_control(kind, header, payload);
@@ -209,27 +211,27 @@ impl Links {
     pub(crate) fn take_room(&mut self, peer: ProcessId) -> bool {
         self.looped_back |= peer == self.base.id;
         self.peers
-            .get_mut(&peer)
+            .get_mut(peer)
             .and_then(|peer| peer.outbound.as_mut())
             .is_none_or(Outbound::take_room)
     }
 
     #[inline]
     pub(crate) fn can_reach(&self, peer: ProcessId) -> bool {
-        self.peers.get(&peer).is_some_and(|peer| peer.reach.is_some())
+        self.peers.get(peer).is_some_and(|peer| peer.reach.is_some())
     }
 
     /// Whether the peer has dealt with everything sent to it.
     pub(crate) fn is_drained(&self, peer: ProcessId) -> bool {
         self.peers
-            .get(&peer)
+            .get(peer)
             .and_then(|peer| peer.outbound.as_ref())
             .is_none_or(Outbound::is_drained)
     }
 
     /// Copies to or from the peer, if what it has published allows that.
     pub(crate) fn transfer(&mut self, peer: ProcessId, transfer: &Transfer<'_>) -> bool {
-        let Some(peer) = self.peers.get_mut(&peer) else { return false };
+        let Some(peer) = self.peers.get_mut(peer) else { return false };
         let Some(Reach { published, slot }) = &peer.reach else { return false };
         let Some(target) = published.presence().and_then(|presence| presence.thread()) else {
             return false;

@@ -15,13 +15,15 @@ const CONTROL_HEADROOM: u64 = RING_CELLS as u64 / 8;
 /// A stopped peer does not read. Past this many waiting records, more are lost, as on a network.
 const MAX_WAITING: usize = 1 << 20;
 
+const CLAIM_AHEAD: u64 = 4;
+
 struct Receiver {
     socket: Hidden,
     alarm: Mapping,
     waker: Waker,
 }
 
-pub(super) struct Outbound {
+pub(crate) struct Outbound {
     ring: Producer<Mapping>,
     slot: Mapping,
     /// Absent on the link from a process to itself.
@@ -48,12 +50,18 @@ impl Outbound {
         &self.slot
     }
 
+    /// Takes a later record's cache line from the receiver now, so that writing it need not wait.
+    #[inline(always)]
+    pub(crate) fn claim_ahead(&self) {
+        self.ring.words().prefetch_for_writing(self.ring.word_ahead(CLAIM_AHEAD));
+    }
+
     pub(super) fn is_drained(&self) -> bool {
         self.waiting.is_empty() && self.ring.is_drained()
     }
 
-    #[inline]
-    pub(super) fn send(
+    #[inline(always)]
+    pub(crate) fn send(
         &mut self,
         kind: u8,
         header: &[u8],
@@ -65,7 +73,7 @@ impl Outbound {
         self.write(kind, header, payload, CONTROL_HEADROOM)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn send_control(&mut self, kind: u8, header: &[u8], payload: &[u8]) {
         let sent =
             self.waiting.is_empty() && self.write(kind, header, &[Part::Bytes(payload)], 0).is_ok();

@@ -7,11 +7,13 @@ use super::{Station, remote};
 use crate::link::Record;
 use crate::registry::ProcessId;
 use softcm_verbs::{Flags, Header, Op, Route};
+use std::time::Duration;
 
 pub(super) type Engine = softcm_verbs::Engine<Station>;
 
 /// More than a ring holds, and yet a limit on what a busy sender can make one call do.
 const WHOLE_RING: usize = 4096;
+const STREAM_REST: Duration = Duration::from_micros(2);
 
 /// Whether a program has no reason to poll for this packet.
 #[inline]
@@ -22,14 +24,18 @@ pub(super) fn is_one_sided(header: &Header) -> bool {
 }
 
 /// Takes up to `budget` records from one link, and returns how many.
-#[inline]
+#[inline(never)]
 fn from_link(engine: &mut Engine, position: usize, budget: usize) -> usize {
     let Some(mut link) = engine.host().links.readers.lend(position) else { return 0 };
-    let (peer, mut taken) = (link.peer, 0);
+    let (peer, mut taken, mut is_streaming) = (link.peer, 0, false);
     while taken < budget {
         match link.take() {
-            Ok(None) => break,
+            Ok(None) => {
+                link.rests_until = is_streaming.then(|| engine.host().base.now() + STREAM_REST);
+                break;
+            }
             Ok(Some(Record::Packet(header, payload))) => {
+                is_streaming = header.has(Flags::STREAMING);
                 engine.host().attention.ended_one_sided = is_one_sided(&header);
                 engine.receive(Route::Local(peer.0), &header, payload);
                 if header.has(Flags::BY_REFERENCE) {
@@ -61,10 +67,11 @@ pub(super) fn take_room(engine: &mut Engine, peer: ProcessId) -> bool {
 }
 
 /// A poller's look: the links that were busy lately, and one other.
-#[inline]
+#[inline(always)]
 pub(super) fn from_favourites(engine: &mut Engine, budget: usize) {
     for position in engine.host().links.readers.favourites() {
-        if engine.host().links.readers.has_record(position) {
+        let Station { links, base, .. } = engine.host();
+        if links.readers.is_due(position, || base.now()) {
             from_link(engine, position, budget);
         }
     }
@@ -96,8 +103,15 @@ pub(super) fn from_peer(engine: &mut Engine, peer: ProcessId) {
 
 /// Call before letting go of the lock. Nobody rings the bell for what a process sends to itself, so
 /// the sender receives it, and what is for other hosts has waited to go in one batch.
-#[inline]
+#[inline(always)]
 pub(super) fn settle(engine: &mut Engine) {
+    if engine.host().links.looped_back || engine.host().roce.is_some() {
+        settle_fully(engine);
+    }
+}
+
+#[inline(never)]
+fn settle_fully(engine: &mut Engine) {
     while engine.host().links.looped_back {
         engine.host().links.looped_back = false;
         let own = engine.host().base.id;

@@ -12,8 +12,8 @@ use rustix::io::Errno;
 use softcm_abi::{Mtu, QpType, ibv_ah_attr};
 use softcm_sync::Arc;
 use softcm_verbs::{
-    Advert, AtomicOp, Error, Fault, Grant, Header, Host, Incident, Part, Path, Plug, Qpn, Refused,
-    Result, Route, Span, Transfer,
+    Advert, AtomicOp, Error, Fault, Flags, Grant, Header, Host, Incident, Part, Path, Plug, Qpn,
+    Refused, Result, Route, Span, Transfer,
 };
 use std::net::{IpAddr, Ipv6Addr};
 use std::time::Duration;
@@ -88,7 +88,7 @@ impl Host for Station {
         memory::pin(span, writable).map_err(host_error)
     }
 
-    #[inline]
+    #[inline(always)]
     fn write(&mut self, address: u64, bytes: &[u8]) -> std::result::Result<(), Fault> {
         // SAFETY: the engine has checked the range against a key that allows writing.
         unsafe { memory::write_registered(address, bytes) }
@@ -160,7 +160,7 @@ impl Host for Station {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn send(
         &mut self,
         to: Route,
@@ -169,7 +169,11 @@ impl Host for Station {
     ) -> std::result::Result<(), Refused> {
         match to {
             Route::Local(peer) => {
-                self.links.send(ProcessId(peer), Record::PACKET, header.as_bytes(), payload)
+                let outbound = self.links.outbound(ProcessId(peer)).ok_or(Refused::Gone)?;
+                if header.has(Flags::STREAMING) {
+                    outbound.claim_ahead();
+                }
+                outbound.send(Record::PACKET, header.as_bytes(), payload)
             }
             Route::Multicast => self.send_to_groups(header, payload),
             Route::Remote { .. } => {

@@ -15,6 +15,7 @@ const ROOM_ALARM: usize = CELL_WORDS;
 const FIRST_CELL: usize = 2 * CELL_WORDS;
 /// The kind of the filler before a record that would not fit ahead of the ring's end.
 const SKIP: u8 = 0xff;
+const LOOKS_PER_LAP: u64 = 16;
 
 /// The words that a ring of `cells` cells takes.
 pub const fn words_for(cells: usize) -> usize {
@@ -93,7 +94,7 @@ impl<W: Words> Producer<W> {
 
     /// Finds room for a body and leaves `spare` more cells free. Without room, asks the consumer to
     /// say when it has made some. A record must be well under half of the ring.
-    #[inline]
+    #[inline(always)]
     pub fn reserve(&mut self, length: usize, spare: u64) -> Option<Body> {
         let cells = cells_for(length);
         let skipped = if cells > self.tail.cells_to_end() { self.tail.cells_to_end() } else { 0 };
@@ -124,12 +125,12 @@ impl<W: Words> Producer<W> {
     }
 
     /// Publishes the body that was reserved last.
-    #[inline]
+    #[inline(always)]
     pub fn commit(&mut self, kind: u8, body: Body) {
         self.publish(kind, body.length, cells_for(body.length));
     }
 
-    #[inline]
+    #[inline(always)]
     fn publish(&mut self, kind: u8, length: usize, cells: u64) {
         let record = self.tail;
         self.tail.count += cells;
@@ -146,6 +147,12 @@ impl<W: Words> Producer<W> {
         );
     }
 
+    /// The first word of the cell that is `cells` past the next record's.
+    #[inline]
+    pub fn word_ahead(&self, cells: u64) -> usize {
+        Position { count: self.tail.count + cells, ..self.tail }.word()
+    }
+
     /// Whether the consumer has finished with every record.
     pub fn is_drained(&self) -> bool {
         self.words.load(HEAD, Acquire) == self.tail.count
@@ -156,6 +163,8 @@ pub struct Consumer<W> {
     words: W,
     head: Position,
     producer: alarm::Waker,
+    /// The position at which the producer's alarm was last looked at.
+    looked_at: u64,
 }
 
 impl<W: Words> Consumer<W> {
@@ -165,6 +174,7 @@ impl<W: Words> Consumer<W> {
             words,
             head: Position { count: 0, cells: cells as u64 },
             producer: alarm::Waker::default(),
+            looked_at: 0,
         }
     }
 
@@ -179,7 +189,7 @@ impl<W: Words> Consumer<W> {
     }
 
     /// The next record's kind and body. The body stays intact until [`release`](Self::release).
-    #[inline]
+    #[inline(always)]
     pub fn take(&mut self) -> Result<Option<(u8, Body)>, Corrupt> {
         loop {
             let record = self.head;
@@ -204,6 +214,11 @@ impl<W: Words> Consumer<W> {
     #[must_use]
     pub fn release(&mut self) -> bool {
         self.words.store(HEAD, self.head.count, Release);
+        // A producer waits only at a ring that is nearly full, so a look now and then finds it.
+        if self.head.count - self.looked_at < self.head.cells / LOOKS_PER_LAP {
+            return false;
+        }
+        self.looked_at = self.head.count;
         self.producer.must_wake(&self.words, ROOM_ALARM)
     }
 }

@@ -85,6 +85,18 @@ impl Mapping {
         unsafe { self.view.as_ref() }
     }
 
+    #[inline(always)]
+    pub(crate) fn prefetch_for_writing(&self, word: usize) {
+        let address = self.view.as_ptr().cast::<u64>().wrapping_add(word);
+        // SAFETY: a prefetch changes nothing, and cannot fault.
+        unsafe {
+            #[cfg(target_arch = "x86_64")]
+            std::arch::asm!("prefetchw [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+            #[cfg(target_arch = "aarch64")]
+            std::arch::asm!("prfm pstl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+        }
+    }
+
     /// The start of a record's body, checked to lie in the view.
     #[inline]
     pub(crate) fn pointer(&self, body: Body) -> *mut u8 {

@@ -1,5 +1,6 @@
 //! The program's memory, which it names by address and may have unmapped.
 
+use super::guard;
 use rustix::io::{Errno, Result};
 use rustix::mm::Advice;
 use smallvec::SmallVec;
@@ -54,8 +55,7 @@ pub(crate) unsafe fn copy(
     length: usize,
 ) -> std::result::Result<(), Fault> {
     // SAFETY: as the caller promises.
-    unsafe { std::ptr::copy_nonoverlapping(from, to, length) };
-    Ok(())
+    if unsafe { guard::copy(to, from, length) } { Ok(()) } else { Err(Fault) }
 }
 
 /// # Safety
@@ -82,8 +82,9 @@ pub(crate) unsafe fn write_registered(
 ///
 /// The program has registered the aligned word for writing.
 pub(crate) unsafe fn atomic(address: u64, op: AtomicOp) -> std::result::Result<u64, Fault> {
-    // SAFETY: as the caller promises.
-    let word = unsafe { AtomicU64::from_ptr(address as *mut u64) };
+    let word = address as *mut u64;
+    // SAFETY: as the caller promises, and the word is mapped if it could be touched.
+    let word = unsafe { guard::touch(word).then(|| AtomicU64::from_ptr(word)) }.ok_or(Fault)?;
     Ok(match op {
         AtomicOp::Add(amount) => word.fetch_add(amount, Ordering::SeqCst),
         AtomicOp::Store(value) => word.swap(value, Ordering::SeqCst),
@@ -127,16 +128,20 @@ pub(crate) unsafe fn copy_across(
     remote: *const libc::iovec,
     outwards: bool,
 ) -> Result<usize> {
-    let mut pieces: SmallVec<[libc::iovec; 4]> =
-        local.iter().map(|span| iovec(span.address, span.length)).collect();
-    if let Some(last) = pieces.last_mut().filter(|last| outwards && last.iov_len > 64) {
+    const _: () = assert!(size_of::<Span>() == size_of::<libc::iovec>());
+    let split: SmallVec<[Span; 4]>;
+    let pieces = match local {
         // One string move may store in any order. Two are ordered.
-        last.iov_len -= WATCHED_TAIL;
-        let tail = iovec(last.iov_base as u64 + last.iov_len as u64, WATCHED_TAIL as u64);
-        pieces.push(tail);
-    }
+        [rest @ .., last] if outwards && last.length > 64 => {
+            let body = Span { length: last.length - WATCHED_TAIL as u64, ..*last };
+            let tail = Span { address: body.address + body.length, length: WATCHED_TAIL as u64 };
+            split = rest.iter().copied().chain([body, tail]).collect();
+            &split
+        }
+        _ => local,
+    };
     let call = if outwards { libc::SYS_process_vm_writev } else { libc::SYS_process_vm_readv };
-    // SAFETY: as the caller promises; the kernel checks that the ranges are mapped.
+    // SAFETY: as the caller promises; a span is laid out as an `iovec`, and the kernel checks it.
     let copied = unsafe {
         libc::syscall(
             call,
@@ -180,10 +185,22 @@ unsafe fn copy_checked(
         return unsafe { copy_through_kernel(to, from, length) };
     }
     // SAFETY: the doubtful range is in frames of this thread that are still live, or is empty.
-    unsafe { copy(to as *mut u8, from as *const u8, length) }
+    unsafe { copy_trusted(to, from, length) };
+    Ok(())
 }
 
-unsafe fn copy_through_kernel(to: u64, from: u64, length: usize) -> std::result::Result<(), Fault> {
+unsafe fn copy_trusted(to: u64, from: u64, length: usize) {
+    if length > 0 {
+        // SAFETY: as the caller promises.
+        unsafe { std::ptr::copy_nonoverlapping(from as *const u8, to as *mut u8, length) };
+    }
+}
+
+pub(super) unsafe fn copy_through_kernel(
+    to: u64,
+    from: u64,
+    length: usize,
+) -> std::result::Result<(), Fault> {
     let (source, local) =
         (iovec(from, length as u64), [Span { address: to, length: length as u64 }]);
     // SAFETY: as the caller promises.
@@ -205,9 +222,8 @@ unsafe fn copy_through_pipe(to: u64, from: u64, length: usize) -> Result<usize> 
         rustix::pipe::PipeFlags::CLOEXEC | rustix::pipe::PipeFlags::NONBLOCK,
     ) else {
         // SAFETY: out of descriptors, a doubtful pointer is better trusted than a good one refused.
-        return unsafe { copy(to as *mut u8, from as *const u8, length) }
-            .map(|()| length)
-            .map_err(|_| Errno::FAULT);
+        unsafe { copy_trusted(to, from, length) };
+        return Ok(length);
     };
     let descriptor = |fd| libc::c_long::from(rustix::fd::AsRawFd::as_raw_fd(fd));
     // SAFETY: the kernel checks both ranges.

@@ -5,6 +5,7 @@
 
 pub(crate) mod daemon;
 pub mod descriptors;
+pub mod guard;
 #[cfg(feature = "launch")]
 pub mod launch;
 pub(crate) mod mapping;

@@ -29,6 +29,9 @@ pub(crate) fn spawn_deaf(
     // box goes to the thread, or is taken back if there is none.
     unsafe {
         libc::sigfillset(blocked.as_mut_ptr());
+        // A fault that is blocked cannot be recovered from.
+        libc::sigdelset(blocked.as_mut_ptr(), libc::SIGSEGV);
+        libc::sigdelset(blocked.as_mut_ptr(), libc::SIGBUS);
         libc::pthread_sigmask(libc::SIG_SETMASK, blocked.as_ptr(), previous.as_mut_ptr());
         let error =
             libc::pthread_create(thread.as_mut_ptr(), std::ptr::null(), start, argument.cast());

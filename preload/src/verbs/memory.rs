@@ -5,11 +5,21 @@ use super::{Head, destroy, hand_over};
 use crate::boundary::{INVALID, Report, control, pointer, require};
 use crate::process::Owner;
 use softcm_abi::{Access, MwType, Rereg, ibv_mr, ibv_mw, ibv_mw_bind_info};
+use softcm_fabric::sys::guard;
 use softcm_verbs::{Binding, KeyId, RegionSpec, Span};
 use std::ffi::{c_int, c_uint, c_void};
 
 /// Says that the region is as it was.
 const REREG_BAD_INPUT: c_int = -1;
+
+unsafe extern "C" {
+    safe fn softcm_guard_memory();
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn softcm_recover(context: &mut libc::ucontext_t) -> bool {
+    guard::recover(context)
+}
 
 #[repr(C)]
 pub(super) struct Mr {
@@ -50,6 +60,9 @@ extern "C" fn ibv_reg_mr_iova2(
             iova,
             access,
         };
+        if guard::NEEDS_HANDLER {
+            softcm_guard_memory();
+        }
         let key = node.with_engine(|engine| engine.register(spec))?;
         let head = ibv_mr {
             context: pd.context.0,

@@ -1,5 +1,6 @@
 //! The sending half of a QP: its queue of work, and the completions of that work.
 
+mod express;
 mod injection;
 mod pacing;
 mod responses;
@@ -12,6 +13,7 @@ use crate::error::require;
 use crate::limits::MAX_MESSAGE;
 use crate::qp::Qp;
 use crate::{Engine, Error, Host, Psn, Qpn, Result, SendData, SendRequest};
+use express::Express;
 use softcm_abi::{QpState, SendFlags, WcStatus, ibv_wc};
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -82,7 +84,7 @@ impl Requester {
 }
 
 impl<H: Host> Engine<H> {
-    #[inline]
+    #[inline(always)]
     pub fn post_send(&mut self, qpn: Qpn, request: SendRequest) -> Result<()> {
         let qp = self.qps.get_mut(qpn)?;
         let length = qp.check_send(&request, 0)?;
@@ -106,7 +108,7 @@ impl<H: Host> Engine<H> {
 
 impl Qp {
     /// Returns the message's length. `ahead` requests will be queued before this one.
-    #[inline]
+    #[inline(always)]
     fn check_send(&self, request: &SendRequest, ahead: usize) -> Result<u32> {
         let cap = &self.attributes.cap;
         require(matches!(self.state, QpState::Rts | QpState::Sqd | QpState::Err))?;
@@ -122,8 +124,34 @@ impl Qp {
         Ok(length as u32)
     }
 
-    #[inline]
+    #[inline(always)]
     fn queue_send<H: Host>(
+        &mut self,
+        resources: &mut Resources<H>,
+        request: SendRequest,
+        length: u32,
+    ) {
+        match self.try_express(resources, &request, length) {
+            Some(Express::Copied) => self.report(resources, &request, length, WcStatus::Success),
+            Some(Express::Sent) => {
+                let requester = &mut self.requester;
+                let first_psn = requester.next;
+                requester.queue.push_back(Work {
+                    request,
+                    length,
+                    first_psn,
+                    packets: 1,
+                    failure: None,
+                });
+                requester.cursor += 1;
+                (requester.next, requester.highest) = (first_psn.plus(1), first_psn.plus(1));
+            }
+            None => self.queue_behind(resources, request, length),
+        }
+    }
+
+    #[inline(never)]
+    fn queue_behind<H: Host>(
         &mut self,
         resources: &mut Resources<H>,
         request: SendRequest,
@@ -137,24 +165,35 @@ impl Qp {
         }
     }
 
-    /// Retires the oldest work. Errors are reported even if it was not signalled.
-    #[inline]
-    fn complete_oldest<H>(&mut self, resources: &mut Resources<H>, status: WcStatus) {
-        let Some(work) = self.requester.queue.front() else { return };
+    /// Errors are reported even if the work was not signalled.
+    #[inline(always)]
+    fn report<H>(
+        &self,
+        resources: &mut Resources<H>,
+        request: &SendRequest,
+        length: u32,
+        status: WcStatus,
+    ) {
         if status != WcStatus::Success
             || self.signal_all
-            || work.request.flags.contains(SendFlags::SIGNALED)
+            || request.flags.contains(SendFlags::SIGNALED)
         {
             let completion = ibv_wc {
-                wr_id: work.request.wr_id,
+                wr_id: request.wr_id,
                 status: status as u32,
-                opcode: work.request.completion_opcode() as u32,
-                byte_len: if status == WcStatus::Success { work.length } else { 0 },
+                opcode: request.completion_opcode() as u32,
+                byte_len: if status == WcStatus::Success { length } else { 0 },
                 qp_num: self.number.0,
                 ..ibv_wc::default()
             };
             resources.complete(self.send_cq, completion, false);
         }
+    }
+
+    #[inline]
+    fn complete_oldest<H>(&mut self, resources: &mut Resources<H>, status: WcStatus) {
+        let Some(work) = self.requester.queue.front() else { return };
+        self.report(resources, &work.request, work.length, status);
         self.requester.queue.pop_front();
         self.requester.cursor = self.requester.cursor.saturating_sub(1);
     }

@@ -6,15 +6,15 @@ use crate::host::Spans;
 use crate::packet::{Reference, packets_for};
 use crate::qp::Qp;
 use crate::{
-    Direction, Flags, Header, Host, Op, Part, Path, Psn, Refused, Route, SendData, Span, Target,
-    Transfer,
+    Direction, Flags, Header, Host, Op, Part, Path, Psn, Refused, Route, SendData, SendRequest,
+    Span, Target, Transfer,
 };
 use smallvec::SmallVec;
 use softcm_abi::{Access, EventType, QpState, QpType, SendFlags, WcStatus, WrOpcode};
 use zerocopy::IntoBytes;
 
 /// Beyond this, one copy by system call beats two through a ring.
-const LARGE: u32 = 32 << 10;
+pub(super) const LARGE: u32 = 32 << 10;
 /// With this bit set, a request's Q_Key stands for the QP's own.
 const OWN_QKEY: u32 = 1 << 31;
 
@@ -147,12 +147,8 @@ impl Qp {
     /// Tries a write or read without the responder's help.
     fn transfer<H: Host>(&mut self, resources: &mut Resources<H>) -> Result<bool, Stop> {
         let Work { request, length, .. } = self.current();
-        let Target::Memory { address, key } = request.target else { return Ok(false) };
-        let first_psn = Psn::new(self.attributes.sq_psn);
-        let (direction, need) = match request.opcode {
-            WrOpcode::Read => (Direction::Read { first_psn }, Access::LOCAL_WRITE),
-            _ => (Direction::Write { first_psn }, Access::empty()),
-        };
+        let need =
+            if request.opcode == WrOpcode::Read { Access::LOCAL_WRITE } else { Access::empty() };
         let local = match &request.data {
             SendData::Inline(bytes) => Spans::from_elem(
                 Span { address: bytes.as_ptr() as u64, length: bytes.len() as u64 },
@@ -160,22 +156,31 @@ impl Qp {
             ),
             SendData::Registered(_) => self.local_memory(resources, need, 0, *length)?,
         };
-        let (service, own_qp, peer_qp) = (self.service, self.number, self.peer());
-        let transfer = Transfer {
-            direction,
-            service,
-            own_qp,
-            peer_qp,
-            key,
-            address,
-            length: *length,
-            local: &local,
-        };
-        let done = resources.host.transfer(self.route, &transfer);
+        let done = self.copy_with_peer(resources, request, *length, &local);
         if done && !std::mem::replace(&mut self.requester.has_touched_peer, true) {
             resources.host.send_control(self.route, &self.header(Op::Touch), &[]);
         }
         Ok(done)
+    }
+
+    #[inline(always)]
+    pub(super) fn copy_with_peer<H: Host>(
+        &self,
+        resources: &mut Resources<H>,
+        request: &SendRequest,
+        length: u32,
+        local: &[Span],
+    ) -> bool {
+        let Target::Memory { address, key } = request.target else { return false };
+        let first_psn = Psn::new(self.attributes.sq_psn);
+        let direction = match request.opcode {
+            WrOpcode::Read => Direction::Read { first_psn },
+            _ => Direction::Write { first_psn },
+        };
+        let (service, own_qp, peer_qp) = (self.service, self.number, self.peer());
+        let transfer =
+            Transfer { direction, service, own_qp, peer_qp, key, address, length, local };
+        resources.host.transfer(self.route, &transfer)
     }
 
     #[inline]
@@ -232,7 +237,17 @@ impl Qp {
     /// The header for the next packet of the current work.
     #[inline]
     fn request_header(&self, op: Op, flags: Flags) -> Header {
-        let Work { request, length, .. } = self.current();
+        self.header_for(&self.current().request, self.current().length, op, flags)
+    }
+
+    #[inline(always)]
+    pub(super) fn header_for(
+        &self,
+        request: &SendRequest,
+        length: u32,
+        op: Op,
+        flags: Flags,
+    ) -> Header {
         let (address, key) = match request.target {
             Target::Memory { address, key } | Target::Atomic { address, key, .. } => (address, key),
             _ => (0, 0),
@@ -246,16 +261,7 @@ impl Qp {
         closing.set(Flags::ACK_WANTED, self.service == QpType::Rc);
         let flags = if flags.contains(Flags::LAST) { flags | closing } else { flags }.bits();
         let (psn, attempt) = (self.requester.next, self.requester.attempt);
-        Header {
-            flags,
-            psn,
-            word: request.word,
-            key,
-            length: *length,
-            attempt,
-            address,
-            ..self.header(op)
-        }
+        Header { flags, psn, word: request.word, key, length, attempt, address, ..self.header(op) }
     }
 
     /// A datagram longer than the MTU is dropped, and still succeeds.

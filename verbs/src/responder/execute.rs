@@ -51,7 +51,7 @@ fn ensure(condition: bool, refusal: Refusal) -> Result<(), Refusal> {
 
 impl Qp {
     /// Returns how many sequence numbers the request covers.
-    #[inline]
+    #[inline(always)]
     pub(super) fn execute<H: Host>(
         &mut self,
         resources: &mut Resources<H>,
@@ -78,7 +78,7 @@ impl Qp {
         Ok(packets)
     }
 
-    #[inline]
+    #[inline(always)]
     fn content<'a>(&self, header: &Header, payload: &'a [u8]) -> Result<Content<'a>, Refusal> {
         if header.has(Flags::BY_REFERENCE) {
             let reference = Reference::read_from_bytes(payload).map_err(|_| Refusal::Invalid)?;
@@ -98,7 +98,7 @@ impl Qp {
     }
 
     /// Copies the content to `spans`. `fault` is the refusal if they are no longer mapped.
-    #[inline]
+    #[inline(never)]
     fn place<H: Host>(
         &self,
         resources: &mut Resources<H>,
@@ -126,7 +126,7 @@ impl Qp {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn take_receive<H>(&mut self, resources: &mut Resources<H>) -> Result<(), Refusal> {
         if self.responder.filling.is_none() {
             self.responder.filling = match self.srq {
@@ -138,7 +138,7 @@ impl Qp {
         receive.failure.map_or(Ok(()), |status| Err(Refusal::Injected(status)))
     }
 
-    #[inline]
+    #[inline(always)]
     fn execute_send<H: Host>(
         &mut self,
         resources: &mut Resources<H>,
@@ -160,13 +160,19 @@ impl Qp {
 
         let pd = self.srq.map_or(self.pd, |srq| resources.srqs[srq].pd);
         let claimant = Claimant { pd, ..self.claim(Access::LOCAL_WRITE) };
-        let spans = resources.keys.resolve(claimant, &receive.list, offset, content.length());
-        self.place(
-            resources,
-            &spans.ok_or(Refusal::ReceiveUnwritable)?,
-            content,
-            Refusal::ReceiveUnwritable,
-        )?;
+        let unwritable = Refusal::ReceiveUnwritable;
+        match (receive.list.as_slice(), content) {
+            ([only], Content::Here(bytes @ [_, ..])) => {
+                let start =
+                    resources.keys.locate(claimant, only.lkey, only.addr, only.length.into());
+                let address = start.ok_or(unwritable)? + u64::from(offset);
+                resources.host.write(address, bytes).or(Err(unwritable))?;
+            }
+            (list, _) => {
+                let spans = resources.keys.resolve(claimant, list, offset, content.length());
+                self.place(resources, &spans.ok_or(unwritable)?, content, unwritable)?;
+            }
+        }
         if !header.has(Flags::LAST) {
             self.responder.message = Some(Message::Send { received });
             return Ok(());
@@ -178,6 +184,7 @@ impl Qp {
         Ok(())
     }
 
+    #[inline(never)]
     fn execute_write<H: Host>(
         &mut self,
         resources: &mut Resources<H>,
@@ -230,6 +237,7 @@ impl Qp {
     }
 
     /// Queues the response to a read or an atomic.
+    #[inline(never)]
     fn execute_query<H: Host>(
         &mut self,
         resources: &mut Resources<H>,
@@ -273,7 +281,7 @@ impl Qp {
         Ok(1)
     }
 
-    #[inline]
+    #[inline(always)]
     fn complete_receive<H>(
         &mut self,
         resources: &mut Resources<H>,

@@ -60,7 +60,7 @@ impl Responder {
 }
 
 impl<H: Host> Engine<H> {
-    #[inline]
+    #[inline(always)]
     pub fn post_recv(&mut self, qpn: Qpn, wr_id: u64, list: &[ibv_sge]) -> Result<()> {
         let qp = self.qps.get_mut(qpn)?;
         require(qp.state != QpState::Reset && qp.srq.is_none())?;

@@ -1,0 +1,73 @@
+//! The common case, without the queue's machinery: one piece of memory, a local peer, and nothing
+//! waiting ahead. Whatever is amiss is left to the general path to find again and report.
+
+use super::transmit::LARGE;
+use crate::engine::Resources;
+use crate::qp::Qp;
+use crate::{Flags, Host, Op, Part, Route, SendData, SendRequest, Span};
+use softcm_abi::{Access, QpState, QpType, SendFlags, WrOpcode};
+
+/// With this much unacknowledged, the program is streaming, and does not wait for each message.
+const STREAM: usize = 8;
+
+pub(super) enum Express {
+    /// As one packet, with the next sequence number.
+    Sent,
+    /// Without a packet, so it is complete.
+    Copied,
+}
+
+impl Qp {
+    #[inline(always)]
+    pub(super) fn try_express<H: Host>(
+        &self,
+        resources: &mut Resources<H>,
+        request: &SendRequest,
+        length: u32,
+    ) -> Option<Express> {
+        let requester = &self.requester;
+        let is_clear = self.state == QpState::Rts
+            && self.service == QpType::Rc
+            && matches!(self.route, Route::Local(_))
+            && requester.cursor == requester.queue.len()
+            && requester.pause.is_none()
+            && requester.room() > 0
+            && !self.blocked
+            && !request.flags.contains(SendFlags::FENCE);
+        if !is_clear {
+            return None;
+        }
+        let need =
+            if request.opcode == WrOpcode::Read { Access::LOCAL_WRITE } else { Access::empty() };
+        let address = match &request.data {
+            SendData::Inline(bytes) => bytes.as_ptr() as u64,
+            SendData::Registered(list) => {
+                let [only] = list.as_slice() else { return None };
+                resources.keys.locate(self.claim(need), only.lkey, only.addr, length.into())?
+            }
+        };
+        let span = Span { address, length: length.into() };
+        let op = match request.opcode {
+            WrOpcode::Send | WrOpcode::SendWithImm => Op::Send,
+            WrOpcode::WriteWithImm => Op::Write,
+            WrOpcode::Write | WrOpcode::Read
+                if requester.has_touched_peer && requester.queue.is_empty() && length > 0 =>
+            {
+                let copied = self.copy_with_peer(resources, request, length, &[span]);
+                return copied.then_some(Express::Copied);
+            }
+            _ => return None,
+        };
+        if length > self.segment.min(LARGE) {
+            return None;
+        }
+        let mut flags = Flags::FIRST | Flags::LAST;
+        flags.set(Flags::STREAMING, requester.cursor >= STREAM);
+        let part = match &request.data {
+            SendData::Inline(bytes) => Part::Bytes(bytes),
+            SendData::Registered(_) => Part::Memory(span),
+        };
+        let header = self.header_for(request, length, op, flags);
+        resources.host.send(self.route, &header, &[part]).ok().map(|()| Express::Sent)
+    }
+}
