@@ -26,16 +26,23 @@ impl Record {
 }
 
 impl Engine {
-    /// Changes nothing unless it succeeds.
+    /// As on Linux, the addresses of a bind that fails can still be queried.
     pub(crate) fn bind(
         &mut self,
         key: Key,
         source: Address,
         destination: Option<Address>,
     ) -> Result<()> {
-        let id = &self.ids[key];
+        let id = &mut self.ids[key];
         id.require(&[IdState::Idle])?;
-        let attachment = self.locate(id.space, &source)?;
+        if !source.is_wildcard() && source.link() == Some(0) {
+            return Err(Errno::EINVAL);
+        }
+        id.source = Some(source);
+        let attachment = self.locate(self.ids[key].space, &source)?;
+        let destination = destination.unwrap_or_else(|| source.wildcard());
+        self.ids[key].destination = Some(destination);
+        let id = &self.ids[key];
         let space = match &source {
             Address::Ip(_) => id.space,
             Address::Ib(address) => address.port_space(id.space)?,
@@ -46,7 +53,6 @@ impl Engine {
             Family::V6 => policy.bind_v6_only,
             Family::Ib => false,
         });
-        let destination = destination.unwrap_or_else(|| source.wildcard());
         let device = attachment.map(|(device, _)| device.id);
         let flags = id.claim_flags(family_only);
         let claim = |port, rule| {
@@ -69,7 +75,6 @@ impl Engine {
         let id = &mut self.ids[key];
         id.options.family_only = Some(family_only);
         id.source = Some(source.with_port(space, port));
-        id.destination = Some(destination);
         (id.device, id.interface) = attachment.unzip();
         id.port = Some(HeldPort { space, claim });
         self.set_state(key, IdState::AddrBound);
@@ -80,7 +85,6 @@ impl Engine {
     fn locate(&self, space: PortSpace, address: &Address) -> Result<Option<(Device, Interface)>> {
         match (address, address.link()) {
             _ if address.is_wildcard() => Ok(None),
-            (_, Some(0)) => Err(Errno::EINVAL),
             (Address::Ip(address), link) => {
                 let interface = self.host.interface(address.ip(), link.unwrap_or(0))?;
                 Ok(Some((self.device_for(space, interface)?, interface)))
