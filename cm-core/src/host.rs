@@ -150,6 +150,12 @@ pub trait Host: Send + Sync {
     /// the best [`PortClaim::welcome`], a remote host, or else ourselves, so that we reject it.
     fn listener(&self, device: DeviceId, space: PortSpace, destination: SocketAddr) -> Peer;
 
+    /// Whether nobody listens there yet, but another process could be about to. The request then
+    /// waits a moment for it.
+    fn listener_may_be_late(&self, _: DeviceId, _: PortSpace, _destination: SocketAddr) -> bool {
+        false
+    }
+
     /// Not zero, and unique among the live connections of the fabric.
     fn next_comm_id(&self) -> CommId;
 

@@ -5,7 +5,7 @@ use softcm_wire::cm::{
 };
 
 use super::{DEFAULT_QKEY, Engine, Key, LOW_24, PKEY, Record};
-use crate::handshake::{Handshake, timing};
+use crate::handshake::{Handshake, Timer, timing};
 use crate::host::{Envelope, Peer};
 use crate::{Address, ConnParams, Errno, HandshakeState, IdState, PathRecord, QpType, Result};
 
@@ -119,7 +119,10 @@ impl Engine {
         let envelope = Envelope { device: device.id, source, destination, peer };
         self.begin_exchange(key, handshake, envelope);
         self.set_state(key, IdState::Connect);
-        self.carry_out(key, step, None);
+        match (&step.send, step.timer) {
+            (Some(request), Timer::Start(wait)) if self.hold_request(key, request, wait) => {}
+            _ => self.carry_out(key, step, None),
+        }
         Ok(())
     }
 

@@ -11,7 +11,8 @@ use crate::{DatagramTarget, Errno, Event, Offer, Result};
 impl Engine {
     pub(super) fn begin_exchange(&mut self, key: Key, handshake: Handshake, envelope: Envelope) {
         self.by_local_id.insert(handshake.terms().local_id, key);
-        self.ids[key].exchange = Some(Exchange { handshake, envelope, remote_names: [None; 2] });
+        self.ids[key].exchange =
+            Some(Exchange { handshake, envelope, remote_names: [None; 2], held: None });
     }
 
     pub(super) fn remember_peer(&mut self, key: Key, names: [Option<RemoteName>; 2]) {
@@ -60,6 +61,7 @@ impl Engine {
                 self.by_remote.remove(&name);
             }
         }
+        self.release_request(key);
         if let Some(mad) = &step.send {
             self.transmit(key, mad);
         }
@@ -73,7 +75,7 @@ impl Engine {
         }
     }
 
-    fn transmit(&mut self, key: Key, mad: &Mad) {
+    pub(super) fn transmit(&mut self, key: Key, mad: &Mad) {
         let id = &mut *self.ids[key];
         let Some(Exchange { envelope, .. }) = &mut id.exchange else { return };
         // The port may have changed hands since the request was last sent.

@@ -6,6 +6,7 @@
 mod bind;
 mod connect;
 mod exchange;
+mod grace;
 mod lifecycle;
 mod multicast;
 mod query;
@@ -122,6 +123,7 @@ struct Exchange {
     envelope: Envelope,
     /// Our entries in `by_remote`.
     remote_names: [Option<RemoteName>; 2],
+    held: Option<Box<grace::HeldRequest>>,
 }
 
 /// Whether a callback of the id may start.

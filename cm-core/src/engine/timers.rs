@@ -43,10 +43,10 @@ impl Engine {
             && deadline <= now
         {
             self.stop_timer(key);
-            if self.ids[key].exchange.is_some() {
-                self.drive(key, None, |handshake| handshake.expire());
-            } else {
+            if self.ids[key].exchange.is_none() {
                 self.expire_address(key);
+            } else if !self.look_again(key) {
+                self.drive(key, None, |handshake| handshake.expire());
             }
         }
         self.timers.wake = None;

@@ -91,6 +91,13 @@ impl Host for Core {
         self.base.registry.best_claimant(destination.port(), welcome).unwrap_or(self.base.id).into()
     }
 
+    fn listener_may_be_late(&self, device: DeviceId, space: PortSpace, to: SocketAddr) -> bool {
+        let (registry, own) = (&self.base.registry, self.base.id);
+        registry.best_claimant(to.port(), |claim| claim.welcome(device, space, to)).is_none()
+            && self.base.network.view().gid_index(to.ip(), 0).is_some()
+            && registry.live_processes().any(|process| process != own)
+    }
+
     fn next_comm_id(&self) -> CommId {
         CommId(self.base.registry.next_comm_id())
     }

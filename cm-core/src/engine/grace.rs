@@ -1,0 +1,62 @@
+//! Holding back a request whose listener may be a moment late.
+//!
+//! perftest and qperf tell their client to connect and only then listen. The kernel is slow enough
+//! for the server to win that race, and we are not.
+
+use std::time::Duration;
+
+use softcm_wire::cm::{Mad, Message};
+
+use super::{Engine, Key};
+use crate::Address;
+
+const GRACE: Duration = Duration::from_millis(100);
+const FIRST_LOOK: Duration = Duration::from_micros(250);
+
+pub(super) struct HeldRequest {
+    mad: Mad,
+    since: Duration,
+    answer_wait: Duration,
+}
+
+impl Engine {
+    /// Returns whether `mad`, the first message of the id's exchange, is now held.
+    pub(super) fn hold_request(&mut self, key: Key, mad: &Mad, answer_wait: Duration) -> bool {
+        debug_assert!(matches!(mad.message, Message::Req(_) | Message::SidrReq(_)));
+        let holds = self.listener_may_be_late(key);
+        if holds && let Some(exchange) = &mut self.ids[key].exchange {
+            let since = self.host.now();
+            exchange.held = Some(Box::new(HeldRequest { mad: mad.clone(), since, answer_wait }));
+            self.start_timer(key, FIRST_LOOK);
+        }
+        holds
+    }
+
+    /// Returns false if the id's timer was not for a held request.
+    pub(super) fn look_again(&mut self, key: Key) -> bool {
+        let held = self.ids[key].exchange.as_ref().and_then(|exchange| exchange.held.as_ref());
+        let Some(held) = held else { return false };
+        let waited = self.host.now().saturating_sub(held.since);
+        if waited < GRACE && self.listener_may_be_late(key) {
+            self.start_timer(key, waited.max(FIRST_LOOK).min(GRACE - waited));
+        } else {
+            self.release_request(key);
+        }
+        true
+    }
+
+    /// Sends the held request, if there is one.
+    pub(super) fn release_request(&mut self, key: Key) {
+        let held = self.ids[key].exchange.as_mut().and_then(|exchange| exchange.held.take());
+        if let Some(held) = held {
+            self.transmit(key, &held.mad);
+            self.start_timer(key, held.answer_wait);
+        }
+    }
+
+    fn listener_may_be_late(&self, key: Key) -> bool {
+        let id = &self.ids[key];
+        matches!((id.device, id.destination), (Some(device), Some(Address::Ip(destination)))
+            if self.host.listener_may_be_late(device.id, id.space, destination))
+    }
+}
