@@ -1,6 +1,31 @@
 """Where softcm differs from Linux on purpose. docs/differences.md explains each."""
 
+import re
+from dataclasses import replace
+from itertools import groupby
+
 from transcript import Sequence
+
+FLUSH_ACCESS = 0x300
+
+
+def without_flush(answer: str) -> str:
+    """Linux grants the right to FLUSH only on a device that has the operation."""
+    return re.sub(r"(?<=access=)\d+", lambda bits: str(int(bits[0]) & ~FLUSH_ACCESS), answer)
+
+
+def with_timers_sorted(answer: str) -> str:
+    """Timers that end in the same tick of the kernel's clock fire in no promised order."""
+    runs = groupby(answer.split("; "), lambda event: "TIMEWAIT_EXIT" in event)
+    return "; ".join(event for timed, run in runs for event in (sorted(run) if timed else run))
+
+
+def comparable(linux: Sequence, softcm: Sequence) -> tuple[Sequence, Sequence]:
+    """Takes out the differences after which the comparison can go on."""
+    return (
+        replace(linux, answers=tuple(with_timers_sorted(without_flush(a)) for a in linux.answers)),
+        replace(softcm, answers=tuple(map(with_timers_sorted, softcm.answers))),
+    )
 
 
 def avoid_kernel_faults(steps: tuple[str, ...]) -> tuple[str, ...]:

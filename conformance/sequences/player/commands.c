@@ -3,6 +3,8 @@
 
 #define POINTER(object) ((uintptr_t)(object))
 
+bool has_disconnected;
+
 // Prints "ok" or the errno, and says which.
 static bool send_command(int channel, uint32_t cmd, const void *body, size_t in, size_t out) {
     _Alignas(8) char message[1024];
@@ -10,6 +12,7 @@ static bool send_command(int channel, uint32_t cmd, const void *body, size_t in,
     memcpy(message, &header, sizeof header);
     memcpy(message + sizeof header, body, in);
     bool ok = write(channel_fd(channel), message, sizeof header + in) > 0;
+    has_disconnected |= ok && cmd == RDMA_USER_CM_CMD_DISCONNECT;
     if (!ok || cmd != RDMA_USER_CM_CMD_GET_EVENT)
         printf("%s", ok ? "ok" : errno_name(errno));
     return ok;

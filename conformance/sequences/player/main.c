@@ -19,7 +19,7 @@ enum {
     // The shortest are timewait (512 ms, started by a disconnect) and retransmission (4 s).
     TIMEWAIT_MARGIN_MS = 400,
     RETRY_MARGIN_MS = 2500,
-    ATTEMPTS = 20,
+    ATTEMPTS = 200,
 };
 // A child's last byte.
 enum { FINISHED = 1, TOO_SLOW = 2 };
@@ -105,9 +105,10 @@ static _Noreturn void play(char **lines, int count) {
         printf("%s -> ", current_line = lines[i]);
         fflush(stdout);
         struct step step = split_step(strdup(lines[i]));
-        if (!first_disconnect && !strcmp(step.words[0], "disconnect"))
-            first_disconnect = now_ms();
+        long step_began = now_ms();
         run_step(&step);
+        if (!first_disconnect && has_disconnected)
+            first_disconnect = step_began;
         settle(whole_machine);
         show_ready_channels();
         putchar('\n');

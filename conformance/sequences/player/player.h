@@ -77,6 +77,7 @@ void show_qp_number(const char *label, uint32_t number);
 
 // Both print the answer, without a newline.
 void run_command(struct step *step);
+extern bool has_disconnected; // a DISCONNECT has succeeded, so a timewait may be running
 bool get_event(int channel);
 
 const char *errno_name(int error);
