@@ -13,11 +13,14 @@ mod locks;
 #[path = "locks/parking.rs"]
 mod locks;
 
+mod barrier;
+mod biased;
 mod handle_table;
 mod reclaimed;
 mod revocable;
 mod thread_token;
 
+pub use biased::{BiasedGuard, BiasedMutex};
 pub use handle_table::HandleTable;
 pub use locks::{Condvar, Mutex, MutexGuard};
 pub use revocable::{Access, Revocable};

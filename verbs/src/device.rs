@@ -5,10 +5,15 @@
 
 use crate::{CqId, Engine, Host, Qpn, Result, SrqId, Subject};
 use softcm_sync::atomic::{AtomicU32, Ordering};
-use softcm_sync::{Condvar, Mutex, MutexGuard};
+use softcm_sync::{BiasedGuard, BiasedMutex, Condvar, Mutex};
+
+/// By then a thread has spent on atomic instructions what it will cost to end its favour.
+const TURNS_FOR_FAVOUR: u32 = 256;
 
 pub struct Device<H> {
-    engine: Mutex<Engine<H>>,
+    engine: BiasedMutex<Engine<H>>,
+    /// Taken before the engine, by a thread that waits for acknowledgements or wakes one that does.
+    waiting: Mutex<()>,
     acknowledged: Condvar,
     /// Threads queued for the lock. Pollers stand back for them, or a busy one would starve them.
     queued: AtomicU32,
@@ -17,19 +22,23 @@ pub struct Device<H> {
 impl<H: Host> Device<H> {
     pub fn new(host: H) -> Self {
         Self {
-            engine: Mutex::new(Engine::new(host)),
+            engine: BiasedMutex::new(Engine::new(host), TURNS_FOR_FAVOUR),
+            waiting: Mutex::new(()),
             acknowledged: Condvar::new(),
             queued: AtomicU32::new(0),
         }
     }
 
-    #[inline]
-    pub fn lock(&self) -> MutexGuard<'_, Engine<H>> {
-        self.engine.try_lock().unwrap_or_else(|| self.queue_for_lock())
+    #[inline(always)]
+    pub fn lock(&self) -> BiasedGuard<'_, Engine<H>> {
+        match self.engine.try_lock() {
+            Some(engine) => engine,
+            None => self.queue_for_lock(),
+        }
     }
 
     #[cold]
-    fn queue_for_lock(&self) -> MutexGuard<'_, Engine<H>> {
+    fn queue_for_lock(&self) -> BiasedGuard<'_, Engine<H>> {
         self.queued.fetch_add(1, Ordering::Relaxed);
         let engine = self.engine.lock();
         self.queued.fetch_sub(1, Ordering::Relaxed);
@@ -37,64 +46,71 @@ impl<H: Host> Device<H> {
     }
 
     /// The lock, if nobody else has it or wants it.
-    #[inline]
-    pub fn lock_if_idle(&self) -> Option<MutexGuard<'_, Engine<H>>> {
+    #[inline(always)]
+    pub fn lock_if_idle(&self) -> Option<BiasedGuard<'_, Engine<H>>> {
         if self.queued.load(Ordering::Relaxed) == 0 { self.engine.try_lock() } else { None }
     }
 
     pub fn ack_cq_events(&self, id: CqId, count: u32) {
-        let mut engine = self.lock();
-        if let Ok(cq) = engine.resources.cqs.get_mut(id) {
+        let is_awaited = self.lock().resources.cqs.get_mut(id).is_ok_and(|cq| {
             cq.completion_events.acknowledged =
                 cq.completion_events.acknowledged.wrapping_add(count);
-            if cq.retired {
-                self.acknowledged.notify_all();
-            }
+            cq.retired
+        });
+        if is_awaited {
+            self.wake_waiters();
         }
     }
 
     pub fn ack_async_event(&self, subject: Subject) {
         if let Some(tally) = self.lock().async_tally(subject) {
             tally.acknowledged = tally.acknowledged.wrapping_add(1);
-            self.acknowledged.notify_all();
         }
+        self.wake_waiters();
     }
 
     /// Waits until every event fetched for the CQ has been acknowledged, and no more than those.
     pub fn destroy_cq(&self, id: CqId) -> Result<()> {
-        let mut engine = self.lock();
-        engine.retire_cq(id)?;
-        while engine.resources.cqs.get(id).is_ok_and(|cq| !cq.completion_events.is_settled()) {
-            engine = self.acknowledged.wait(engine);
-        }
-        self.await_async_acks(engine, Subject::Cq(id)).free_cq(id);
+        self.lock().retire_cq(id)?;
+        self.wait_while(|engine| {
+            engine.resources.cqs.get(id).is_ok_and(|cq| !cq.completion_events.is_settled())
+        });
+        self.await_async_acks(Subject::Cq(id));
+        self.lock().free_cq(id);
         Ok(())
     }
 
     /// Waits until every event fetched for the queue has been acknowledged.
     pub fn destroy_srq(&self, id: SrqId) -> Result<()> {
-        let mut engine = self.lock();
-        engine.retire_srq(id)?;
-        self.await_async_acks(engine, Subject::Srq(id)).free_srq(id);
+        self.lock().retire_srq(id)?;
+        self.await_async_acks(Subject::Srq(id));
+        self.lock().free_srq(id);
         Ok(())
     }
 
     /// Waits until every event fetched for the QP has been acknowledged. Its work is not flushed.
     pub fn destroy_qp(&self, qpn: Qpn) -> Result<()> {
-        let mut engine = self.lock();
-        engine.retire_qp(qpn)?;
-        self.await_async_acks(engine, Subject::Qp(qpn)).qps.remove(qpn);
+        self.lock().retire_qp(qpn)?;
+        self.await_async_acks(Subject::Qp(qpn));
+        self.lock().qps.remove(qpn);
         Ok(())
     }
 
-    fn await_async_acks<'a>(
-        &self,
-        mut engine: MutexGuard<'a, Engine<H>>,
-        subject: Subject,
-    ) -> MutexGuard<'a, Engine<H>> {
-        while engine.async_tally(subject).is_some_and(|tally| !tally.is_settled()) {
-            engine = self.acknowledged.wait(engine);
+    fn await_async_acks(&self, subject: Subject) {
+        self.wait_while(|engine| {
+            engine.async_tally(subject).is_some_and(|tally| !tally.is_settled())
+        });
+    }
+
+    fn wait_while(&self, is_pending: impl Fn(&mut Engine<H>) -> bool) {
+        let mut waiting = self.waiting.lock();
+        while is_pending(&mut self.lock()) {
+            waiting = self.acknowledged.wait(waiting);
         }
-        engine
+    }
+
+    fn wake_waiters(&self) {
+        let _waiting = self.waiting.lock();
+        self.acknowledged.notify_all();
     }
 }

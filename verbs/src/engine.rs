@@ -76,7 +76,7 @@ impl<H: Host> Engine<H> {
 
     /// Takes one packet, and returns whether a QP was there to look at it. After a batch of these,
     /// and before the lock is released, call [`flush_acks`](Self::flush_acks).
-    #[inline]
+    #[inline(always)]
     pub fn receive(&mut self, from: Route, header: &Header, payload: &[u8]) -> bool {
         let Some(op) = Op::from_raw(header.op) else { return false };
         if header.service == QpType::Ud as u8 {
@@ -86,7 +86,9 @@ impl<H: Host> Engine<H> {
             Ok(qp) if qp.accepts(from, header) => {
                 if op.is_for_requester() {
                     qp.take_response(&mut self.resources, op, header, payload);
-                } else {
+                } else if op != Op::Send
+                    || qp.try_receive_whole(&mut self.resources, header, payload).is_none()
+                {
                     qp.take_request(&mut self.resources, op, header, payload);
                 }
                 true
@@ -98,6 +100,7 @@ impl<H: Host> Engine<H> {
         }
     }
 
+    #[inline(never)]
     fn receive_datagram(&mut self, header: &Header, payload: &[u8]) -> bool {
         let Some(path) = payload.first_chunk().and_then(Path::from_grh) else { return false };
         let addressed = [Qpn(header.dest_qp)];

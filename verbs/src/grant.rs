@@ -33,7 +33,7 @@ pub(crate) const REMOTE_ACCESS: Access =
 
 impl Grant {
     /// The real address of `length` bytes at `iova`, if this grant gives them to the claimant.
-    #[inline]
+    #[inline(always)]
     pub fn locate(&self, claimant: Claimant, key: u32, iova: u64, length: u64) -> Option<u64> {
         let offset = iova.checked_sub(self.iova)?;
         let allowed = key == self.key

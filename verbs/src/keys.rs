@@ -84,7 +84,7 @@ impl Keys {
             .collect()
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn locate(
         &self,
         claimant: Claimant,

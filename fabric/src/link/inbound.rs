@@ -10,6 +10,7 @@ use std::time::Duration;
 
 /// How many of the links that last had something a poller looks at every time.
 const FAVOURITES: usize = 4;
+const READ_AHEAD: u64 = 3;
 
 pub(crate) struct Inbound {
     pub peer: ProcessId,
@@ -51,6 +52,12 @@ impl Inbound {
         };
         self.is_broken = record.is_none();
         record.map(Some).ok_or(Corrupt)
+    }
+
+    /// Starts to fetch a later record of a stream.
+    #[inline(always)]
+    pub(crate) fn read_ahead(&self) {
+        self.ring.words().prefetch(self.ring.word_ahead(READ_AHEAD));
     }
 
     /// Frees what was taken. Returns true if the sender is this process, and waits for room.

@@ -63,7 +63,7 @@ struct Core {
 }
 
 impl Core {
-    #[inline]
+    #[inline(always)]
     fn with_engine<T>(&self, act: impl FnOnce(&mut Engine) -> T) -> T {
         Self::session(&mut self.device.lock(), act)
     }
@@ -74,7 +74,7 @@ impl Core {
         self.device.lock_if_idle().map(|mut engine| Self::session(&mut engine, act))
     }
 
-    #[inline]
+    #[inline(always)]
     fn session<T>(engine: &mut Engine, act: impl FnOnce(&mut Engine) -> T) -> T {
         let outcome = act(engine);
         receive::settle(engine);
@@ -118,7 +118,7 @@ impl Node {
     }
 
     /// Runs `act` under the engine's lock.
-    #[inline]
+    #[inline(always)]
     pub fn with_engine<T>(&self, act: impl FnOnce(&mut Engine) -> T) -> T {
         let outcome = self.core.with_engine(act);
         self.deliver_mail();

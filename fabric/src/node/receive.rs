@@ -29,6 +29,9 @@ fn from_link(engine: &mut Engine, position: usize, budget: usize) -> usize {
     let Some(mut link) = engine.host().links.readers.lend(position) else { return 0 };
     let (peer, mut taken, mut is_streaming) = (link.peer, 0, false);
     while taken < budget {
+        if is_streaming {
+            link.read_ahead();
+        }
         match link.take() {
             Ok(None) => {
                 link.rests_until = is_streaming.then(|| engine.host().base.now() + STREAM_REST);

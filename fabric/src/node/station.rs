@@ -198,6 +198,7 @@ impl Host for Station {
         matches!(peer, Route::Local(peer) if self.links.can_reach(ProcessId(peer)))
     }
 
+    #[inline]
     fn transfer(&mut self, peer: Route, transfer: &Transfer<'_>) -> bool {
         let Route::Local(peer) = peer else { return false };
         // With no acknowledgements, only an empty ring shows that earlier packets have landed.

@@ -51,6 +51,11 @@ impl Position {
     }
 
     #[inline]
+    fn word_ahead(self, cells: u64) -> usize {
+        Self { count: self.count + cells, ..self }.word()
+    }
+
+    #[inline]
     fn cells_to_end(self) -> u64 {
         self.cells - self.cell()
     }
@@ -150,7 +155,7 @@ impl<W: Words> Producer<W> {
     /// The first word of the cell that is `cells` past the next record's.
     #[inline]
     pub fn word_ahead(&self, cells: u64) -> usize {
-        Position { count: self.tail.count + cells, ..self.tail }.word()
+        self.tail.word_ahead(cells)
     }
 
     /// Whether the consumer has finished with every record.
@@ -186,6 +191,12 @@ impl<W: Words> Consumer<W> {
     #[inline]
     pub fn has_record(&self) -> bool {
         self.words.load(self.head.word(), Relaxed) >> 32 == self.head.tag()
+    }
+
+    /// The first word of the cell that is `cells` past the next record's.
+    #[inline]
+    pub fn word_ahead(&self, cells: u64) -> usize {
+        self.head.word_ahead(cells)
     }
 
     /// The next record's kind and body. The body stays intact until [`release`](Self::release).

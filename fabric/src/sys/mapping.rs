@@ -86,6 +86,18 @@ impl Mapping {
     }
 
     #[inline(always)]
+    pub(crate) fn prefetch(&self, word: usize) {
+        let address = self.view.as_ptr().cast::<u64>().wrapping_add(word);
+        // SAFETY: a prefetch changes nothing, and cannot fault.
+        unsafe {
+            #[cfg(target_arch = "x86_64")]
+            std::arch::asm!("prefetcht0 [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+            #[cfg(target_arch = "aarch64")]
+            std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+        }
+    }
+
+    #[inline(always)]
     pub(crate) fn prefetch_for_writing(&self, word: usize) {
         let address = self.view.as_ptr().cast::<u64>().wrapping_add(word);
         // SAFETY: a prefetch changes nothing, and cannot fault.

@@ -18,13 +18,13 @@ use std::ffi::c_int;
 /// # Safety
 ///
 /// `first` points to `count` elements, unless that is more than any queue allows.
-#[inline]
+#[inline(always)]
 pub(super) unsafe fn list_of<'a>(first: *const ibv_sge, count: usize) -> Result<&'a [ibv_sge]> {
     // SAFETY: as the caller promises.
     require(count <= MAX_SGE as usize, INVALID).map(|()| unsafe { elements(first, count) })
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn registered(list: &[ibv_sge]) -> SendData {
     SendData::Registered(match list {
         [only] => SmallVec::from_buf_and_len([*only; 2], 1),

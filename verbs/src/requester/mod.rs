@@ -190,7 +190,7 @@ impl Qp {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn complete_oldest<H>(&mut self, resources: &mut Resources<H>, status: WcStatus) {
         let Some(work) = self.requester.queue.front() else { return };
         self.report(resources, &work.request, work.length, status);

@@ -36,7 +36,7 @@ impl Requester {
 }
 
 impl Qp {
-    #[inline]
+    #[inline(never)]
     pub(crate) fn take_response<H: Host>(
         &mut self,
         resources: &mut Resources<H>,

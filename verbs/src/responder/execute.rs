@@ -51,7 +51,7 @@ fn ensure(condition: bool, refusal: Refusal) -> Result<(), Refusal> {
 
 impl Qp {
     /// Returns how many sequence numbers the request covers.
-    #[inline(always)]
+    #[inline]
     pub(super) fn execute<H: Host>(
         &mut self,
         resources: &mut Resources<H>,
@@ -78,7 +78,7 @@ impl Qp {
         Ok(packets)
     }
 
-    #[inline(always)]
+    #[inline]
     fn content<'a>(&self, header: &Header, payload: &'a [u8]) -> Result<Content<'a>, Refusal> {
         if header.has(Flags::BY_REFERENCE) {
             let reference = Reference::read_from_bytes(payload).map_err(|_| Refusal::Invalid)?;
@@ -98,7 +98,6 @@ impl Qp {
     }
 
     /// Copies the content to `spans`. `fault` is the refusal if they are no longer mapped.
-    #[inline(never)]
     fn place<H: Host>(
         &self,
         resources: &mut Resources<H>,
@@ -126,7 +125,7 @@ impl Qp {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     fn take_receive<H>(&mut self, resources: &mut Resources<H>) -> Result<(), Refusal> {
         if self.responder.filling.is_none() {
             self.responder.filling = match self.srq {
@@ -138,7 +137,7 @@ impl Qp {
         receive.failure.map_or(Ok(()), |status| Err(Refusal::Injected(status)))
     }
 
-    #[inline(always)]
+    #[inline]
     fn execute_send<H: Host>(
         &mut self,
         resources: &mut Resources<H>,
@@ -160,19 +159,9 @@ impl Qp {
 
         let pd = self.srq.map_or(self.pd, |srq| resources.srqs[srq].pd);
         let claimant = Claimant { pd, ..self.claim(Access::LOCAL_WRITE) };
+        let spans = resources.keys.resolve(claimant, &receive.list, offset, content.length());
         let unwritable = Refusal::ReceiveUnwritable;
-        match (receive.list.as_slice(), content) {
-            ([only], Content::Here(bytes @ [_, ..])) => {
-                let start =
-                    resources.keys.locate(claimant, only.lkey, only.addr, only.length.into());
-                let address = start.ok_or(unwritable)? + u64::from(offset);
-                resources.host.write(address, bytes).or(Err(unwritable))?;
-            }
-            (list, _) => {
-                let spans = resources.keys.resolve(claimant, list, offset, content.length());
-                self.place(resources, &spans.ok_or(unwritable)?, content, unwritable)?;
-            }
-        }
+        self.place(resources, &spans.ok_or(unwritable)?, content, unwritable)?;
         if !header.has(Flags::LAST) {
             self.responder.message = Some(Message::Send { received });
             return Ok(());
@@ -184,7 +173,6 @@ impl Qp {
         Ok(())
     }
 
-    #[inline(never)]
     fn execute_write<H: Host>(
         &mut self,
         resources: &mut Resources<H>,
@@ -237,7 +225,6 @@ impl Qp {
     }
 
     /// Queues the response to a read or an atomic.
-    #[inline(never)]
     fn execute_query<H: Host>(
         &mut self,
         resources: &mut Resources<H>,
@@ -281,7 +268,7 @@ impl Qp {
         Ok(1)
     }
 
-    #[inline(always)]
+    #[inline]
     fn complete_receive<H>(
         &mut self,
         resources: &mut Resources<H>,
@@ -289,14 +276,27 @@ impl Qp {
         opcode: WcOpcode,
         length: u32,
     ) {
-        let Some(receive) = self.responder.filling.take() else { return };
+        if let Some(receive) = self.responder.filling.take() {
+            self.report_receive(resources, receive.wr_id, header, opcode, length);
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn report_receive<H>(
+        &self,
+        resources: &mut Resources<H>,
+        wr_id: u64,
+        header: &Header,
+        opcode: WcOpcode,
+        length: u32,
+    ) {
         let is_datagram = self.service == QpType::Ud;
         let mut flags = WcFlags::empty();
         flags.set(WcFlags::GRH, is_datagram);
         flags.set(WcFlags::WITH_IMM, header.has(Flags::IMMEDIATE));
         flags.set(WcFlags::WITH_INV, header.has(Flags::INVALIDATE));
         let completion = ibv_wc {
-            wr_id: receive.wr_id,
+            wr_id,
             opcode: opcode as u32,
             byte_len: length,
             imm_data: if header.has(Flags::IMMEDIATE | Flags::INVALIDATE) {

@@ -1,6 +1,7 @@
 //! The receiving half of a QP: its posted receives, and the order in which requests may come.
 
 mod execute;
+mod express;
 mod injection;
 mod replies;
 
@@ -74,7 +75,7 @@ impl<H: Host> Engine<H> {
 }
 
 impl Qp {
-    #[inline]
+    #[inline(never)]
     pub(crate) fn take_request<H: Host>(
         &mut self,
         resources: &mut Resources<H>,

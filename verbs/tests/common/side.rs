@@ -2,7 +2,7 @@
 
 use super::host::{BASE, MEMORY, PORT_MTU, TestHost, gid};
 use softcm_abi::*;
-use softcm_sync::{Arc, MutexGuard};
+use softcm_sync::{Arc, BiasedGuard};
 use softcm_verbs::*;
 
 pub const QKEY: u32 = 0x0123_4567;
@@ -62,7 +62,7 @@ impl Side {
         Self { key: side.register(0, MEMORY, EVERYTHING), ..side }
     }
 
-    pub fn engine(&self) -> MutexGuard<'_, Engine<TestHost>> {
+    pub fn engine(&self) -> BiasedGuard<'_, Engine<TestHost>> {
         self.device.lock()
     }
 

@@ -1,0 +1,48 @@
+//! The common case, without the general path's bookkeeping: a whole send, in sequence, for a
+//! receive of one piece. Whatever is amiss is left to the general path to find again and report.
+
+use crate::engine::Resources;
+use crate::qp::Qp;
+use crate::{Flags, Header, Host};
+use softcm_abi::{Access, QpState, QpType, WcOpcode};
+
+impl Qp {
+    /// Gives `None`, with nothing changed, unless the send was received.
+    #[inline(always)]
+    pub(crate) fn try_receive_whole<H: Host>(
+        &mut self,
+        resources: &mut Resources<H>,
+        header: &Header,
+        payload: &[u8],
+    ) -> Option<()> {
+        let whole = Flags::FIRST | Flags::LAST;
+        let shape = Flags::from_bits_retain(header.flags)
+            & (whole | Flags::BY_REFERENCE | Flags::INVALIDATE);
+        let responder = &self.responder;
+        let receive = responder.receives.posted.front()?;
+        let [only] = receive.list.as_slice() else { return None };
+        let is_plain = shape == whole
+            && (self.state == QpState::Rts || responder.established)
+            && self.service == QpType::Rc
+            && header.psn == responder.expected
+            && responder.message.is_none()
+            && responder.filling.is_none()
+            && receive.failure.is_none()
+            && payload.len() <= self.segment.min(only.length) as usize;
+        if !is_plain {
+            return None;
+        }
+        let (claimant, wr_id) = (self.claim(Access::LOCAL_WRITE), receive.wr_id);
+        let address = resources.keys.locate(claimant, only.lkey, only.addr, only.length.into())?;
+        resources.host.write(address, payload).ok()?;
+
+        let responder = &mut self.responder;
+        responder.receives.posted.pop_front();
+        (responder.refused, responder.starved) = (false, false);
+        responder.expected = responder.expected.plus(1);
+        responder.messages_received = responder.messages_received.wrapping_add(1);
+        self.report_receive(resources, wr_id, header, WcOpcode::Recv, payload.len() as u32);
+        self.owe_ack(resources);
+        Some(())
+    }
+}
