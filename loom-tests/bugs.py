@@ -372,6 +372,11 @@ MUTANTS = [
         ],
     ),
     Mutant(
+        "a favourite enters without seeing that it still is one",
+        "favourite-vs-intruder",
+        [Edit("sync/src/biased.rs", "(self.favourite.load(Relaxed) == favourite)", "true")],
+    ),
+    Mutant(
         "unlinked memory is freed at once",
         "lookup-vs-reclamation",
         [

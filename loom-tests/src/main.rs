@@ -7,6 +7,8 @@
 #![forbid(unsafe_code)]
 
 #[cfg(not(crossbeam_loom))]
+mod biased;
+#[cfg(not(crossbeam_loom))]
 mod cm;
 #[cfg(any(crossbeam_loom, not(loom)))]
 mod epoch;
@@ -42,6 +44,8 @@ const GROUPS: &[&[Model]] = &[
     verbs::MODELS,
     #[cfg(not(crossbeam_loom))]
     ring::MODELS,
+    #[cfg(not(crossbeam_loom))]
+    biased::MODELS,
     #[cfg(any(crossbeam_loom, not(loom)))]
     epoch::MODELS,
 ];

@@ -39,6 +39,8 @@ pub enum Target {
 
 #[derive(Clone, Debug)]
 pub enum SendData {
+    One(ibv_sge),
+    /// A list of any length. One element goes faster as [`One`](Self::One).
     Registered(SmallVec<[ibv_sge; 2]>),
     Inline(SmallVec<[u8; 32]>),
 }
@@ -58,6 +60,7 @@ impl SendRequest {
     #[inline(always)]
     pub fn length(&self) -> u64 {
         match &self.data {
+            SendData::One(only) => only.length.into(),
             SendData::Registered(list) => {
                 list.iter().map(|element| u64::from(element.length)).sum()
             }
@@ -69,6 +72,7 @@ impl SendRequest {
     #[inline]
     pub(crate) fn list(&self) -> &[ibv_sge] {
         match &self.data {
+            SendData::One(only) => std::slice::from_ref(only),
             SendData::Registered(list) => list,
             SendData::Inline(_) => &[],
         }

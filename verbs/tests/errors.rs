@@ -102,7 +102,7 @@ fn a_bad_local_key_fails_after_earlier_work_has_succeeded() {
             let Pair { a, b, .. } = &*pair;
             a.post(qa, a.request(1, WrOpcode::Write, (0, 5000), b.target(0)));
             let element = ibv_sge { lkey: 0, ..a.element(0, 8) };
-            let data = SendData::Registered([element][..].into());
+            let data = SendData::One(element);
             let unsignalled = SendFlags::empty();
             let request = a.request(2, opcode, (0, 8), b.target(0));
             a.post(qa, SendRequest { data, flags: unsignalled, ..request });

@@ -26,10 +26,10 @@ pub(super) unsafe fn list_of<'a>(first: *const ibv_sge, count: usize) -> Result<
 
 #[inline(always)]
 pub(super) fn registered(list: &[ibv_sge]) -> SendData {
-    SendData::Registered(match list {
-        [only] => SmallVec::from_buf_and_len([*only; 2], 1),
-        _ => SmallVec::from_slice(list),
-    })
+    match list {
+        [only] => SendData::One(*only),
+        _ => SendData::Registered(SmallVec::from_slice(list)),
+    }
 }
 
 /// # Safety
@@ -98,6 +98,48 @@ unsafe fn request_of(wr: *const ibv_send_wr, service: QpType) -> Result<SendRequ
     }
 }
 
+/// Builds the request, if it is a send, write or read of one registered piece on a connection.
+///
+/// # Safety
+///
+/// As for [`request_of`].
+#[inline(always)]
+unsafe fn plain(wr: *const ibv_send_wr, service: QpType) -> Option<impl Fn() -> SendRequest> {
+    // SAFETY: as the caller promises.
+    unsafe {
+        let opcode = WrOpcode::from_raw((*wr).opcode)?;
+        let flags = SendFlags::from_bits_truncate((*wr).send_flags);
+        if (*wr).num_sge != 1 || flags.contains(SendFlags::INLINE) || service == QpType::Ud {
+            return None;
+        }
+        let (address, key) = match opcode {
+            WrOpcode::Send | WrOpcode::SendWithImm => (0, 0),
+            WrOpcode::Write | WrOpcode::WriteWithImm | WrOpcode::Read => {
+                ((*wr).wr.rdma.remote_addr, (*wr).wr.rdma.rkey)
+            }
+            _ => return None,
+        };
+        let (wr_id, word, element) = ((*wr).wr_id, (*wr).imm_data, *(*wr).sg_list);
+        Some(move || SendRequest {
+            wr_id,
+            opcode,
+            flags,
+            word,
+            target: Target::Memory { address, key },
+            data: SendData::One(element),
+        })
+    }
+}
+
+/// # Safety
+///
+/// As for [`request_of`].
+#[inline(never)]
+unsafe fn post_any(engine: &mut Engine<Station>, qp: &Qp, wr: *const ibv_send_wr) -> Result<()> {
+    // SAFETY: as the caller promises.
+    Ok(engine.post_send(qp.number, unsafe { request_of(wr, qp.service) }?)?)
+}
+
 /// Posts each request of a list until one fails, which is stored in `refused`. `post` gives the next.
 ///
 /// # Safety
@@ -133,7 +175,10 @@ pub(super) unsafe extern "C" fn post_send(
     // SAFETY: these are the program's arguments.
     unsafe {
         post_each(qp.owner, first, refused, |engine, wr| {
-            engine.post_send(qp.number, request_of(wr, qp.service)?)?;
+            match plain(wr, qp.service) {
+                Some(build) => engine.post_built(qp.number, build)?,
+                None => post_any(engine, qp, wr)?,
+            }
             Ok((*wr).next)
         })
     }

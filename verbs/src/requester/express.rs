@@ -5,7 +5,7 @@ use super::transmit::LARGE;
 use crate::engine::Resources;
 use crate::qp::Qp;
 use crate::{Flags, Host, Op, Part, Route, SendData, SendRequest, Span};
-use softcm_abi::{Access, QpState, QpType, SendFlags, WrOpcode};
+use softcm_abi::{Access, QpState, QpType, SendFlags, WcStatus, WrOpcode};
 
 /// With this much unacknowledged, the program is streaming, and does not wait for each message.
 const STREAM: usize = 8;
@@ -13,8 +13,8 @@ const STREAM: usize = 8;
 pub(super) enum Express {
     /// As one packet, with the next sequence number.
     Sent,
-    /// Without a packet, so it is complete.
-    Copied,
+    /// Copied without a packet.
+    Complete,
 }
 
 impl Qp {
@@ -41,8 +41,8 @@ impl Qp {
             if request.opcode == WrOpcode::Read { Access::LOCAL_WRITE } else { Access::empty() };
         let address = match &request.data {
             SendData::Inline(bytes) => bytes.as_ptr() as u64,
-            SendData::Registered(list) => {
-                let [only] = list.as_slice() else { return None };
+            SendData::Registered(_) => return None,
+            SendData::One(only) => {
                 resources.keys.locate(self.claim(need), only.lkey, only.addr, length.into())?
             }
         };
@@ -54,7 +54,8 @@ impl Qp {
                 if requester.has_touched_peer && requester.queue.is_empty() && length > 0 =>
             {
                 let copied = self.copy_with_peer(resources, request, length, &[span]);
-                return copied.then_some(Express::Copied);
+                copied.then(|| self.report(resources, request, length, WcStatus::Success))?;
+                return Some(Express::Complete);
             }
             _ => return None,
         };
@@ -65,7 +66,7 @@ impl Qp {
         flags.set(Flags::STREAMING, requester.cursor >= STREAM);
         let part = match &request.data {
             SendData::Inline(bytes) => Part::Bytes(bytes),
-            SendData::Registered(_) => Part::Memory(span),
+            _ => Part::Memory(span),
         };
         let header = self.header_for(request, length, op, flags);
         resources.host.send(self.route, &header, &[part]).ok().map(|()| Express::Sent)

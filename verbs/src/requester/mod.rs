@@ -84,11 +84,23 @@ impl Requester {
 }
 
 impl<H: Host> Engine<H> {
-    #[inline(always)]
     pub fn post_send(&mut self, qpn: Qpn, request: SendRequest) -> Result<()> {
         let qp = self.qps.get_mut(qpn)?;
         let length = qp.check_send(&request, 0)?;
         qp.queue_send(&mut self.resources, request, length);
+        Ok(())
+    }
+
+    /// As [`post_send`](Self::post_send), for a request that is cheaper to build again than to move.
+    #[inline(always)]
+    pub fn post_built(&mut self, qpn: Qpn, build: impl Fn() -> SendRequest) -> Result<()> {
+        let (qp, resources, request) = (self.qps.get_mut(qpn)?, &mut self.resources, build());
+        let length = qp.check_send(&request, 0)?;
+        match qp.try_express(resources, &request, length) {
+            Some(Express::Complete) => {}
+            Some(Express::Sent) => qp.await_ack(build(), length),
+            None => qp.queue_behind(resources, build(), length),
+        }
         Ok(())
     }
 
@@ -113,6 +125,7 @@ impl Qp {
         let cap = &self.attributes.cap;
         require(matches!(self.state, QpState::Rts | QpState::Sqd | QpState::Err))?;
         require(match &request.data {
+            SendData::One(_) => cap.max_send_sge > 0,
             SendData::Registered(list) => list.len() <= cap.max_send_sge as usize,
             SendData::Inline(bytes) => bytes.len() <= cap.max_inline_data as usize,
         })?;
@@ -124,7 +137,6 @@ impl Qp {
         Ok(length as u32)
     }
 
-    #[inline(always)]
     fn queue_send<H: Host>(
         &mut self,
         resources: &mut Resources<H>,
@@ -132,22 +144,20 @@ impl Qp {
         length: u32,
     ) {
         match self.try_express(resources, &request, length) {
-            Some(Express::Copied) => self.report(resources, &request, length, WcStatus::Success),
-            Some(Express::Sent) => {
-                let requester = &mut self.requester;
-                let first_psn = requester.next;
-                requester.queue.push_back(Work {
-                    request,
-                    length,
-                    first_psn,
-                    packets: 1,
-                    failure: None,
-                });
-                requester.cursor += 1;
-                (requester.next, requester.highest) = (first_psn.plus(1), first_psn.plus(1));
-            }
+            Some(Express::Complete) => {}
+            Some(Express::Sent) => self.await_ack(request, length),
             None => self.queue_behind(resources, request, length),
         }
+    }
+
+    /// The request has gone as one packet.
+    #[inline(always)]
+    fn await_ack(&mut self, request: SendRequest, length: u32) {
+        let requester = &mut self.requester;
+        let first_psn = requester.next;
+        requester.queue.push_back(Work { request, length, first_psn, packets: 1, failure: None });
+        requester.cursor += 1;
+        (requester.next, requester.highest) = (first_psn.plus(1), first_psn.plus(1));
     }
 
     #[inline(never)]

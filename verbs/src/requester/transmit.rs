@@ -154,7 +154,9 @@ impl Qp {
                 Span { address: bytes.as_ptr() as u64, length: bytes.len() as u64 },
                 1,
             ),
-            SendData::Registered(_) => self.local_memory(resources, need, 0, *length)?,
+            SendData::One(_) | SendData::Registered(_) => {
+                self.local_memory(resources, need, 0, *length)?
+            }
         };
         let done = self.copy_with_peer(resources, request, *length, &local);
         if done && !std::mem::replace(&mut self.requester.has_touched_peer, true) {
@@ -213,7 +215,7 @@ impl Qp {
                 header,
                 &[prefix, Part::Bytes(&bytes[offset as usize..][..length as usize])],
             ),
-            SendData::Registered(_) => {
+            SendData::One(_) | SendData::Registered(_) => {
                 match self.local_memory(resources, Access::empty(), offset, length)?.as_slice() {
                     [only] => resources.host.send(to, header, &[prefix, Part::Memory(*only)]),
                     spans => {

@@ -146,7 +146,7 @@ impl Side {
         (offset, length): (usize, usize),
         target: Target,
     ) -> SendRequest {
-        let data = SendData::Registered([self.element(offset, length)][..].into());
+        let data = SendData::One(self.element(offset, length));
         SendRequest { wr_id, opcode, flags: SendFlags::SIGNALED, word: 0, target, data }
     }
 
