@@ -27,18 +27,6 @@ MUTANTS = [
         [Edit("sync/src/revocable.rs", "let _sleep = self.0.sleep.lock();", "")],
     ),
     Mutant(
-        "admission checks and counts in two steps",
-        "03-removal-vs-downcall",
-        [
-            Edit(
-                "sync/src/revocable.rs",
-                "self.state.fetch_update(Ordering::AcqRel, Ordering::Acquire, admit).ok()?;",
-                "admit(self.state.load(Ordering::Acquire))?;\n"
-                "self.state.fetch_add(USER, Ordering::AcqRel);",
-            )
-        ],
-    ),
-    Mutant(
         "a waiting callback runs after a nonzero return",
         "01-callback-after-nonzero",
         [

@@ -94,7 +94,7 @@ def check(model: Model, bound: str) -> Result:
         return Inconclusive(f"it ended with status {run.returncode}: {run.stderr.strip()}")
     if "exceeded maximum number of branches" in panic[1]:
         return Inconclusive(panic[1])
-    return Failed(panic[1], run.stderr)
+    return Failed(panic[1].removeprefix("assertion `left == right` failed: "), run.stderr)
 
 
 def conclude(verdicts: list[bool]) -> int:

@@ -22,6 +22,7 @@ pub enum PortSpace {
 
 impl PortSpace {
     /// From the value of `enum rdma_port_space`.
+    #[doc(hidden)]
     pub fn from_raw(raw: u16) -> Option<Self> {
         [Self::Ipoib, Self::Tcp, Self::Udp, Self::Ib].into_iter().find(|&space| space as u16 == raw)
     }

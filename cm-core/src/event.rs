@@ -18,6 +18,7 @@ pub enum Flow {
 
 /// The peer's side of a connection. Its private data belongs to whoever holds the event.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Offer {
     /// The peer's QP.
     pub qp_num: u32,
@@ -39,6 +40,7 @@ pub struct Offer {
 
 /// Where to send datagrams.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct DatagramTarget {
     /// For the address handle.
     pub route: AddressVector,
@@ -221,6 +223,7 @@ impl<Child> Event<Child> {
     }
 
     /// The same event, with a request's child named another way.
+    #[doc(hidden)]
     pub fn map_child<Other>(self, rename: impl FnOnce(Child) -> Other) -> Event<Other> {
         match self {
             Self::AddrResolved => Event::AddrResolved,

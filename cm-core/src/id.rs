@@ -185,6 +185,7 @@ impl IdRef {
     }
 
     /// Reports that the QP has switched paths. It only checks that the id is established.
+    #[doc(hidden)]
     pub fn notify_path_migrated(&self) -> Result<()> {
         self.with(|engine, key| engine.notify_path_migrated(key))
     }

@@ -93,5 +93,6 @@ pub struct IdInfo {
     /// `None` until the route is resolved or a connection is requested.
     pub path: Option<PathRecord>,
     /// Whether a timer or undelivered work may yet bring an event, even if no peer acts.
+    #[doc(hidden)]
     pub expects_event: bool,
 }

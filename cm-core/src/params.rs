@@ -108,6 +108,7 @@ pub struct PathRecord {
 
 /// Where a QP's packets go: the fields of `struct ibv_ah_attr` that RoCE uses.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct AddressVector {
     /// The remote port or the multicast group.
     pub destination: Gid,
@@ -154,6 +155,7 @@ pub enum QpState {
 
 /// How a reliable QP sends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Retries {
     /// Retransmissions after silence.
     pub retry_count: u8,

@@ -14,14 +14,17 @@ fn lookup_vs_reclamation() -> Ending {
     let [handle, _] = [(); 2].map(|()| table.reserve().unwrap());
     table.publish(handle, &value);
 
-    let lookup = spawn(&table, move |table| table.get(handle));
-    // The third number outgrows the first array.
-    table.reserve().unwrap();
-    table.hide(handle);
-    // Garbage is freed two epochs after it was left.
-    (0..3).for_each(|_| table.collect());
+    let writer = spawn(&table, move |table| {
+        // The third number outgrows the first array.
+        table.reserve().unwrap();
+        table.hide(handle);
+        // Garbage is freed two epochs after it was left.
+        (0..3).for_each(|_| table.collect());
+    });
+    let found = table.get(handle);
+    writer.join();
 
-    match lookup.join().as_deref() {
+    match found.as_deref() {
         Some(7) => "the lookup came first",
         None => "the entry was hidden first",
         Some(other) => panic!("the lookup found {other}"),

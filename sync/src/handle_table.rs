@@ -17,12 +17,14 @@ use crate::reclaimed::Reclaimed;
 use crate::{Arc, Mutex, Weak};
 
 const FIRST_CAPACITY: usize = 2;
+/// A process has one collector, but a thread that drives a simulator meets one for each node.
+const CACHED_COLLECTORS: usize = 16;
 
-// The calling thread's registration with the collector that it last used.
+// The calling thread's registrations with collectors, newest first.
 #[cfg(loom)]
-loom::thread_local!(static PARTICIPANT: RefCell<Option<LocalHandle>> = RefCell::new(None));
+loom::thread_local!(static PARTICIPANTS: RefCell<Vec<LocalHandle>> = RefCell::default());
 #[cfg(not(loom))]
-std::thread_local!(static PARTICIPANT: RefCell<Option<LocalHandle>> = const { RefCell::new(None) });
+std::thread_local!(static PARTICIPANTS: RefCell<Vec<LocalHandle>> = const { RefCell::new(vec![]) });
 
 type Entry<T> = Reclaimed<Weak<T>>;
 /// Each pointer is null or a leaked `Box`. An outgrown array shares its boxes with its successor.
@@ -62,20 +64,23 @@ impl<T: Send + Sync + 'static> HandleTable<T> {
         }
     }
 
-    /// An empty table with the same collector. A thread is registered with one collector at a
-    /// time, so tables that are used together should share theirs.
+    /// An empty table with the same collector, which spares each thread a registration.
     pub fn sibling(&self) -> Self {
         Self::with_collector(self.collector.clone())
     }
 
     fn pin(&self) -> Guard {
-        let pin_cached = |cached: &RefCell<Option<LocalHandle>>| {
+        let pin_cached = |cached: &RefCell<Vec<LocalHandle>>| {
             let mut cached = cached.try_borrow_mut().ok()?;
-            cached.take_if(|participant| *participant.collector() != self.collector);
-            Some(cached.get_or_insert_with(|| self.collector.register()).pin())
+            if let Some(known) = cached.iter().find(|own| *own.collector() == self.collector) {
+                return Some(known.pin());
+            }
+            cached.truncate(CACHED_COLLECTORS - 1);
+            cached.insert(0, self.collector.register());
+            Some(cached[0].pin())
         };
         // The cache is out of reach while the thread exits, and in a signal handler that broke in.
-        let cached = PARTICIPANT.try_with(pin_cached).ok().flatten();
+        let cached = PARTICIPANTS.try_with(pin_cached).ok().flatten();
         cached.unwrap_or_else(|| self.collector.register().pin())
     }
 

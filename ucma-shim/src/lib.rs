@@ -1,8 +1,7 @@
 //! Linux's `rdma_ucm` as a library: event channels, and handles that outlive their id.
 //!
-//! A [`Channel`] takes each command of `<rdma/rdma_user_cm.h>` as a typed call, or
-//! [as bytes](Channel::write). Events reach its queue when the manager's handlers run, which in the
-//! simulator is when it is driven.
+//! A [`Channel`] takes each command of `<rdma/rdma_user_cm.h>` as a typed call. Events reach its
+//! queue when the manager's handlers run, which in the simulator is when it is driven.
 //!
 //! ```
 //! use softcm_cm_core::sim::Simulator;
@@ -32,6 +31,7 @@ mod context;
 mod inbox;
 mod ucma;
 
+#[doc(hidden)]
 pub use abi::{Caller, LONGEST_COMMAND};
 pub use channel::{Channel, Delivery};
 pub use commands::IdOption;

@@ -45,7 +45,8 @@ fn double_join_rollback() -> Ending {
         worker.join();
 
         world.cm.run_pending();
-        assert_eq!(drain(&world.first), [(GROUP_TAG, EventKind::MulticastJoin)]);
+        let events = drain(&world.first);
+        assert_eq!(events, [(GROUP_TAG, EventKind::MulticastJoin)], "the wrong join was undone");
         assert_eq!(world.first.leave(group), Ok(1));
         match world.raised().len() {
             1 => "the worker saw only the good join",

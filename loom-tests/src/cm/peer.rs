@@ -26,15 +26,11 @@ fn header<const N: usize>() -> [u8; N] {
 }
 
 pub(super) fn request() -> Message {
-    nth_request(0)
-}
-
-pub(super) fn nth_request(n: u32) -> Message {
     Message::from(Req {
-        local_id: CommId(LOCAL.0 + n),
+        local_id: LOCAL,
         service_id: ServiceId::new(PortSpace::Tcp as u16, PORT),
         ca_guid: GUID,
-        qp_num: 1 + n,
+        qp_num: 1,
         max_cm_retries: 15,
         private_data: header(),
         ..Req::default()

@@ -2,7 +2,7 @@
 
 use softcm_cm_core::HandshakeState::{DreqRcvd, Established, RepSent};
 use softcm_cm_core::MessageKind::{Drep, Dreq, Rej, Rep, SidrRep};
-use softcm_cm_core::{ConnParams, Event, Flow, IdRef, PortSpace};
+use softcm_cm_core::{ConnParams, Event, Flow, Id, IdRef, PortSpace};
 
 use super::peer;
 use super::world::in_world;
@@ -17,14 +17,14 @@ pub(crate) const MODELS: &[Model] = &[
 /// The peer withdraws its request while the listener's callback accepts it, or fails to.
 fn rej_vs_req_setup() -> Ending {
     in_world(|world| {
-        let (listener, accepted) = (world.bound_id(PortSpace::Tcp), Unseen::default());
+        let (listener, accepted) = (world.bound_id(PortSpace::Tcp), Unseen::<Vec<Id>>::default());
         let (inner, kept) = (world.clone(), accepted.clone());
         world.handle(&listener, move |_, event| {
             if let Event::ConnectRequest { child, .. } = event
                 && child.accept(&ConnParams::default()).is_ok()
             {
                 inner.handle(&child, |_, _| Flow::Continue);
-                kept.with(|kept| *kept = Some(child));
+                kept.with(|kept| kept.push(child));
             }
             Flow::Continue
         });
@@ -35,12 +35,15 @@ fn rej_vs_req_setup() -> Ending {
         withdrawing.join();
 
         let (notes, sent) = (world.log.notes(), world.sent());
-        drop(accepted.with(Option::take));
+        // The same request is a duplicate for exactly as long as its handshake lasts.
+        world.receive(peer::request());
+        let ids = world.records.with(|records| records.spawned.len());
+        drop(accepted.with(std::mem::take));
         listener.destroy();
-        match (&notes[..], &sent[..]) {
-            (["CONNECT_REQUEST"], [Rep]) => "the REJ found no id",
-            (["CONNECT_REQUEST"], []) => "the REJ made accepting fail",
-            (["CONNECT_REQUEST", "REJECTED"], [Rep]) => "the REJ came after the REP",
+        match (&notes[..], &sent[..], ids) {
+            (["CONNECT_REQUEST"], [Rep], 1) => "the REJ found no id",
+            (["CONNECT_REQUEST"], [], 2) => "the REJ made accepting fail",
+            (["CONNECT_REQUEST", "REJECTED"], [Rep], 2) => "the REJ came after the REP",
             other => panic!("the request went {other:?}"),
         }
     })

@@ -2,7 +2,7 @@
 
 use softcm_cm_core::{Errno, EventKind, Flow, MessageKind, PortSpace};
 
-use super::world::{PORT, TAG, drain, in_world};
+use super::world::{DEVICE, PORT, TAG, drain, in_world};
 use super::{peer, raw};
 use crate::model::{Ending, Model, spawn};
 
@@ -79,7 +79,8 @@ fn removal_vs_destroy() -> Ending {
     })
 }
 
-/// A request and a retransmission race with removal. The host refuses any message sent after it.
+/// A request, a retransmission and a callback race with removal. The host refuses any message that
+/// is sent after it.
 fn work_queued_after_unplug() -> Ending {
     in_world(|world| {
         world.handle(&world.connecting_id(), |_, _| Flow::Continue);
@@ -88,7 +89,10 @@ fn work_queued_after_unplug() -> Ending {
         world.collect_requests(&wildcard);
 
         let receiving = spawn(world, |world| world.receive(peer::request()));
-        let timer = spawn(world, |world| world.let_time_pass());
+        let timer = spawn(world, |world| {
+            world.let_time_pass();
+            world.cm.address_changed(DEVICE.id);
+        });
         world.unplug();
         let survivors: Vec<_> = world.cm.snapshot().iter().map(|info| info.number).collect();
         assert_eq!(survivors, [wildcard.number()], "an id outlived its device");

@@ -19,6 +19,7 @@ use crate::{Channel, Handle};
 pub const LONGEST_COMMAND: usize = size_of::<Header>() + size_of::<layout::Accept>();
 
 /// The process that wrote a command. Its methods may be called with a channel locked.
+#[doc(hidden)]
 pub trait Caller {
     /// Fills `into` from the caller's memory, or gives `EFAULT`.
     fn copy_from(&mut self, address: u64, into: &mut [u8]) -> Result<()>;
@@ -68,6 +69,7 @@ impl Call<'_> {
     }
 }
 
+#[doc(hidden)]
 impl Channel {
     /// Runs one command of `<rdma/rdma_user_cm.h>`, with Linux's errors, and gives `bytes.len()`.
     /// GET_EVENT never waits: on an empty channel it gives `EAGAIN`.
@@ -76,7 +78,6 @@ impl Channel {
     }
 
     /// The same for a write of `len` bytes of which `prefix` has the first [`LONGEST_COMMAND`].
-    #[doc(hidden)]
     pub fn write_prefix(
         &self,
         prefix: &[u8],

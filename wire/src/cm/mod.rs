@@ -57,6 +57,7 @@ macro_rules! messages {
         }
 
         impl Kind {
+            /// By rising attribute id.
             pub const ALL: &[Kind] = &[$(Kind::$variant),*];
 
             /// The specification's name, such as `SIDR_REQ`.
@@ -138,6 +139,7 @@ messages! {
 
 impl Kind {
     /// Reads only the header, which is cheaper than [`Mad::parse`].
+    #[doc(hidden)]
     pub fn of(bytes: &MadBytes) -> Result<Self, ParseError> {
         let preamble = [bytes[0], bytes[1], bytes[2], bytes[3]];
         if preamble != PREAMBLE {

@@ -81,17 +81,29 @@ impl From<IpAddr> for Gid {
 }
 
 impl RejectReason {
+    /// No QP is available.
     pub const NO_QP: Self = Self(1);
+    /// The peer is out of resources.
     pub const NO_RESOURCES: Self = Self(3);
+    /// The requester gave up before it had a reply.
     pub const TIMEOUT: Self = Self(4);
+    /// The request is not supported.
     pub const UNSUPPORTED: Self = Self(5);
+    /// The message names no connection.
     pub const INVALID_COMM_ID: Self = Self(6);
+    /// Nothing listens on the port.
     pub const INVALID_SERVICE_ID: Self = Self(8);
+    /// The QP type is wrong.
     pub const INVALID_TRANSPORT: Self = Self(9);
+    /// The QP is connected already.
     pub const STALE_CONNECTION: Self = Self(10);
+    /// The peer has no such GID.
     pub const INVALID_GID: Self = Self(12);
+    /// The path MTU is not supported.
     pub const INVALID_MTU: Self = Self(26);
+    /// The program rejected, or destroyed its id.
     pub const CONSUMER: Self = Self(28);
+    /// A vendor option is not supported.
     pub const VENDOR_OPTION: Self = Self(35);
 
     /// A few words for the reasons named above.
@@ -115,9 +127,11 @@ impl RejectReason {
 }
 
 impl SidrStatus {
+    /// The reply names a QP.
     pub const SUCCESS: Self = Self(0);
     /// Nothing listens for the service id.
     pub const UNSUPPORTED: Self = Self(1);
+    /// The program rejected, or its backlog was full.
     pub const REJECTED: Self = Self(2);
 }
 
@@ -168,6 +182,7 @@ impl Transport {
 pub struct Ece {
     /// 24 bits.
     pub vendor_id: u32,
+    /// Their meaning is the vendor's.
     pub options: u32,
 }
 
