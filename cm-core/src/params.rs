@@ -155,7 +155,6 @@ pub enum QpState {
 
 /// How a reliable QP sends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Retries {
     /// Retransmissions after silence.
     pub retry_count: u8,

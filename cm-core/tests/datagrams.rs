@@ -8,7 +8,7 @@ use softcm_cm_core::{Errno, MessageKind, PortSpace, QpAttr, QpState, RejectReaso
 #[test]
 fn a_refused_lookup_is_unreachable() {
     let world = World::new();
-    assert_eq!(world.dial(PortSpace::Udp, &qp(11)).future(), ["0 UNREACHABLE (status 1)"]);
+    assert_eq!(world.dial(PortSpace::Udp, &qp(11)).events(), ["UNREACHABLE (status 1)"]);
 
     let listener = world.listener(PortSpace::Udp);
     let rejected = world.dial(PortSpace::Udp, &qp(11));
@@ -20,7 +20,7 @@ fn a_refused_lookup_is_unreachable() {
 
     let abandoned = world.dial(PortSpace::Udp, &qp(11));
     drop(world.request(&listener));
-    assert_eq!(abandoned.future(), ["0 UNREACHABLE (status 2)"]);
+    assert_eq!(abandoned.events(), ["UNREACHABLE (status 2)"]);
 }
 
 #[test]
