@@ -128,6 +128,7 @@ impl Drop for Sleeper {
     fn drop(&mut self) {
         let mut state = self.0.state.lock();
         state.sleepers -= 1;
+        self.0.semaphore.drain();
         self.0.tell(&mut state);
     }
 }

@@ -52,7 +52,7 @@ int close(int fd) {
 
 static int close_span(unsigned first, unsigned last, int flags) {
 #ifdef SYS_close_range
-    return syscall(SYS_close_range, first, last, flags);
+    return softcm_system_call(SYS_close_range, first, last, flags, 0, 0, 0);
 #else
     return fail(ENOSYS);
 #endif

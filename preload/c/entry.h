@@ -34,6 +34,9 @@ static inline void *next_definition(void **cache, const char *name) {
     LAZY(name);                                                                                    \
     __attribute__((constructor)) static void find_##name(void) { (void)NEXT(name); }
 
+// `syscall` as the C library has it.
+long softcm_system_call(long number, long a, long b, long c, long d, long e, long f);
+
 enum role { ROLE_PROGRAM, ROLE_HIDDEN, ROLE_CHANNEL };
 
 // A call's result as a system call gives it, unless there is a waiter.

@@ -87,10 +87,16 @@ impl<T> Report<T> for Result<T> {
     }
 }
 
-/// For a verb that gives null on failure.
+/// For a call that makes an object.
+#[inline]
+pub(crate) fn require_memory() -> Result<()> {
+    require(softcm_fabric::sys::heap::has_room(), Errno(libc::ENOMEM))
+}
+
+/// For a verb that makes an object, and gives null on failure.
 #[inline]
 pub(crate) fn pointer<T>(call: impl FnOnce() -> Result<*mut T>) -> *mut T {
-    control(call).or_else_report(|_| std::ptr::null_mut())
+    control(|| require_memory().and_then(|()| call())).or_else_report(|_| std::ptr::null_mut())
 }
 
 /// For a verb that gives zero or an error number.

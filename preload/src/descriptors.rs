@@ -1,6 +1,6 @@
 //! The descriptors that stand for `/dev/infiniband/rdma_cm`, and those that the program must not see.
 
-use crate::boundary::{Errno, Report, Result, control};
+use crate::boundary::{Errno, Report, Result, control, require_memory};
 use crate::process;
 use crate::waiting::{Outcome, take_event};
 use rustix::fd::BorrowedFd;
@@ -14,6 +14,7 @@ use std::ffi::{c_int, c_uint};
 use std::sync::Arc;
 
 const HEADER_LEN: usize = 8;
+const CREATE_ID: u32 = 0;
 const GET_EVENT: u32 = 12;
 
 #[unsafe(no_mangle)]
@@ -38,7 +39,8 @@ extern "C" fn softcm_is_reserved(fd: c_int) -> bool {
 #[unsafe(no_mangle)]
 extern "C" fn softcm_open_channel(flags: c_int) -> c_int {
     let flags = OFlags::from_bits_retain(flags as c_uint);
-    control(|| Ok(process::node()?.open_channel(flags)?)).or_minus_one()
+    control(|| require_memory().and_then(|()| Ok(process::node()?.open_channel(flags)?)))
+        .or_minus_one()
 }
 
 /// Called just before the descriptors are closed.
@@ -121,6 +123,9 @@ fn command(
     let mut prefix = [0; LONGEST_COMMAND];
     let known = if length < HEADER_LEN { 0 } else { length.min(LONGEST_COMMAND) };
     Program(node).copy_from(bytes, &mut prefix[..known])?;
+    if known > 0 && prefix.starts_with(&CREATE_ID.to_ne_bytes()) {
+        require_memory()?;
+    }
     if prefix.starts_with(&GET_EVENT.to_ne_bytes()) {
         let gate = file.gate().clone();
         return take_event(node, (&gate, fd), move || {

@@ -11,3 +11,6 @@ mod paths;
 mod process;
 mod verbs;
 mod waiting;
+
+#[global_allocator]
+static HEAP: softcm_fabric::sys::heap::WithReserve = softcm_fabric::sys::heap::WithReserve;

@@ -33,3 +33,12 @@ pub use std::{hint, sync::atomic, thread};
 
 // Loom's `Arc` has no `Weak` and no unsized coercion, and its counts only multiply executions.
 pub use std::sync::{Arc, Weak};
+
+/// Whether that much memory can be had just now. For tables that abort if they cannot grow.
+#[cold]
+pub fn can_allocate(bytes: usize) -> bool {
+    let mut trial = Vec::<u8>::new();
+    let is_allocated = trial.try_reserve_exact(bytes).is_ok();
+    std::hint::black_box(trial);
+    is_allocated
+}

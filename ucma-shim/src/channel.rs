@@ -11,6 +11,17 @@ use crate::inbox::{Letter, Mailbox};
 use crate::ucma::Tables;
 use crate::{GroupHandle, Handle};
 
+/// How many ids a process can make. Requests from peers may add to them.
+const MAX_IDS: u32 = 1 << 20;
+/// What the tables of handles and ids take for each, with room to spare.
+const TABLE_BYTES_PER_ID: usize = 64;
+
+/// Tables that cannot grow abort, so see that there is memory shortly before they double.
+fn has_room_for(Handle(handle): Handle) -> bool {
+    let can_double = || softcm_sync::can_allocate(handle as usize * TABLE_BYTES_PER_ID);
+    handle < MAX_IDS && (handle < 1024 || !(handle + 2).is_power_of_two() || can_double())
+}
+
 /// An open `rdma_cm` device file: a queue of events, and the owner of some handles.
 ///
 /// Clones name the same channel, and any thread may use it. A command gives `ENOENT` for an unknown
@@ -114,7 +125,8 @@ impl Channel {
 
     fn reserve_and_tell(&self, tell: impl FnOnce(Handle) -> Result<()>) -> Result<Handle> {
         let handle = Handle(self.tables.contexts.reserve().ok_or(Errno::ENOMEM)?);
-        tell(handle).inspect_err(|_| self.tables.contexts.release(handle.0))?;
+        let told = if has_room_for(handle) { tell(handle) } else { Err(Errno::ENOMEM) };
+        told.inspect_err(|_| self.tables.contexts.release(handle.0))?;
         Ok(handle)
     }
 

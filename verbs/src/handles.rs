@@ -61,7 +61,10 @@ impl<Id: Handle, T> Table<Id, T> {
     }
 
     pub(crate) fn insert(&mut self, value: T) -> Result<Id> {
-        if self.slots.len() >= self.limit as usize {
+        // A slab that cannot grow aborts, so first see that there is memory for it to double.
+        let can_grow = || softcm_sync::can_allocate(2 * self.slots.len() * size_of::<(T, usize)>());
+        let has_room = self.slots.len() < self.slots.capacity() || can_grow();
+        if self.slots.len() >= self.limit as usize || !has_room {
             return Err(Error::Full);
         }
         Ok(Id::new(self.slots.insert(value) as u32))

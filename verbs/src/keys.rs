@@ -48,7 +48,7 @@ impl Keys {
     /// Adds an entry and returns its first key.
     pub(crate) fn insert(&mut self, entry: Entry) -> Result<u32> {
         let may_grow = self.slots.len() <= MAX_KEYS as usize;
-        let id = if may_grow && self.free.len() < RESTING {
+        let id = if may_grow && self.free.len() < RESTING && self.slots.try_reserve(1).is_ok() {
             self.slots.push(Slot::default());
             KeyId(self.slots.len() as u32 - 1)
         } else {

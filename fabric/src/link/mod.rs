@@ -9,6 +9,7 @@ mod inbound;
 mod outbound;
 mod peers;
 mod record;
+mod spares;
 
 pub(crate) use greeting::{announce_to, listen};
 pub(crate) use inbound::{Inbound, Readers};
@@ -25,11 +26,15 @@ use crate::sys::threads::{self, PRESENCE_WORDS, Presence};
 use greeting::Greeting;
 use outbound::Outbound;
 use peers::Peers;
+use rustc_hash::FxHashMap;
 use rustix::io::{Errno, Result};
 use softcm_sync::Arc;
 use softcm_verbs::{Direction, Part, Refused, Transfer};
+use spares::Spares;
 
 const RING_CELLS: usize = 4096;
+/// More are lost, as on a network.
+const MAX_POSTPONED: usize = 1024;
 /// A link's memory is the slot for the receiver's copies to and from the sender, then the ring.
 const LINK_WORDS: usize = SLOT_WORDS + ring::words_for(RING_CELLS);
 /// A process's published memory is its presence, then its table.
@@ -75,6 +80,10 @@ pub(crate) struct Links {
     pub looped_back: bool,
     /// Peers that could not be reached, for the progress thread to bury.
     pub unreachable: Vec<ProcessId>,
+    /// Peers whose link could not be made for lack of descriptors or memory, and the control
+    /// records that wait for it. The progress thread tries again.
+    postponed: FxHashMap<ProcessId, Vec<(u8, Vec<u8>)>>,
+    pub spares: Spares,
 }
 
 impl Links {
@@ -91,6 +100,8 @@ impl Links {
             readers,
             looped_back: false,
             unreachable: Vec::new(),
+            postponed: FxHashMap::default(),
+            spares: Spares::new(),
             base,
         })
     }
@@ -116,30 +127,49 @@ impl Links {
     #[cold]
     fn open(&mut self, peer: ProcessId) -> Result<()> {
         let outcome = if self.base.registry.is_alive(peer) {
-            self.greet(peer)
+            self.spares.backing(|| Self::greet(&self.base, &self.own_file, peer))
         } else {
             Err(Errno::CONNREFUSED)
         };
         match outcome {
-            Ok(outbound) => self.peers.entry(peer).outbound = Some(outbound),
+            Ok(mut outbound) => {
+                let waiting = self.postponed.get_mut(&peer).map(std::mem::take);
+                for (kind, record) in waiting.into_iter().flatten() {
+                    outbound.send_control(kind, &record, &[]);
+                }
+                self.peers.entry(peer).outbound = Some(outbound);
+            }
             Err(Errno::CONNREFUSED | Errno::NOENT | Errno::PIPE | Errno::CONNRESET) => {
+                self.postponed.remove(&peer);
                 self.give_up_on(peer);
                 return Err(Errno::CONNREFUSED);
             }
-            Err(error) => return Err(error),
+            Err(error) => {
+                self.postponed.entry(peer).or_insert_with(|| {
+                    self.base.kick();
+                    Vec::new()
+                });
+                return Err(error);
+            }
         }
         Ok(())
     }
 
-    fn greet(&self, peer: ProcessId) -> Result<Outbound> {
-        let base = &self.base;
+    /// Returns the peers whose postponed link now exists, and whether any is still postponed.
+    pub(crate) fn retry_postponed(&mut self) -> (Vec<ProcessId>, bool) {
+        let mut peers: Vec<_> = self.postponed.keys().copied().collect();
+        peers.retain(|peer| self.connect(*peer).is_ok() && self.postponed.remove(peer).is_some());
+        (peers, !self.postponed.is_empty())
+    }
+
+    fn greet(base: &Base, own_file: &Hidden, peer: ProcessId) -> Result<Outbound> {
         let (memory, file) = Mapping::create("softcm-link", LINK_WORDS)?;
         let greeting = Greeting {
             from: base.id.0,
             to: peer.0,
             pid_namespace: base.pid_namespace.unwrap_or(0),
         };
-        let socket = greeting.send(base.registry.folder(), &file, &self.own_file)?;
+        let socket = greeting.send(base.registry.folder(), &file, own_file)?;
         base.watch(&socket, Source::Outbound(peer))?;
         Ok(Outbound::new(memory, Some((socket, base.registry.alarm_of(peer)))))
     }
@@ -184,6 +214,8 @@ impl Links {
         if peer != self.base.id {
             self.peers.remove(peer);
             self.readers.remove(peer);
+            self.postponed.remove(&peer);
+            self.spares.refill();
         }
     }
 
@@ -196,7 +228,10 @@ impl Links {
         header: &[u8],
         payload: &[Part<'_>],
     ) -> std::result::Result<(), Refused> {
-        self.outbound(to).ok_or(Refused::Gone)?.send(kind, header, payload)
+        if let Some(outbound) = self.outbound(to) {
+            return outbound.send(kind, header, payload);
+        }
+        Err(if self.postponed.contains_key(&to) { Refused::Full } else { Refused::Gone })
     }
 
     /// Sends a small record, or keeps it until there is room.
@@ -204,6 +239,10 @@ impl Links {
     pub(crate) fn send_control(&mut self, to: ProcessId, kind: u8, header: &[u8], payload: &[u8]) {
         if let Some(outbound) = self.outbound(to) {
             outbound.send_control(kind, header, payload);
+        } else if let Some(waiting) = self.postponed.get_mut(&to)
+            && waiting.len() < MAX_POSTPONED
+        {
+            waiting.push((kind, [header, payload].concat()));
         }
     }
 

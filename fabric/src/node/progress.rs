@@ -18,7 +18,7 @@ use std::time::Duration;
 const NAP: Duration = Duration::from_millis(1);
 /// How long to keep looking after one-sided work, which tends to come in streams.
 const LINGER: Duration = Duration::from_micros(20);
-const DOOR_RETRY: Duration = Duration::from_millis(50);
+const SHORTAGE_RETRY: Duration = Duration::from_millis(50);
 /// A dying process's sockets close a moment before its slot is free.
 const DEATH_THROES: Duration = Duration::from_millis(50);
 /// Records taken from one link before the program gets a chance at the lock.
@@ -30,11 +30,12 @@ pub(super) struct Progress {
     /// Connections whose greeting has not come, or could not be taken.
     callers: Vec<Hidden>,
     door_is_stuck: bool,
+    has_postponed_links: bool,
 }
 
 impl Progress {
     pub(super) fn new(node: Arc<Node>, door: Hidden) -> Self {
-        Self { node, door, callers: Vec::new(), door_is_stuck: false }
+        Self { node, door, callers: Vec::new(), door_is_stuck: false, has_postponed_links: false }
     }
 
     pub(super) fn run(mut self) {
@@ -58,14 +59,18 @@ impl Progress {
             if self.door_is_stuck {
                 self.answer_door();
             }
-            for peer in self
-                .node
-                .core
-                .with_engine(|engine| std::mem::take(&mut engine.host().links.unreachable))
-            {
-                self.bury(peer);
-            }
+            self.tend_links();
         }
+    }
+
+    fn tend_links(&mut self) {
+        let unreachable;
+        (self.has_postponed_links, unreachable) = self.node.core.with_engine(|engine| {
+            let (made, are_more) = engine.host().links.retry_postponed();
+            made.into_iter().for_each(|peer| engine.resume(Route::Local(peer.0)));
+            (are_more, std::mem::take(&mut engine.host().links.unreachable))
+        });
+        unreachable.into_iter().for_each(|peer| self.bury(peer));
     }
 
     fn run_timers(&self) {
@@ -128,7 +133,9 @@ impl Progress {
         let limit = match rest {
             None => Some(Duration::ZERO),
             Some(Rest::Nap) => Some(NAP),
-            Some(Rest::Sleep) => self.door_is_stuck.then_some(DOOR_RETRY),
+            Some(Rest::Sleep) => {
+                (self.door_is_stuck || self.has_postponed_links).then_some(SHORTAGE_RETRY)
+            }
         };
         let limit = limit.map_or(Deadline::NEVER, |limit| (now + limit).as_nanos() as u64);
         let earliest = || limit.min(base.cm_deadline.get()).min(base.verbs_deadline.get());
@@ -160,6 +167,15 @@ impl Progress {
     }
 
     fn answer_door(&mut self) {
+        self.admit_callers();
+        if self.door_is_stuck {
+            self.node.core.with_engine(|engine| engine.host().links.spares.release());
+            self.admit_callers();
+            self.node.core.with_engine(|engine| engine.host().links.spares.refill());
+        }
+    }
+
+    fn admit_callers(&mut self) {
         let base = &self.node.core.base;
         let refusal = loop {
             match rustix::net::accept_with(&self.door, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK)

@@ -6,6 +6,7 @@
 pub(crate) mod daemon;
 pub mod descriptors;
 pub mod guard;
+pub mod heap;
 #[cfg(feature = "launch")]
 pub mod launch;
 pub(crate) mod mapping;

@@ -22,6 +22,12 @@ impl Semaphore {
         self.0.get()
     }
 
+    /// A post wakes one waiter. If that one leaves without taking it, only a new post wakes another.
+    pub(crate) fn drain(&self) {
+        // SAFETY: the semaphore is initialised.
+        while unsafe { libc::sem_trywait(self.as_ptr()) } == 0 {}
+    }
+
     /// Adds one, unless there is already one for each waiter.
     pub(crate) fn post_for(&self, waiters: u32) {
         let mut value = 0;

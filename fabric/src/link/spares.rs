@@ -1,0 +1,44 @@
+//! Descriptors kept back for making links.
+//!
+//! Linux needs none to take a connection request. A server that has used up its descriptors must
+//! still hear the request, so that its own calls can fail and it can refuse.
+
+use crate::sys::descriptors::Hidden;
+use rustix::event::{EventfdFlags, eventfd};
+use rustix::io::{Errno, Result};
+
+/// Enough for two peers.
+const COUNT: usize = 5;
+
+pub(crate) struct Spares(Vec<Hidden>);
+
+impl Spares {
+    pub(crate) fn new() -> Self {
+        let mut spares = Self(Vec::new());
+        spares.refill();
+        spares
+    }
+
+    pub(crate) fn release(&mut self) {
+        self.0.clear();
+    }
+
+    /// Takes back as many as there are to be had.
+    pub(crate) fn refill(&mut self) {
+        let spare = || eventfd(0, EventfdFlags::CLOEXEC).and_then(Hidden::new).ok();
+        self.0.extend(std::iter::from_fn(spare).take(COUNT - self.0.len()));
+    }
+
+    /// Tries again, with the spares released, if `act` lacks descriptors.
+    pub(crate) fn backing<T>(&mut self, act: impl Fn() -> Result<T>) -> Result<T> {
+        match act() {
+            Err(Errno::MFILE) => {
+                self.release();
+                let outcome = act();
+                self.refill();
+                outcome
+            }
+            outcome => outcome,
+        }
+    }
+}
