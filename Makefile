@@ -58,3 +58,14 @@ FUZZ_SECONDS = 600
 fuzz:
 	@conformance/setup fuzz
 	fuzz/run $(FUZZ_SECONDS)
+
+.PHONY: soak soak-quick
+
+# PARTS='kills stops' runs only those.
+soak: setup-test release
+	@conformance/soak/run $(SOFTCM) $(PARTS)
+
+test: soak-quick
+soak-quick: setup-test
+	cargo build --package softcm
+	@conformance/soak/run --quick $(or $(CARGO_TARGET_DIR),target)/debug/softcm
