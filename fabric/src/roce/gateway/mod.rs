@@ -27,6 +27,7 @@ use std::time::Instant;
 /// Packets kept for a process that is not reading. More are lost, as on a network.
 const MAX_WAITING: usize = 8192;
 const NOTES_PER_TURN: usize = 64;
+const LISTENER_CHECK: Timespec = Timespec { tv_sec: 0, tv_nsec: 1_000_000 };
 const ORPHAN_CHECK: Timespec = Timespec { tv_sec: 0, tv_nsec: 200_000_000 };
 /// A process shows no environment for a moment while it calls `exec`.
 const ORPHAN_MISSES: u8 = 2;
@@ -53,6 +54,7 @@ struct Gateway {
     /// Commands that wait for us to hang up. Declared after the sockets, so that they close first.
     leaving: Vec<Caller>,
     exchanges: Exchanges<ProcessId>,
+    held: Vec<traffic::Held>,
     next_psn: u32,
     started: Instant,
     /// How many more times to look for orphans in vain.
@@ -79,6 +81,7 @@ pub fn serve(folder: &Folder, address: IpAddr) -> Result<(), RoceError> {
         next_caller: 0,
         leaving: Vec::new(),
         exchanges: Exchanges::new(),
+        held: Vec::new(),
         next_psn: 0,
         started: Instant::now(),
         orphan_checks: 0,
@@ -94,7 +97,11 @@ impl Gateway {
         self.answer_door();
         while !self.callers.is_empty() || self.expects_orphans() || !self.outbox.is_empty() {
             self.leaving.clear();
-            self.turn(&mut inbox, self.callers.is_empty().then_some(&ORPHAN_CHECK))?;
+            let patience = match self.held.is_empty() {
+                true => self.callers.is_empty().then_some(&ORPHAN_CHECK),
+                false => Some(&LISTENER_CHECK),
+            };
+            self.turn(&mut inbox, patience)?;
             if !self.leaving.is_empty() {
                 // A command's processes died before it spoke, but perhaps after we last looked.
                 self.turn(&mut inbox, Some(&Timespec::default()))?;
@@ -132,6 +139,7 @@ impl Gateway {
         if !events[0].is_empty() {
             self.answer_door();
         }
+        self.review_held();
         if !events[1].is_empty() {
             self.receive(inbox);
         }

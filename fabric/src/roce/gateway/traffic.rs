@@ -6,11 +6,25 @@ use crate::roce::Counter;
 use crate::roce::control::Note;
 use crate::roce::inbox::Inbox;
 use softcm_cm_core::handshake::stray_answer;
+use softcm_cm_core::host::PortClaim;
 use softcm_cm_core::{DeviceId, PortSpace};
 use softcm_verbs::Qpn;
 use softcm_wire::cm::{MAD_LEN, Mad, MadBytes, Message, RejectReason};
 use softcm_wire::roce::{Headers, MANAGEMENT_QKEY, MANAGEMENT_QP, Opcode, Packet};
 use std::net::{IpAddr, SocketAddr};
+use std::time::{Duration, Instant};
+
+/// perftest and qperf tell their client to connect and only then listen. A request that finds no
+/// listener waits this long for one.
+const GRACE: Duration = Duration::from_millis(100);
+const MAX_HELD: usize = 256;
+
+pub(super) struct Held {
+    from: SocketAddr,
+    mad: Mad,
+    bytes: Vec<u8>,
+    since: Instant,
+}
 
 impl Gateway {
     /// One batch, so that a flood keeps no caller waiting.
@@ -28,21 +42,52 @@ impl Gateway {
             Ok(packet) => packet,
             Err(error) => return self.counters.add(error, 1),
         };
-        let note = Note::Packet { from, bytes };
         match (headers.dest_qp, headers.opcode, headers.key) {
             // Another softcm, looking for its neighbour.
             (0, Opcode::DATAGRAM, 0) if payload.is_empty() => {}
             (MANAGEMENT_QP, Opcode::DATAGRAM, MANAGEMENT_QKEY) => match Mad::parse(payload) {
-                Ok(mad) => self.dispatch_letter(from.ip(), &mad, note),
+                Ok(mad) => self.dispatch_letter(from, mad, bytes),
                 Err(_) => self.counters.add(Counter::Malformed, 1),
             },
-            (qp, ..) => self.pass_on(self.registry.qpn_owner(Qpn(qp)), note),
+            (qp, ..) => {
+                self.pass_on(self.registry.qpn_owner(Qpn(qp)), Note::Packet { from, bytes })
+            }
         }
     }
 
-    fn dispatch_letter(&mut self, host: IpAddr, mad: &Mad, note: Note<'_>) {
-        let Some(plug) = self.registry.serving_plug() else { return self.pass_on(None, note) };
-        let listener = || {
+    fn dispatch_letter(&mut self, from: SocketAddr, mad: Mad, bytes: &[u8]) {
+        let note = Note::Packet { from, bytes };
+        match (self.addressee(from.ip(), &mad), &mad.message) {
+            (Some(process), _) => self.pass_on(Some(process), note),
+            // With its device unplugged, a host is silent.
+            _ if self.registry.serving_plug().is_none() => self.pass_on(None, note),
+            (None, Message::Req(_) | Message::SidrReq(_)) if self.held.len() < MAX_HELD => {
+                self.held.push(Held { from, mad, bytes: bytes.into(), since: Instant::now() });
+            }
+            (None, message) => {
+                // Its sender may be taking back a request.
+                let sender = (from.ip(), message.sender());
+                self.held.retain(|held| (held.from.ip(), held.mad.message.sender()) != sender);
+                self.refuse(from.ip(), &mad);
+            }
+        }
+    }
+
+    /// Hands over the held requests that have a listener by now, and rejects the overdue.
+    pub(super) fn review_held(&mut self) {
+        for held in std::mem::take(&mut self.held) {
+            let Held { from, ref mad, ref bytes, since } = held;
+            match self.addressee(from.ip(), mad) {
+                None if since.elapsed() < GRACE => self.held.push(held),
+                None => self.refuse(from.ip(), mad),
+                process => self.pass_on(process, Note::Packet { from, bytes }),
+            }
+        }
+    }
+
+    fn addressee(&mut self, host: IpAddr, mad: &Mad) -> Option<ProcessId> {
+        let device = DeviceId(self.registry.serving_plug()?.0);
+        self.exchanges.incoming((host, mad), self.started.elapsed(), || {
             let service = match &mad.message {
                 Message::Req(request) => request.service_id,
                 Message::SidrReq(request) => request.service_id,
@@ -50,18 +95,19 @@ impl Gateway {
             };
             let space = service.port_space().and_then(PortSpace::from_raw)?;
             let called = (self.endpoint.address, service.port()).into();
-            let process = self.registry.best_claimant(service.port(), |claim| {
-                claim.welcome(DeviceId(plug.0), space, called)
-            })?;
+            let welcome = |claim: &PortClaim| claim.welcome(device, space, called);
+            let process = self.registry.best_claimant(service.port(), welcome)?;
             // A process that was not started with the address is not on the network.
             Self::caller_of(&mut self.callers, process).map(|_| process)
-        };
-        let owner = self.exchanges.incoming((host, mad), self.started.elapsed(), listener);
+        })
+    }
+
+    /// Answers a message that is for no process, if it calls for an answer.
+    fn refuse(&mut self, host: IpAddr, mad: &Mad) {
         let is_request = matches!(mad.message, Message::Req(_) | Message::SidrReq(_));
-        let reason = is_request.then_some(RejectReason::INVALID_SERVICE_ID);
-        match stray_answer(mad, reason).filter(|_| owner.is_none()) {
+        match stray_answer(mad, is_request.then_some(RejectReason::INVALID_SERVICE_ID)) {
             Some(answer) => self.send(host, &answer.to_bytes()),
-            None => self.pass_on(owner, note),
+            None => self.counters.add(Counter::Undeliverable, 1),
         }
     }
 
