@@ -125,3 +125,50 @@ impl Outbox {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::network::Network;
+    use softcm_wire::roce::{Opcode, Packet};
+    use std::net::Ipv4Addr;
+
+    const HOST: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
+
+    /// Holds packets with these QPs and payload lengths.
+    fn outbox(packets: &[(u32, usize)]) -> Outbox {
+        let endpoint = Endpoint::find(HOST, &Network::new().view()).unwrap();
+        let (bytes, runs) = (vec![0; CAPACITY].into(), VecDeque::new());
+        let mut outbox = Outbox { endpoint, bytes, runs, forms_runs: true };
+        for &(qp, length) in packets {
+            let headers = Headers::new(Opcode::DATAGRAM, qp, 0);
+            outbox.push(HOST, &headers, (length, 0), |_| Ok(())).unwrap();
+        }
+        outbox
+    }
+
+    /// Checks that each packet's CRC is for its place in its run, and returns the runs' sizes.
+    fn sizes(outbox: &Outbox) -> Vec<usize> {
+        let flow = outbox.endpoint.flow_to(HOST);
+        let check = |(place, bytes): &(u16, &[u8])| {
+            assert_eq!(Packet::parse(&flow, bytes).unwrap().to_bytes(&flow, *place), *bytes);
+        };
+        let pieces = |run: &Run| outbox.bytes[run.start..][..run.length].chunks(run.segment);
+        outbox.runs.iter().map(|run| (0..).zip(pieces(run)).inspect(check).count()).collect()
+    }
+
+    #[test]
+    fn a_run_ends_with_a_short_packet_a_new_qp_or_the_kernels_limits() {
+        let mixed = [(1, 64), (1, 64), (1, 8), (1, 8), (1, 64), (2, 64)];
+        assert_eq!(sizes(&outbox(&mixed)), [3, 1, 1, 1]);
+        assert_eq!(sizes(&outbox(&[(1, 8); 65])), [64, 1]);
+        assert_eq!(sizes(&outbox(&[(1, 4096); 16])), [15, 1]);
+    }
+
+    #[test]
+    fn packets_are_sealed_again_when_runs_are_given_up() {
+        let mut outbox = outbox(&[(1, 64), (1, 64), (1, 8)]);
+        outbox.give_up_runs();
+        assert_eq!(sizes(&outbox), [1, 1, 1]);
+    }
+}
