@@ -1,0 +1,1 @@
+"""The cases of `interop`, and the two hosts that they run on."""

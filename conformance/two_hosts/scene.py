@@ -1,0 +1,87 @@
+"""What a case is given, and the list of cases."""
+
+import functools
+import hashlib
+import json
+import os
+import shlex
+import subprocess
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from programs import TIMEOUT, Program
+
+from .link import Host, Link
+
+HERE = Path(__file__).resolve().parent
+PORT = 7471
+FABRIC = "interop"
+
+
+@dataclass
+class Scene:
+    link: Link
+    server: Host
+    client: Host
+    running: dict[str, Program] = field(default_factory=dict)
+
+    def start(
+        self, role: str, line: str, wrapper: Sequence[str], seconds: float = TIMEOUT
+    ) -> Program:
+        self.running[role] = Program(role, line, time.monotonic() + seconds, wrapper)
+        return self.running[role]
+
+    def shared(self) -> list[str]:
+        """Goes before each of the server's programs that are to share one fabric."""
+        softcm = ["softcm", "run", "--fabric", FABRIC, "--roce", self.server.address, "--"]
+        return self.server.enter() + softcm
+
+    def listing(self) -> Any:
+        return json.loads(self.server.run("softcm", "ls", "--fabric", FABRIC, "--json"))
+
+
+@dataclass
+class Test:
+    body: Callable[[Scene], None]
+    mtu: int = 1500
+    quick: bool = False
+    with_linux: bool = False
+
+
+TESTS: dict[str, Test] = {}
+
+
+def case(body: Callable[[Scene], None]) -> None:
+    """Adds a quick case for two softcm hosts, named after its function."""
+    TESTS[body.__name__.replace("_", "-")] = Test(body, quick=True)
+
+
+def until(condition: Callable[[], bool], complaint: Callable[[], str]) -> None:
+    deadline = time.monotonic() + TIMEOUT
+    while not condition():
+        assert time.monotonic() < deadline, complaint()
+        time.sleep(0.02)
+
+
+@functools.cache
+def peers() -> str:
+    """Builds peers.c where a guest, which shares this machine's files, finds it too."""
+    probes = HERE.parent / "probes"
+    sources = [HERE / "peers.c", *sorted(probes.glob("support/*.c"))]
+    text = b"".join(path.read_bytes() for path in [probes / "probe.h", *sources])
+    cache = Path(os.environ.get("PROBE_CACHE", Path.home() / ".cache/softcm-probes"))
+    binary = cache / hashlib.sha256(text).hexdigest()[:16] / "peers"
+    if not binary.exists():
+        binary.parent.mkdir(parents=True, exist_ok=True)
+        fresh = binary.with_suffix(f".{os.getpid()}")
+        options = ["-std=gnu11", "-O1", "-Wall", "-Wextra", "-pthread", "-o", str(fresh)]
+        subprocess.run(["cc", *options, *sources, "-lrdmacm", "-libverbs"], check=True)
+        fresh.rename(binary)
+    return str(binary)
+
+
+def peer_line(case: str, server: Host, port: int = PORT) -> str:
+    return f"RDMA_ADDR={server.address} RDMA_PORT={port} {shlex.quote(peers())} {case}"
