@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from measure import HERE, SECONDS, Row, free_port, number, output, program, server
 
 sys.path.append(str(HERE.parent))
-from two_hosts.link import link  # noqa: E402 (it is found through the line above)
+from two_hosts.link import link
 
 # The path MTU that fits 1,500 bytes.
 PAYLOAD = "1024"
@@ -38,7 +38,14 @@ def qperf(test: str, size: str, pattern: str) -> float:
 def batched_udp() -> float:
     with link() as ends:
         arguments = [ends.far.address, free_port(), PAYLOAD]
-        receive = [*ends.far.enter(), "timeout", str(SECONDS), program("udp"), "receive", *arguments]
+        receive = [
+            *ends.far.enter(),
+            "timeout",
+            str(SECONDS),
+            program("udp"),
+            "receive",
+            *arguments,
+        ]
         with subprocess.Popen(receive, stdout=subprocess.PIPE, text=True) as receiver:
             assert receiver.stdout and receiver.stdout.readline()
             output([program("udp"), "send", *arguments])

@@ -1,5 +1,6 @@
 """What softcm does with packets that no sound peer sends."""
 
+import contextlib
 import random
 import struct
 
@@ -11,6 +12,10 @@ from .scene import PORT, Scene, case, peer_line, until
 
 ACKED, OUT_OF_SEQUENCE, ACCESS_ERROR = 0x1F, 0x60, 0x62
 INTACT = r"zeros, BUFFER_SIZE\): yes\n.*zeros, BUFFER_SIZE\): yes"
+
+
+def peer_of(scene: Scene) -> contextlib.closing[Peer]:
+    return contextlib.closing(Peer(scene.client.address, scene.server.address))
 
 
 def serve(scene: Scene, name: str, port: int = PORT) -> Program:
@@ -30,7 +35,7 @@ def expect_counters(scene: Scene, **wanted: int) -> None:
 @case
 def bad_packets_are_counted(scene: Scene) -> None:
     server = serve(scene, "guarded")
-    with Peer(scene.client.address, scene.server.address) as peer:
+    with peer_of(scene) as peer:
         connection = peer.connect(PORT)
         first, second = connection.psn, connection.psn + 1 & 0xFFFFFF
         # The first number goes to the process's socket, and the second to the gateway's.
@@ -50,7 +55,9 @@ def bad_packets_are_counted(scene: Scene) -> None:
             peer.send(base_header(by_hand.SEND_ONLY, qp))
         peer.send(base_header(by_hand.ACK, connection.qp, 5) + bytes(4))
 
-        early, good = (connection.write(first + n, text) for n, text in ((9, b"soon"), (0, b"good")))
+        early, good = (
+            connection.write(first + n, text) for n, text in ((9, b"soon"), (0, b"good"))
+        )
         assert peer.answer_to(early) == (OUT_OF_SEQUENCE, first)
         assert peer.answer_to(good) == (ACKED, first)
         assert peer.answer_to(connection.write(first - 9, b"late")) == (ACKED, first)
@@ -69,7 +76,7 @@ def bad_packets_are_counted(scene: Scene) -> None:
 def bad_packets_at_random(scene: Scene) -> None:
     """An error ends a QP, so each round has a new server, and spares its QP for a while."""
     generator = random.Random(1)
-    with Peer(scene.client.address, scene.server.address) as peer:
+    with peer_of(scene) as peer:
         for port in range(PORT, PORT + 8):
             server = serve(scene, "guarded", port)
             connection = peer.connect(port)
@@ -102,7 +109,7 @@ def bad_packets_at_random(scene: Scene) -> None:
 @case
 def flood_of_requests(scene: Scene) -> None:
     server = serve(scene, "flooded")
-    with Peer(scene.client.address, scene.server.address) as peer:
+    with peer_of(scene) as peer:
         for number in range(1, 2001):
             peer.send(peer.request(PORT, number))
             if number % 50 == 0:

@@ -45,10 +45,7 @@ class Peer:
         self.socket.bind((own, ROCE_PORT))
         self.socket.settimeout(PATIENCE)
 
-    def __enter__(self) -> "Peer":
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         self.socket.close()
 
     def sealed(self, packet: bytes, incoming: bool = False) -> bytes:

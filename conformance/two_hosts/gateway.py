@@ -67,7 +67,9 @@ def processes_share_an_address(scene: Scene) -> None:
 
 @case
 def nothing_is_opened_without_the_flag(scene: Scene) -> None:
-    off_the_network = [word for word in scene.shared() if word not in ("--roce", scene.server.address)]
+    off_the_network = [
+        word for word in scene.shared() if word not in ("--roce", scene.server.address)
+    ]
     serve(scene, "idle", off_the_network)
     assert not scene.server.has_udp_socket()
     serve(scene, "idle", scene.shared(), PORT + 1)
