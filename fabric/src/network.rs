@@ -8,8 +8,11 @@ use rustix::net::RecvFlags;
 use softcm_sync::{Mutex, MutexGuard};
 use softcm_verbs::limits::GID_TABLE_LEN;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::time::{Duration, Instant};
 
 const MAX_CACHED_ROUTES: usize = 4096;
+/// How long an address that has gone may still be found.
+const RECENT: Duration = Duration::from_millis(1);
 const LOOPBACK_INTERFACE: u32 = 1;
 
 /// An entry of a port's GID table.
@@ -39,6 +42,7 @@ pub(crate) struct View {
     /// Absent where netlink is forbidden. Only loopback is known then.
     changes: Option<Hidden>,
     is_stale: bool,
+    checked: Instant,
     /// GIDs from index 1 on. An address keeps its index while it exists.
     addresses: Vec<Option<Address>>,
     interfaces: Vec<Interface>,
@@ -51,6 +55,7 @@ impl Network {
         Self(Mutex::new(View {
             changes: netlink::watch().ok(),
             is_stale: true,
+            checked: Instant::now(),
             addresses,
             interfaces,
             routes,
@@ -71,7 +76,21 @@ impl Network {
         if view.is_stale {
             view.refresh();
         }
+        view.checked = Instant::now();
         view
+    }
+
+    /// Looks something up. What is found in a recent view costs no system call.
+    pub(crate) fn find<T>(&self, look: impl Fn(&View) -> Option<T>) -> Option<T> {
+        let view = self.0.lock();
+        let found = (view.checked.elapsed() < RECENT).then(|| look(&view)).flatten();
+        drop(view);
+        found.or_else(|| look(&self.view()))
+    }
+
+    /// The GID index of a local address. A `scope` of 0 is any.
+    pub(crate) fn gid_index(&self, ip: IpAddr, scope: u32) -> Option<u8> {
+        self.find(|view| view.gid_index(ip, scope))
     }
 }
 
@@ -122,12 +141,21 @@ impl View {
         Some(position as u8 + 1)
     }
 
-    /// The entry at `index` for the device with this GUID.
+    /// Entry 0 belongs to the interface of entry 1.
+    fn address_at(&self, index: u32) -> Option<Address> {
+        *self.addresses.get(index.saturating_sub(1) as usize)?
+    }
+
+    /// The GID at `index` for the device with this GUID.
+    pub(crate) fn gid_value(&self, guid: u64, index: u32) -> Option<Ipv6Addr> {
+        let address = self.address_at(index)?;
+        Some(if index == 0 { default_gid(guid) } else { gid_of(address.ip) })
+    }
+
     pub(crate) fn gid(&self, guid: u64, index: u32) -> Option<GidEntry> {
-        let address = (*self.addresses.get(index.saturating_sub(1) as usize)?)?;
-        let name = self.interface(address.interface).map_or("lo", |interface| &interface.name);
-        let gid = if index == 0 { default_gid(guid) } else { gid_of(address.ip) };
-        Some(GidEntry { gid, interface: address.interface, interface_name: name.to_owned() })
+        let (gid, interface) = (self.gid_value(guid, index)?, self.address_at(index)?.interface);
+        let name = self.interface(interface).map_or("lo", |interface| &interface.name);
+        Some(GidEntry { gid, interface, interface_name: name.to_owned() })
     }
 
     pub(crate) fn interface(&self, index: u32) -> Option<&Interface> {

@@ -129,11 +129,13 @@ fn command(
     if prefix.starts_with(&GET_EVENT.to_ne_bytes()) {
         let gate = file.gate().clone();
         return take_event(node, (&gate, fd), move || {
-            Ok(file.write(&prefix[..known], length, &mut Program(node))?)
+            let written = file.write(&prefix[..known], length, &mut Program(node))?;
+            node.keep_up(file.gate());
+            Ok(written)
         });
     }
     let written = file.write(&prefix[..known], length, &mut Program(node));
-    node.expect_event();
+    node.expect_event_at(file.gate());
     Ok(Outcome::done(written?))
 }
 

@@ -59,7 +59,13 @@ impl Attention {
     }
 
     pub(super) fn begin_spin(&mut self) {
-        (self.was_polled, self.waits_with_us, self.may_be_asleep) = (true, true, false);
+        self.waits_with_us = true;
+        self.note_busy();
+    }
+
+    /// The program will look at the rings again soon.
+    pub(super) fn note_busy(&mut self) {
+        (self.was_polled, self.may_be_asleep) = (true, false);
         if self.is_napping {
             alarm::clear(&self.alarm, 0);
         }

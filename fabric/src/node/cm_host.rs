@@ -42,10 +42,10 @@ pub(super) fn read_port_policy() -> PortPolicy {
 
 impl Core {
     fn source_for(&self, destination: IpAddr) -> std::result::Result<IpAddr, Resolution> {
-        let mut network = self.base.network.view();
-        if network.gid_index(destination, 0).is_some() {
+        if self.base.network.gid_index(destination, 0).is_some() {
             return Ok(destination);
         }
+        let mut network = self.base.network.view();
         match network.route(destination) {
             Ok(hop) if !destination.is_multicast() => hop.source.ok_or(Resolution::Silent),
             Err(errno) if !destination.is_multicast() => {
@@ -94,7 +94,7 @@ impl Host for Core {
     fn listener_may_be_late(&self, device: DeviceId, space: PortSpace, to: SocketAddr) -> bool {
         let (registry, own) = (&self.base.registry, self.base.id);
         registry.best_claimant(to.port(), |claim| claim.welcome(device, space, to)).is_none()
-            && self.base.network.view().gid_index(to.ip(), 0).is_some()
+            && self.base.network.gid_index(to.ip(), 0).is_some()
             && registry.live_processes().any(|process| process != own)
     }
 
@@ -108,8 +108,7 @@ impl Host for Core {
     }
 
     fn interface(&self, address: IpAddr, scope: u32) -> Result<Interface> {
-        let gid_index =
-            self.base.network.view().gid_index(address, scope).ok_or(Errno::EADDRNOTAVAIL)?;
+        let gid_index = self.base.network.gid_index(address, scope).ok_or(Errno::EADDRNOTAVAIL)?;
         let device = self.serving_device.lock().ok_or(Errno::ENODEV)?;
         Ok(Interface { device, gid_index, mtu: self.base.port_mtu() as u8, hop_limit: HOP_LIMIT })
     }
@@ -125,8 +124,8 @@ impl Host for Core {
             Ok(routed) => source.unwrap_or(routed),
             Err(failure) => return failure,
         };
-        let is_here = destination.is_multicast()
-            || self.base.network.view().gid_index(destination, 0).is_some();
+        let is_here =
+            destination.is_multicast() || self.base.network.gid_index(destination, 0).is_some();
         match self.interface(source, 0) {
             Ok(interface) if is_here => Resolution::Found { source, interface },
             Ok(_) => Resolution::Silent,

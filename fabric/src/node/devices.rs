@@ -22,7 +22,7 @@ impl Node {
 
     /// An entry of the GID table of the device with this GUID.
     pub fn gid(&self, guid: u64, index: u32) -> Option<GidEntry> {
-        self.core.base.network.view().gid(guid, index)
+        self.core.base.network.find(|view| view.gid(guid, index))
     }
 
     /// The route by which to answer a datagram that took `path`.

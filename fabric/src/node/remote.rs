@@ -136,7 +136,7 @@ impl Core {
         let own = self.base.endpoint?.address;
         let is_remote = own.is_ipv4() == destination.is_ipv4()
             && !destination.is_multicast()
-            && self.base.network.view().gid_index(destination, 0).is_none();
+            && self.base.network.gid_index(destination, 0).is_none();
         is_remote.then_some(own)
     }
 

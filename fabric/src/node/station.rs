@@ -43,7 +43,7 @@ impl Station {
     }
 
     fn is_local(&self, gid: Ipv6Addr) -> bool {
-        self.base.network.view().gid_index(gid.into(), 0).is_some()
+        self.base.network.gid_index(gid.into(), 0).is_some()
             || self.base.registry.devices().any(|device| default_gid(device.guid) == gid)
     }
 
@@ -113,20 +113,9 @@ impl Host for Station {
 
     fn resolve(&mut self, device: Plug, address: &ibv_ah_attr) -> Result<Path> {
         let grh = &address.grh;
-        let guid = self
-            .base
-            .registry
-            .devices()
-            .find(|entry| entry.plug == Some(device))
-            .ok_or(Error::Removed)?
-            .guid;
-        let source = self
-            .base
-            .network
-            .view()
-            .gid(guid, grh.sgid_index.into())
-            .ok_or(host_error(Errno::NODATA))?
-            .gid;
+        let guid = self.base.registry.guid_of(device).ok_or(Error::Removed)?;
+        let source = self.base.network.find(|view| view.gid_value(guid, grh.sgid_index.into()));
+        let source = source.ok_or(host_error(Errno::NODATA))?;
         let destination = Ipv6Addr::from(grh.dgid.0);
         if destination.is_unspecified() {
             return Err(Error::Invalid);

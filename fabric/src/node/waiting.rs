@@ -70,6 +70,29 @@ impl Node {
         self.with_engine(expect_event);
     }
 
+    /// Call when the program has fetched an event. If more are queued it will be back for them, and
+    /// can receive by itself.
+    pub fn keep_up(&self, gate: &Gate) {
+        if !gate.is_open() {
+            return self.expect_event();
+        }
+        self.core.try_engine(|engine| {
+            engine.host().attention.note_busy();
+            receive::from_favourites(engine, POLL_BATCH);
+        });
+        if self.core.base.has_mail() {
+            // The whole batch makes one edge on the descriptor.
+            gate.watched(|| self.deliver_mail());
+        }
+    }
+
+    /// Call after any other command. With events queued, the program is not going to sleep.
+    pub fn expect_event_at(&self, gate: &Gate) {
+        if !gate.is_open() {
+            self.expect_event();
+        }
+    }
+
     /// Calls `take` whenever the gate is open, until it gives something or it is time to sleep.
     pub fn wait_at<T>(
         &self,

@@ -74,13 +74,21 @@ impl Registry {
                 DeviceEntry {
                     position,
                     name: name.collect(),
-                    guid: GUID_PREFIX
-                        | self.word(at::SEED).load(Relaxed) << 16 >> 8
-                        | position as u64,
+                    guid: self.guid_at(position),
                     plug: self.plug_at(position),
                     address_changes: self.device_word(position, ADDRESS_CHANGES).load(SeqCst),
                 }
             })
+    }
+
+    fn guid_at(&self, position: usize) -> u64 {
+        GUID_PREFIX | self.word(at::SEED).load(Relaxed) << 16 >> 8 | position as u64
+    }
+
+    /// `None` once the device has been removed.
+    pub(crate) fn guid_of(&self, plug: Plug) -> Option<u64> {
+        let position = (0..MAX_DEVICES).find(|position| self.plug_at(*position) == Some(plug))?;
+        Some(self.guid_at(position))
     }
 
     fn plug_at(&self, position: usize) -> Option<Plug> {
@@ -93,7 +101,7 @@ impl Registry {
     }
 
     pub fn is_plugged(&self, plug: Plug) -> bool {
-        (0..MAX_DEVICES).any(|position| self.plug_at(position) == Some(plug))
+        self.guid_of(plug).is_some()
     }
 
     /// Grows with every change to a device.

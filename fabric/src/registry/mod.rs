@@ -52,6 +52,8 @@ pub struct Registry {
     file: Hidden,
     /// Set once this process has joined.
     own: Option<ProcessId>,
+    /// New claims below this number are known to have their space in the file.
+    reserved_claims: AtomicU64,
 }
 
 impl Registry {
@@ -103,6 +105,7 @@ impl Registry {
             memory: Mapping::of_file(mapped, at::END)?,
             file: Hidden::new(open()?)?,
             own: None,
+            reserved_claims: AtomicU64::new(0),
         })
     }
 

@@ -14,6 +14,7 @@ use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 const CHAINS: usize = 1 << 13;
 pub(super) const CHAIN_TABLE_WORDS: usize = CHAINS * 2;
 const MAX_CLAIMS: usize = 1 << 20;
+const RESERVED_AT_ONCE: usize = 64;
 const NODE_WORDS: usize = 2 + PortClaim::WORDS;
 pub(super) const CLAIM_TABLE_WORDS: usize = MAX_CLAIMS * NODE_WORDS;
 
@@ -144,8 +145,12 @@ impl Registry {
         }
         let index = self.word(at::NEXT_CLAIM).fetch_add(1, Relaxed);
         let node = self.node(index + 1).ok_or(Errno::ENOMEM)?;
-        reserve(&self.file, at::CLAIMS + index as usize * NODE_WORDS, NODE_WORDS)
-            .map_err(|_| Errno::ENOMEM)?;
+        if index >= self.reserved_claims.load(Relaxed) {
+            let first = index as usize / RESERVED_AT_ONCE * RESERVED_AT_ONCE;
+            reserve(&self.file, at::CLAIMS + first * NODE_WORDS, RESERVED_AT_ONCE * NODE_WORDS)
+                .map_err(|_| Errno::ENOMEM)?;
+            self.reserved_claims.store((first + RESERVED_AT_ONCE) as u64, Relaxed);
+        }
         node.words[STATE].store(State(0).next(owner, Phase::Private).0, SeqCst);
         let _ = self.chain_head(port).fetch_update(SeqCst, SeqCst, |first| {
             node.words[NEXT].store(first, SeqCst);
