@@ -3,7 +3,7 @@
 .PHONY: test lint unit setup-test
 .NOTPARALLEL:
 
-test: lint unit loom-quick
+test: lint unit conformance-quick loom-quick
 
 setup-test:
 	@conformance/setup test
@@ -16,6 +16,16 @@ lint: setup-test
 
 unit: setup-test
 	cargo test --workspace
+
+.PHONY: conformance conformance-quick
+
+conformance: release
+	@conformance/setup conformance
+	conformance/run $(SOFTCM)
+
+conformance-quick: setup-test
+	cargo build --package softcm
+	conformance/run --quick $(or $(CARGO_TARGET_DIR),target)/debug/softcm
 
 .PHONY: loom loom-quick mutants
 

@@ -52,6 +52,22 @@ def may_have_sent_reject(step: str, answer: str) -> bool:
     return step.startswith("reject" if succeeded else ("accept", "establish"))
 
 
+def answer_word(sequence: Sequence, index: int) -> str:
+    return "".join(sequence.answers[index : index + 1]).partition(" ")[0]
+
+
+def failed_to_bind_before(linux: Sequence, index: int) -> bool:
+    """Whether step `index` binds an id that an earlier step failed to bind."""
+
+    def bound_id(step: str) -> list[str]:
+        return step.split()[1:2] if step.startswith(("bind", "resolve")) else []
+
+    return any(
+        bound_id(step) == bound_id(linux.steps[index]) != [] and answer_word(linux, at) != "ok"
+        for at, step in enumerate(linux.steps[:index])
+    )
+
+
 def listed(linux: Sequence, softcm: Sequence, index: int) -> str | None:
     """Names the deliberate difference that explains the answers to step `index`, if one does."""
     if (
@@ -61,4 +77,10 @@ def listed(linux: Sequence, softcm: Sequence, index: int) -> str | None:
         and any(map(may_have_sent_reject, linux.steps[:index], linux.answers))
     ):
         return "Linux blocks in destroy after rejecting while its own REQ or REP is unanswered"
+    if (
+        answer_word(linux, index) == "ENODEV"
+        and answer_word(softcm, index) == "EADDRNOTAVAIL"
+        and failed_to_bind_before(linux, index)
+    ):
+        return "Linux ties an id to the interface of a bind that failed"
     return None

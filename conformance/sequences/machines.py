@@ -13,7 +13,7 @@ from pathlib import Path
 from transcript import Sequence, parse, render
 
 HERE = Path(__file__).resolve().parent
-GUEST_SECONDS = 3000
+GUEST_SECONDS = 4 * 3600
 
 Machine = Callable[[list[Sequence]], list[Sequence]]
 
