@@ -79,3 +79,10 @@ test: soak-quick
 soak-quick: setup-test
 	cargo build --package softcm
 	@conformance/soak/run --quick $(or $(CARGO_TARGET_DIR),target)/debug/softcm
+
+.PHONY: bench
+
+# ROWS='send-* connect' measures only those.
+bench: release
+	@conformance/setup conformance
+	@set -f; PATH=$(abspath $(dir $(SOFTCM))):$$PATH conformance/in-netns conformance/bench/run $(ROWS:%=--only %)

@@ -26,7 +26,9 @@ static int fail(int error) {
     return -1;
 }
 
-__attribute__((noinline)) static ssize_t write_command(int fd, const void *bytes, size_t length) {
+__attribute__((noinline)) static ssize_t write_by_role(int fd, const void *bytes, size_t length) {
+    if (softcm_role(fd) == ROLE_PROGRAM)
+        return NEXT(write)(fd, bytes, length);
     bool is_ordinary = false;
     pthread_testcancel();
     struct outcome outcome = softcm_write(fd, bytes, length, &is_ordinary);
@@ -34,9 +36,10 @@ __attribute__((noinline)) static ssize_t write_command(int fd, const void *bytes
 }
 
 ssize_t write(int fd, const void *bytes, size_t length) {
-    if (__builtin_expect(softcm_role(fd) == ROLE_PROGRAM, 1))
-        return NEXT(write)(fd, bytes, length);
-    return write_command(fd, bytes, length);
+    __typeof__(&write) next = __atomic_load_n(&next_write, __ATOMIC_RELAXED);
+    if (__builtin_expect(next && !__atomic_load_n(&softcm_is_in_use, __ATOMIC_RELAXED), 1))
+        return next(fd, bytes, length);
+    return write_by_role(fd, bytes, length);
 }
 
 int close(int fd) {

@@ -55,6 +55,9 @@ void softcm_abandon(void *waiter);
 bool softcm_recover(void *context);
 void softcm_guard_memory(void);
 
+// Until this is set, every descriptor is the program's.
+extern __attribute__((visibility("hidden"))) bool softcm_is_in_use;
+
 void softcm_loaded(void);
 enum role softcm_role(int fd);
 int softcm_next_hidden(int first, unsigned last);

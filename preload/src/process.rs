@@ -5,7 +5,7 @@ use crate::verbs::Device;
 use softcm_fabric::sys::descriptors;
 use softcm_fabric::{Folder, Node};
 use softcm_sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use softcm_sync::atomic::{AtomicI32, AtomicPtr};
+use softcm_sync::atomic::{AtomicBool, AtomicI32, AtomicPtr};
 use std::cell::Cell;
 use std::sync::{Arc, Mutex, MutexGuard, Once, OnceLock, PoisonError};
 
@@ -13,6 +13,8 @@ type Devices = Vec<Arc<Device>>;
 
 static FOLDER: OnceLock<Option<Folder>> = OnceLock::new();
 static NODE: AtomicPtr<Node> = AtomicPtr::new(std::ptr::null_mut());
+#[unsafe(export_name = "softcm_is_in_use")]
+static IS_IN_USE: AtomicBool = AtomicBool::new(false);
 /// The process whose descriptors the marks describe. A `vfork` child shares them, and is not it.
 static PID: AtomicI32 = AtomicI32::new(0);
 /// Also held to join, and across `fork`. A child keeps the devices, as librdmacm compares pointers.
@@ -53,6 +55,7 @@ fn join() -> Result<&'static Node> {
     let _alone = devices();
     if joined().is_none() {
         note_pid();
+        IS_IN_USE.store(true, Relaxed);
         NODE.store(Arc::into_raw(Node::join(folder)?).cast_mut(), Release);
     }
     joined().ok_or(Errno(libc::EIO))

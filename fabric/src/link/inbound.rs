@@ -1,8 +1,8 @@
 //! The receiving ends of a process's links, and the order in which a poller looks at them.
 
+use super::reach::LANE_WORDS;
 use super::{RING_CELLS, Record, greeting};
 use crate::registry::ProcessId;
-use crate::shared::published::SLOT_WORDS;
 use crate::shared::ring::{Consumer, Corrupt};
 use crate::sys::descriptors::Hidden;
 use crate::sys::mapping::Mapping;
@@ -27,7 +27,7 @@ impl Inbound {
     pub(super) fn new(peer: ProcessId, memory: &Mapping, socket: Option<Hidden>) -> Box<Self> {
         Box::new(Self {
             peer,
-            ring: Consumer::new(memory.starting_at(SLOT_WORDS), RING_CELLS),
+            ring: Consumer::new(memory.starting_at(LANE_WORDS), RING_CELLS),
             socket,
             is_broken: false,
             rests_until: None,

@@ -8,6 +8,8 @@ mod greeting;
 mod inbound;
 mod outbound;
 mod peers;
+mod porter;
+mod reach;
 mod record;
 mod spares;
 
@@ -17,26 +19,27 @@ pub(crate) use record::{Letter, Record};
 
 use crate::node::{Base, Source};
 use crate::registry::ProcessId;
-use crate::shared::published::{self, SLOT_WORDS, Shape, Table, Withdrawn};
+use crate::shared::published::{self, Shape, Table, Withdrawn};
 use crate::shared::ring;
 use crate::sys::descriptors::Hidden;
 use crate::sys::mapping::Mapping;
-use crate::sys::memory;
 use crate::sys::threads::{self, PRESENCE_WORDS, Presence};
 use greeting::Greeting;
 use outbound::Outbound;
 use peers::Peers;
+use porter::Porter;
+use reach::{Failure, LANE_WORDS, Reach};
 use rustc_hash::FxHashMap;
 use rustix::io::{Errno, Result};
 use softcm_sync::Arc;
-use softcm_verbs::{Direction, Part, Refused, Transfer};
+use softcm_verbs::{Part, Refused, Transfer};
 use spares::Spares;
 
 const RING_CELLS: usize = 4096;
 /// More are lost, as on a network.
 const MAX_POSTPONED: usize = 1024;
-/// A link's memory is the slot for the receiver's copies to and from the sender, then the ring.
-const LINK_WORDS: usize = SLOT_WORDS + ring::words_for(RING_CELLS);
+/// A link's memory is the slots for the receiver's copies to and from the sender, then the ring.
+const LINK_WORDS: usize = LANE_WORDS + ring::words_for(RING_CELLS);
 /// A process's published memory is its presence, then its table.
 const TABLE_SHAPE: Shape = Shape { keys: 1 << 16, qps: 1 << 18 };
 const PUBLISHED_WORDS: usize = PRESENCE_WORDS + TABLE_SHAPE.words();
@@ -58,16 +61,10 @@ impl Published {
     }
 }
 
-/// The means to copy to and from a peer's memory.
-struct Reach {
-    published: Published,
-    slot: Mapping,
-}
-
 #[derive(Default)]
 struct Peer {
     outbound: Option<Outbound>,
-    reach: Option<Reach>,
+    reach: Option<Arc<Reach>>,
 }
 
 pub(crate) struct Links {
@@ -75,6 +72,7 @@ pub(crate) struct Links {
     pub own: Arc<Published>,
     own_file: Hidden,
     peers: Peers<Peer>,
+    porter: Porter,
     pub readers: Readers,
     /// Something was sent to this process itself, and the caller has yet to receive it.
     pub looped_back: bool,
@@ -95,6 +93,7 @@ impl Links {
         peers.entry(base.id).outbound = Some(Outbound::new(loopback, None));
         Ok(Self {
             peers,
+            porter: Porter::default(),
             own: Arc::new(Published::new(memory)),
             own_file: Hidden::new(file)?,
             readers,
@@ -196,7 +195,7 @@ impl Links {
             .ok()
             .filter(|_| base.pid_namespace == Some(greeting.pid_namespace));
         self.peers.entry(peer).reach =
-            table.map(|table| Reach { published: Published::new(table), slot: memory });
+            table.map(|table| Arc::new(Reach::new(Published::new(table), &memory)));
         Ok(None)
     }
 
@@ -271,33 +270,21 @@ impl Links {
     /// Copies to or from the peer, if what it has published allows that.
     pub(crate) fn transfer(&mut self, peer: ProcessId, transfer: &Transfer<'_>) -> bool {
         let Some(peer) = self.peers.get_mut(peer) else { return false };
-        let Some(Reach { published, slot }) = &peer.reach else { return false };
-        let Some(target) = published.presence().and_then(|presence| presence.thread()) else {
-            return false;
-        };
-        let mut forbidden = false;
-        let copied =
-            published.table.transfer(slot, threads::current_id(self.base.id.0), transfer, || {
-                let remote = slot.atomics()[published::SLOT_ADDRESS].as_ptr().cast();
-                let outwards = matches!(transfer.direction, Direction::Write { .. });
-                // SAFETY: the slot starts with an `iovec`, and the engine has checked the local spans
-                // against their keys, as the table has the remote range.
-                let outcome =
-                    unsafe { memory::copy_across(target, transfer.local, remote, outwards) };
-                forbidden = matches!(outcome, Err(Errno::PERM | Errno::NOSYS | Errno::ACCESS));
-                outcome == Ok(transfer.length as usize)
-            });
-        if forbidden {
+        let Some(reach) = &peer.reach else { return false };
+        let outcome = self.porter.copy(reach, threads::current_id(self.base.id.0), transfer);
+        if outcome == Err(Failure::Forbidden) {
             peer.reach = None;
         }
-        copied
+        outcome.is_ok()
     }
 
     /// When this returns, no peer is using `what`, or will.
     pub(crate) fn withdraw(&mut self, what: Withdrawn) {
         if self.own.table.withdraw(what) {
             for outbound in self.peers.values().filter_map(|peer| peer.outbound.as_ref()) {
-                published::revoke(outbound.slot(), what, threads::may_be_in_a_copy);
+                for slot in outbound.slots() {
+                    published::revoke(slot, what, threads::may_be_in_a_copy);
+                }
             }
         }
     }

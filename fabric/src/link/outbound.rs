@@ -1,8 +1,8 @@
 //! The sending end of a link.
 
+use super::reach::{LANE_WORDS, slots_in};
 use super::{RING_CELLS, greeting};
 use crate::shared::alarm::Waker;
-use crate::shared::published::SLOT_WORDS;
 use crate::shared::ring::Producer;
 use crate::sys::descriptors::Hidden;
 use crate::sys::mapping::Mapping;
@@ -25,7 +25,7 @@ struct Receiver {
 
 pub(crate) struct Outbound {
     ring: Producer<Mapping>,
-    slot: Mapping,
+    slots: [Mapping; 2],
     /// Absent on the link from a process to itself.
     receiver: Option<Receiver>,
     /// Control records that found the ring full. Nothing else goes until they have.
@@ -35,8 +35,8 @@ pub(crate) struct Outbound {
 impl Outbound {
     pub(super) fn new(memory: Mapping, receiver: Option<(Hidden, Mapping)>) -> Self {
         Self {
-            ring: Producer::new(memory.starting_at(SLOT_WORDS), RING_CELLS),
-            slot: memory,
+            ring: Producer::new(memory.starting_at(LANE_WORDS), RING_CELLS),
+            slots: slots_in(&memory),
             receiver: receiver.map(|(socket, alarm)| Receiver {
                 socket,
                 alarm,
@@ -46,8 +46,8 @@ impl Outbound {
         }
     }
 
-    pub(super) fn slot(&self) -> &Mapping {
-        &self.slot
+    pub(super) fn slots(&self) -> &[Mapping] {
+        &self.slots
     }
 
     /// Takes a later record's cache line from the receiver now, so that writing it need not wait.

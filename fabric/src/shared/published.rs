@@ -11,6 +11,7 @@ use softcm_abi::{Access, QpType};
 use softcm_sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use softcm_sync::atomic::fence;
 use softcm_verbs::{Advert, Grant, KeyId, PdId, Psn, Qpn, Transfer};
+use std::ops::Range;
 
 const KEY_WORDS: usize = 8;
 const QP_WORDS: usize = 4;
@@ -136,14 +137,15 @@ impl<W: Words> Table<W> {
         })
     }
 
-    /// A peer's side. If the owner allows the transfer, runs `copy` with the slot filled in; `copy`
-    /// must read the address and length from there, and say whether it copied everything.
+    /// A peer's side. If the owner allows the transfer, runs `copy` with `part` of it in the slot;
+    /// `copy` must read the address and length from there, and say whether it copied everything.
     #[inline]
-    pub fn transfer(
+    pub fn transfer_part(
         &self,
         slot: &impl Words,
         thread: u32,
         transfer: &Transfer<'_>,
+        part: Range<u32>,
         copy: impl FnOnce() -> bool,
     ) -> bool {
         let (key_entry, qp_entry) =
@@ -158,8 +160,8 @@ impl<W: Words> Table<W> {
         let Some(address) = allowed else { return false };
 
         let turn = slot.load(SLOT_TURN, Relaxed) | 1;
-        slot.store(SLOT_ADDRESS, address, Relaxed);
-        slot.store(SLOT_LENGTH, transfer.length.into(), Relaxed);
+        slot.store(SLOT_ADDRESS, address.wrapping_add(part.start.into()), Relaxed);
+        slot.store(SLOT_LENGTH, part.len() as u64, Relaxed);
         slot.store(SLOT_USES, pack(transfer.key, transfer.peer_qp.0), Release);
         slot.store(SLOT_THREAD, thread.into(), Release);
         slot.store(SLOT_TURN, turn, Release);

@@ -46,7 +46,8 @@ impl Exposed {
 
     /// The peer's side of a write without the owner's help.
     pub(super) fn write_from_peer(&self, transfer: &Transfer<'_>) -> bool {
-        self.table.transfer(&self.slot, 1, transfer, || self.process_vm_writev())
+        self.table
+            .transfer_part(&self.slot, 1, transfer, 0..transfer.length, || self.process_vm_writev())
     }
 
     /// Linux's part: the thread is seen to run before the kernel reads the `iovec`.
