@@ -43,8 +43,9 @@ def start_up() -> float:
     return (time.perf_counter() - start) / runs * 1000
 
 
-def speed_rows(wrapper: Command, rounds: int = 200_000) -> Iterator[Row]:
+def speed_rows(wrapper: Command, one_sided_rounds: int = 200_000) -> Iterator[Row]:
     def latency(test: str, options: str = "") -> float:
+        rounds = 200_000 if test == "send_lat" else one_sided_rounds
         return perftest(wrapper, test, "latency", f"-s 8 -n {rounds} {options}")
 
     yield Row(
@@ -53,8 +54,8 @@ def speed_rows(wrapper: Command, rounds: int = 200_000) -> Iterator[Row]:
     )  # fmt: skip
     yield Row(
         "send-rate", "`ib_send_bw`, 8 bytes", "million/s",
-        partial(perftest, wrapper, "send_bw", "message_rate", f"-s 8 -n {rounds * 15}"),
-        "UCX `tag_bw`", partial(ucx, "tag_bw", "message_rate", 8, 3_000_000), at_least=1,
+        partial(perftest, wrapper, "send_bw", "message_rate", "-s 8 -n 10000000"),
+        "UCX `tag_bw`", partial(ucx, "tag_bw", "message_rate", 8, 10_000_000), at_least=1,
     )  # fmt: skip
     for verb in ("write", "read"):
         for label, (size, count) in SIZES.items():
@@ -126,7 +127,7 @@ def hindered_rows() -> Iterator[Row]:
         ("refused", "Copies between processes refused", [program("floors"), "refuse"]),
         ("one-core", "One core", one_core),
     ):
-        for row in speed_rows([*prefix, *SOFTCM], rounds=1_000):
+        for row in speed_rows([*prefix, *SOFTCM], one_sided_rounds=500):
             renamed = replace(row, name=f"{name}-{row.name}", title=f"{title}: {row.title}")
             yield replace(renamed, beside_title="", beside=None, at_most=None, at_least=None)
 

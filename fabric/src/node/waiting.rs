@@ -114,6 +114,7 @@ impl Node {
                 if self.has_one_cpu && !gate.is_open() {
                     rustix::thread::sched_yield();
                 }
+                std::hint::spin_loop();
             }
         });
         taken.ok_or_else(|| {
