@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use rustc_hash::FxHashMap;
 use softcm_cm_core::{Event, Membership};
 use softcm_sync::{Arc, Mutex, MutexGuard};
 
@@ -38,7 +37,7 @@ impl Mailbox {
             notifier: Some(notifier),
             queue: BTreeMap::new(),
             last_ticket: 0,
-            accounts: FxHashMap::default(),
+            accounts: BTreeMap::new(),
         };
         Arc::new(Self { number, inbox: Mutex::new(inbox) })
     }
@@ -98,7 +97,8 @@ pub(crate) struct Inbox {
     notifier: Option<Box<dyn Notifier>>,
     queue: BTreeMap<u64, Letter>,
     last_ticket: u64,
-    accounts: FxHashMap<Handle, Account>,
+    /// Ordered, because handles made together are used together, and a hash would scatter them.
+    accounts: BTreeMap<Handle, Account>,
 }
 
 impl Inbox {

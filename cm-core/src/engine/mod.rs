@@ -52,7 +52,8 @@ pub(crate) struct Engine {
     devices: Vec<Device>,
     ids: SlotMap<Key, Box<Record>>,
     listeners: FxHashMap<ServiceId, Vec<Key>>,
-    by_local_id: FxHashMap<CommId, Key>,
+    /// Ordered, because ids made together are used together, and a hash would scatter them.
+    by_local_id: BTreeMap<CommId, Key>,
     /// Peers choose these keys, so they are ordered rather than hashed.
     by_remote: BTreeMap<RemoteName, Key>,
     timers: Timers,
@@ -157,7 +158,7 @@ impl Engine {
             devices: Vec::new(),
             ids: SlotMap::with_key(),
             listeners: FxHashMap::default(),
-            by_local_id: FxHashMap::default(),
+            by_local_id: BTreeMap::new(),
             by_remote: BTreeMap::new(),
             timers: Timers::default(),
             ready: VecDeque::new(),
