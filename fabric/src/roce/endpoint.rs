@@ -92,8 +92,8 @@ impl Endpoint {
         udp::forbid_fragments(&socket, self.address)?;
         sockopt::set_socket_recv_buffer_size(&socket, SOCKET_BUFFER)?;
         sockopt::set_socket_send_buffer_size(&socket, SOCKET_BUFFER)?;
-        // Without it, packets only come one at a time.
-        let _ = udp::accept_runs(&socket);
+        // Where a sandbox lacks these, another softcm is still heard, one packet at a time.
+        let _ = (udp::accept_no_checksum(&socket), udp::accept_runs(&socket));
         sockopt::set_socket_reuseport(&socket, !is_first)?;
         rustix::net::bind(&socket, &self.port_of(self.address))?;
         sockopt::set_socket_reuseport(&socket, true)?;

@@ -68,6 +68,12 @@ pub(crate) fn forbid_fragments(socket: impl AsFd, address: IpAddr) -> Result<()>
     }
 }
 
+/// RoCEv2 leaves out UDP's checksum, which an IPv6 socket otherwise insists on.
+pub(crate) fn accept_no_checksum(socket: impl AsFd) -> Result<()> {
+    const UDP_NO_CHECK6_RX: c_int = 102;
+    set_integer(socket, libc::SOL_UDP, UDP_NO_CHECK6_RX, 1)
+}
+
 /// Lets the kernel hand over a run of packets in one piece.
 pub(crate) fn accept_runs(socket: impl AsFd) -> Result<()> {
     set_integer(socket, libc::SOL_UDP, libc::UDP_GRO, 1)
