@@ -3,7 +3,7 @@
 .PHONY: test lint unit setup-test
 .NOTPARALLEL:
 
-test: lint unit conformance-quick loom-quick
+test: lint unit conformance-quick interop-quick loom-quick
 
 setup-test:
 	@conformance/setup test
@@ -26,6 +26,18 @@ conformance: release
 conformance-quick: setup-test
 	cargo build --package softcm
 	conformance/run --quick $(or $(CARGO_TARGET_DIR),target)/debug/softcm
+
+.PHONY: interop interop-quick
+ON_PATH = PATH="$(abspath $(or $(CARGO_TARGET_DIR),target))/$(1):$$PATH"
+
+interop: release
+	@conformance/setup interop
+	$(call ON_PATH,release) conformance/interop namespaces
+	$(call ON_PATH,release) conformance/interop linux
+
+interop-quick: setup-test
+	cargo build --package softcm
+	$(call ON_PATH,debug) conformance/interop --quick
 
 .PHONY: loom loom-quick mutants
 

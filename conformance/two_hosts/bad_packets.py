@@ -107,6 +107,21 @@ def bad_packets_at_random(scene: Scene) -> None:
 
 
 @case
+def a_request_cannot_name_other_addresses(scene: Scene) -> None:
+    server = scene.start("server", f"rping -s -a 127.0.0.1 -p {PORT}", scene.shared())
+    until(lambda: "LISTEN" in str(scene.listing()), lambda: "rping does not listen")
+    with peer_of(scene) as peer:
+        request = peer.request(PORT)
+        # Each address is there as a GID, and then in the IP header.
+        for address in peer.addresses:
+            for at in (request.index(address), request.rindex(address)):
+                peer.send(request[:at] + bytes([127, 0, 0, 1]) + request[at + 4 :])
+                assert peer.receive_letter(by_hand.REJ)[10:12] == bytes([0, 28])
+    expect_counters(scene, invalid_request=4)
+    assert not server.ended()
+
+
+@case
 def flood_of_requests(scene: Scene) -> None:
     server = serve(scene, "flooded")
     with peer_of(scene) as peer:

@@ -46,6 +46,8 @@ def errors_name_their_cause(scene: Scene) -> None:
         assert "port 4791 is already in use" in refusal(near.address)
     scene.start("holder", "sh -c 'echo held; exec sleep 60'", near.wrapper()).wait("held")
     assert "port 4791 is already in use" in refusal(near.address)
+    near.ip("link set near down", "address add fd19::9/64 dev near")
+    assert "still tentative" in refusal("fd19::9")
     near.ip("link set near mtu 351")
     assert "near, has an MTU of 351" in refusal(near.address)
 

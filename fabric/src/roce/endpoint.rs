@@ -18,6 +18,8 @@ const SOCKET_BUFFER: usize = 4 << 20;
 pub enum RoceError {
     #[error("it is not an address of this host or container; `ip address` lists them")]
     NotLocal,
+    #[error("it is still tentative: its interface is down, or another host has the same address")]
+    Tentative,
     #[error(
         "its interface, {name}, has an MTU of {mtu}, and RoCEv2 needs at least {}",
         Mtu::B256.bytes() + HEADER_ROOM
@@ -37,7 +39,7 @@ impl From<Errno> for RoceError {
     fn from(errno: Errno) -> Self {
         match errno {
             Errno::ADDRINUSE => Self::PortInUse,
-            Errno::ADDRNOTAVAIL => Self::NotLocal,
+            Errno::ADDRNOTAVAIL => Self::Tentative,
             errno => Self::System(errno.into()),
         }
     }

@@ -14,7 +14,9 @@ use std::time::{Duration, Instant};
 
 /// The gateway of a run that has just been killed frees the port within this time.
 const HANDOVER: Duration = Duration::from_millis(500);
-const HANDOVER_STEP: Duration = Duration::from_millis(5);
+/// A new IPv6 address cannot be bound for a second or two.
+const DUPLICATE_DETECTION: Duration = Duration::from_secs(3);
+const PAUSE: Duration = Duration::from_millis(5);
 
 /// While this lives, so does the gateway.
 pub struct Hold {
@@ -65,11 +67,11 @@ fn bind_when_free(endpoint: &Endpoint) -> Result<OwnedFd, Errno> {
     let began = Instant::now();
     loop {
         match endpoint.bind(true) {
-            Err(Errno::ADDRINUSE) if began.elapsed() < HANDOVER => {
-                std::thread::sleep(HANDOVER_STEP)
-            }
+            Err(Errno::ADDRINUSE) if began.elapsed() < HANDOVER => {}
+            Err(Errno::ADDRNOTAVAIL) if began.elapsed() < DUPLICATE_DETECTION => {}
             outcome => return outcome,
         }
+        std::thread::sleep(PAUSE);
     }
 }
 

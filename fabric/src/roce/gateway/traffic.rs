@@ -9,7 +9,7 @@ use softcm_cm_core::handshake::stray_answer;
 use softcm_cm_core::host::PortClaim;
 use softcm_cm_core::{DeviceId, PortSpace};
 use softcm_verbs::Qpn;
-use softcm_wire::cm::{MAD_LEN, Mad, MadBytes, Message, RejectReason};
+use softcm_wire::cm::{Gid, IpHeader, MAD_LEN, Mad, MadBytes, Message, RejectReason, Req};
 use softcm_wire::roce::{Headers, MANAGEMENT_QKEY, MANAGEMENT_QP, Opcode, Packet};
 use std::net::{IpAddr, SocketAddr};
 use std::time::{Duration, Instant};
@@ -56,6 +56,10 @@ impl Gateway {
     }
 
     fn dispatch_letter(&mut self, from: SocketAddr, mad: Mad, bytes: &[u8]) {
+        if !self.names_its_own_path(from.ip(), &mad.message) {
+            self.counters.add(Counter::InvalidRequest, 1);
+            return self.refuse(from.ip(), &mad, RejectReason::CONSUMER);
+        }
         let note = Note::Packet { from, bytes };
         match (self.addressee(from.ip(), &mad), &mad.message) {
             (Some(process), _) => self.pass_on(Some(process), note),
@@ -68,9 +72,24 @@ impl Gateway {
                 // Its sender may be taking back a request.
                 let sender = (from.ip(), message.sender());
                 self.held.retain(|held| (held.from.ip(), held.mad.message.sender()) != sender);
-                self.refuse(from.ip(), &mad);
+                self.refuse(from.ip(), &mad, RejectReason::INVALID_SERVICE_ID);
             }
         }
+    }
+
+    /// A request says again whom it is from and for, and that is what a process goes by. Other
+    /// addresses there would reach a listener on loopback, or aim a QP at a third party.
+    fn names_its_own_path(&self, host: IpAddr, message: &Message) -> bool {
+        let ends = [host, self.endpoint.address];
+        let has_true_gids = match message {
+            Message::Req(Req { path, .. }) => {
+                [path.local_gid, path.remote_gid] == ends.map(Gid::from)
+            }
+            Message::SidrReq(_) => true,
+            _ => return true,
+        };
+        let header = IpHeader::parse(message.private_data());
+        has_true_gids && header.is_none_or(|header| [header.source, header.destination] == ends)
     }
 
     /// Hands over the held requests that have a listener by now, and rejects the overdue.
@@ -79,7 +98,7 @@ impl Gateway {
             let Held { from, ref mad, ref bytes, since } = held;
             match self.addressee(from.ip(), mad) {
                 None if since.elapsed() < GRACE => self.held.push(held),
-                None => self.refuse(from.ip(), mad),
+                None => self.refuse(from.ip(), mad, RejectReason::INVALID_SERVICE_ID),
                 process => self.pass_on(process, Note::Packet { from, bytes }),
             }
         }
@@ -103,9 +122,9 @@ impl Gateway {
     }
 
     /// Answers a message that is for no process, if it calls for an answer.
-    fn refuse(&mut self, host: IpAddr, mad: &Mad) {
+    fn refuse(&mut self, host: IpAddr, mad: &Mad, reason: RejectReason) {
         let is_request = matches!(mad.message, Message::Req(_) | Message::SidrReq(_));
-        match stray_answer(mad, is_request.then_some(RejectReason::INVALID_SERVICE_ID)) {
+        match stray_answer(mad, is_request.then_some(reason)) {
             Some(answer) => self.send(host, &answer.to_bytes()),
             None => self.counters.add(Counter::Undeliverable, 1),
         }
