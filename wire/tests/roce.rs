@@ -140,9 +140,9 @@ proptest! {
     })]
 
     #[test]
-    fn a_packet_comes_back_whatever_its_identification((flow, bytes) in valid_packet()) {
+    fn a_packet_comes_back_whatever_its_identification((flow, bytes) in valid_packet(), guess: u16) {
         prop_assert!(bytes.len() <= MAX_PACKET);
-        let again = Packet::parse(&flow, &bytes).unwrap().to_bytes(&flow, 0);
+        let again = Packet::parse_guessing(&flow, guess, &bytes).unwrap().to_bytes(&flow, 0);
         prop_assert_eq!(&again[..again.len() - CRC_LEN], &bytes[..bytes.len() - CRC_LEN]);
     }
 

@@ -48,6 +48,7 @@ pub struct Node {
     /// One thread at a time delivers the mail, which keeps its order.
     is_delivering: AtomicBool,
     fruitless_polls: AtomicU32,
+    polls_per_yield: u32,
     has_one_cpu: bool,
 }
 
@@ -100,6 +101,9 @@ impl Node {
             random_keys: RandomState::new(),
             random_draws: AtomicU64::new(0),
         });
+        let has_one_cpu =
+            rustix::thread::sched_getaffinity(None).is_ok_and(|cpus| cpus.count() == 1);
+        let polls_per_yield = waiting::polls_per_yield(has_one_cpu, core.base.endpoint.is_some());
         let node = Arc::new(Self {
             ucma: Ucma::new(Cm::new(core.clone())),
             core,
@@ -108,8 +112,8 @@ impl Node {
             device_epoch: AtomicU64::new(0),
             is_delivering: AtomicBool::new(false),
             fruitless_polls: AtomicU32::new(0),
-            has_one_cpu: rustix::thread::sched_getaffinity(None)
-                .is_ok_and(|cpus| cpus.count() == 1),
+            has_one_cpu,
+            polls_per_yield,
         });
         node.follow_devices();
         let progress = Progress::new(node.clone(), door);

@@ -8,7 +8,7 @@ use super::receive::{self, Engine};
 use super::{Core, Source};
 use crate::link::Letter;
 use crate::registry::ProcessId;
-use crate::roce::{Arrival, Counter};
+use crate::roce::{Arrival, Counter, Datagram};
 use rustix::event::epoll::EventFlags;
 use softcm_cm_core::host::{Envelope, Host, Resolution};
 use softcm_cm_core::{DeviceId, Errno};
@@ -34,7 +34,7 @@ pub(super) fn from_socket(engine: &mut Engine, budget: usize) -> bool {
         }
         let Some(packet) = desk.inbox.take() else { break };
         let arrival = port.sort(packet, false, &mut desk.scratch);
-        deliver(engine, packet.0, arrival);
+        deliver(engine, packet.from, arrival);
         taken += 1;
         if taken % PACKETS_PER_ACK == 0 {
             engine.flush_acks();
@@ -56,7 +56,7 @@ pub(super) fn from_gateway(engine: &mut Engine) {
     for _ in 0..NOTES_PER_TURN {
         let Some(port) = &mut engine.host().roce else { break };
         let Some((from, bytes)) = port.take_passed() else { break };
-        let arrival = port.sort((from, &bytes), true, &mut scratch);
+        let arrival = port.sort(Datagram { from, bytes: &bytes, place: 0 }, true, &mut scratch);
         if matches!(arrival, Arrival::Letter(_)) {
             // A DREQ must not overtake the data or the acknowledgement that was sent before it.
             receive::catch_up(engine);

@@ -15,7 +15,12 @@ const POLL_BATCH: usize = 16;
 const SPIN: Duration = Duration::from_micros(50);
 /// After this many fruitless polls, another thread or process may need the CPU to make them succeed.
 const POLLS_PER_YIELD: u32 = 2048;
-const POLLS_PER_YIELD_ON_ONE_CPU: u32 = 32;
+const POLLS_PER_YIELD_SOON: u32 = 32;
+
+/// A poll of the network is a system call already, so a yield adds little to it.
+pub(super) fn polls_per_yield(has_one_cpu: bool, is_on_network: bool) -> u32 {
+    if has_one_cpu || is_on_network { POLLS_PER_YIELD_SOON } else { POLLS_PER_YIELD }
+}
 
 impl Node {
     /// Receives what has arrived, and hands over up to `limit` completions.
@@ -48,8 +53,7 @@ impl Node {
     #[inline]
     fn pace(&self, was_fruitful: bool) {
         let fruitless = if was_fruitful { 0 } else { self.fruitless_polls.load(Relaxed) + 1 };
-        let yields = fruitless
-            >= if self.has_one_cpu { POLLS_PER_YIELD_ON_ONE_CPU } else { POLLS_PER_YIELD };
+        let yields = fruitless >= self.polls_per_yield;
         self.fruitless_polls.store(if yields { 0 } else { fruitless }, Relaxed);
         if yields {
             rustix::thread::sched_yield();

@@ -4,13 +4,21 @@ use crate::sys::udp::{self, BATCH, Incoming, SLOT};
 use rustix::fd::AsFd;
 use std::net::SocketAddr;
 
+#[derive(Clone, Copy)]
+pub(crate) struct Datagram<'a> {
+    pub from: SocketAddr,
+    pub bytes: &'a [u8],
+    /// In its run, which is likely to be its IPv4 identification.
+    pub place: u16,
+}
+
 #[derive(Default)]
 pub(crate) struct Inbox {
     /// Pages that no packet has reached take no memory.
     slots: Vec<u8>,
     runs: Vec<Incoming>,
-    /// The run and the offset in it of the next packet.
-    next: (usize, usize),
+    /// The run and the place in it of the next packet.
+    next: (usize, u16),
 }
 
 impl Inbox {
@@ -32,11 +40,12 @@ impl Inbox {
     }
 
     #[inline]
-    pub(crate) fn take(&mut self) -> Option<(SocketAddr, &[u8])> {
-        let (slot, start) = self.next;
+    pub(crate) fn take(&mut self) -> Option<Datagram<'_>> {
+        let (slot, place) = self.next;
         let run = self.runs.get(slot)?;
+        let start = usize::from(place) * run.segment;
         let end = run.length.min(start + run.segment);
-        self.next = if end == run.length { (slot + 1, 0) } else { (slot, end) };
-        Some((run.from, &self.slots[slot * SLOT..][start..end]))
+        self.next = if end == run.length { (slot + 1, 0) } else { (slot, place + 1) };
+        Some(Datagram { from: run.from, bytes: &self.slots[slot * SLOT..][start..end], place })
     }
 }

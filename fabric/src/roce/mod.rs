@@ -17,6 +17,7 @@ pub use counters::{Counter, Counters};
 pub use endpoint::RoceError;
 
 pub(crate) use endpoint::Endpoint;
+pub(crate) use inbox::Datagram;
 pub(crate) use port::{Arrival, Port};
 
 /// Tells a program which address its gateway serves.

@@ -2,7 +2,7 @@
 //! that it talks to. It lives under the engine's lock.
 
 use super::control::{self, MAX_NOTE, Note};
-use super::inbox::Inbox;
+use super::inbox::{Datagram, Inbox};
 use super::outbox::{CONTROL_HEADROOM, Outbox};
 use super::{Counter, Counters, Endpoint, ROCE_VARIABLE, translate};
 use crate::Folder;
@@ -188,11 +188,11 @@ impl Port {
     #[inline]
     pub(crate) fn sort<'a>(
         &self,
-        (from, bytes): (SocketAddr, &'a [u8]),
+        Datagram { from, bytes, place }: Datagram<'a>,
         was_passed: bool,
         scratch: &'a mut Vec<u8>,
     ) -> Arrival<'a> {
-        let packet = match Packet::parse(&self.endpoint.flow_from(from), bytes) {
+        let packet = match Packet::parse_guessing(&self.endpoint.flow_from(from), place, bytes) {
             Ok(packet) => packet,
             Err(error) => {
                 self.counters.add(error, 1);

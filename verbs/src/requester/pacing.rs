@@ -38,7 +38,7 @@ impl Requester {
     /// Whether to ask for an acknowledgement of the next packet, the `index`th of its message.
     #[inline]
     pub(super) fn wants_ack(&self, index: u32) -> bool {
-        self.room() == 1 || (index + 1).is_multiple_of(self.window.div_ceil(4))
+        self.room() == 1 || (index + 1).is_multiple_of(self.window.div_ceil(2))
     }
 }
 

@@ -112,9 +112,9 @@ impl Flow {
     /// linear, so the difference that they made can be worked back to, and must lie in those 17
     /// bits alone. That leaves 15 bits of the check for IPv4.
     #[inline]
-    pub(super) fn verify(&self, covered: &[u8], crc: u32) -> bool {
+    pub(super) fn verify(&self, guess: u16, covered: &[u8], crc: u32) -> bool {
         const UNSEEN: u32 = u32::from_le_bytes([0xff, 0xff, DONT_FRAGMENT, 0]);
-        let difference = self.crc(0, covered) ^ crc;
+        let difference = self.crc(guess, covered) ^ crc;
         let words_from_identification = (IPV4_LEN - 4 + UDP_LEN + covered.len()) / 4;
         difference == 0
             || self.is_ipv4()

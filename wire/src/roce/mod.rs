@@ -47,6 +47,16 @@ pub struct Packet<'a> {
 impl<'a> Packet<'a> {
     /// `bytes` is the payload of a UDP datagram that came by `flow`.
     pub fn parse(flow: &Flow, bytes: &'a [u8]) -> Result<Self, ParseError> {
+        Self::parse_guessing(flow, 0, bytes)
+    }
+
+    /// The same, and quicker if the IPv4 header had this identification.
+    #[inline]
+    pub fn parse_guessing(
+        flow: &Flow,
+        identification: u16,
+        bytes: &'a [u8],
+    ) -> Result<Self, ParseError> {
         let length = ParseError::Length(bytes.len());
         let (covered, crc) = bytes.split_last_chunk::<CRC_LEN>().ok_or(length)?;
         let (headers, padding, rest) = Headers::read(covered, length)?;
@@ -55,7 +65,7 @@ impl<'a> Packet<'a> {
         if !rest.len().is_multiple_of(4) || rest.len() > room {
             return Err(length);
         }
-        if !flow.verify(covered, u32::from_le_bytes(*crc)) {
+        if !flow.verify(identification, covered, u32::from_le_bytes(*crc)) {
             return Err(ParseError::Crc);
         }
         Ok(Self { headers, payload })

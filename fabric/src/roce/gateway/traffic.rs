@@ -4,7 +4,7 @@ use super::Gateway;
 use crate::ProcessId;
 use crate::roce::Counter;
 use crate::roce::control::Note;
-use crate::roce::inbox::Inbox;
+use crate::roce::inbox::{Datagram, Inbox};
 use softcm_cm_core::handshake::stray_answer;
 use softcm_cm_core::host::PortClaim;
 use softcm_cm_core::{DeviceId, PortSpace};
@@ -30,7 +30,7 @@ impl Gateway {
     /// One batch, so that a flood keeps no caller waiting.
     pub(super) fn receive(&mut self, inbox: &mut Inbox) {
         inbox.refill(self.sockets.own());
-        while let Some((from, bytes)) = inbox.take() {
+        while let Some(Datagram { from, bytes, .. }) = inbox.take() {
             self.counters.add(Counter::Received, 1);
             self.dispatch(from, bytes);
         }
