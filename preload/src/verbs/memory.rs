@@ -2,7 +2,7 @@
 
 use super::context::Pd;
 use super::{Head, destroy, hand_over};
-use crate::boundary::{INVALID, Report, control, pointer, require};
+use crate::boundary::{INVALID, Report, Result, control, pointer, require};
 use crate::process::Owner;
 use softcm_abi::{Access, MwType, Rereg, ibv_mr, ibv_mw, ibv_mw_bind_info};
 use softcm_fabric::sys::guard;
@@ -52,29 +52,40 @@ extern "C" fn ibv_reg_mr_iova2(
     iova: u64,
     access: c_uint,
 ) -> *mut Mr {
-    pointer(|| {
-        let (node, id) = pd.id()?;
-        let spec = RegionSpec {
-            pd: id,
-            span: Span { address: addr as u64, length: length as u64 },
-            iova,
-            access,
-        };
-        if guard::NEEDS_HANDLER {
-            softcm_guard_memory();
-        }
-        let key = node.with_engine(|engine| engine.register(spec))?;
-        let head = ibv_mr {
-            context: pd.context.0,
-            pd: pd.as_ptr(),
-            addr,
-            length,
-            handle: KeyId::of(key).0,
-            lkey: key,
-            rkey: key,
-        };
-        Ok(hand_over(Mr { head: Head::new(head), owner: Owner(node), key }))
-    })
+    pointer(|| register(pd, addr, length, iova, access))
+}
+
+pub(super) fn register(
+    pd: &Pd,
+    addr: *mut c_void,
+    length: usize,
+    iova: u64,
+    access: c_uint,
+) -> Result<*mut Mr> {
+    let (node, id) = pd.id()?;
+    // Linux registers whole pages, at least one, and a card translates only page numbers.
+    let offset = |address: u64| address % rustix::param::page_size() as u64;
+    require(offset(iova) == offset(addr as u64) && (length > 0 || offset(iova) > 0), INVALID)?;
+    let spec = RegionSpec {
+        pd: id,
+        span: Span { address: addr as u64, length: length as u64 },
+        iova,
+        access,
+    };
+    if guard::NEEDS_HANDLER {
+        softcm_guard_memory();
+    }
+    let key = node.with_engine(|engine| engine.register(spec))?;
+    let head = ibv_mr {
+        context: pd.context.0,
+        pd: pd.as_ptr(),
+        addr,
+        length,
+        handle: KeyId::of(key).0,
+        lkey: key,
+        rkey: key,
+    };
+    Ok(hand_over(Mr { head: Head::new(head), owner: Owner(node), key }))
 }
 
 #[unsafe(no_mangle)]

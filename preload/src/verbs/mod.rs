@@ -5,6 +5,7 @@
 //! a reference.
 
 mod address;
+mod buffers;
 mod context;
 mod cq;
 mod cq_ex;

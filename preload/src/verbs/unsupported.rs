@@ -15,14 +15,14 @@ macro_rules! refuse {
 
 refuse! {
     pointer -> *mut c_void:
-        ibv_import_device ibv_import_pd ibv_import_mr ibv_import_dm ibv_reg_dmabuf_mr ibv_reg_mr_ex
-        ibv_alloc_dmah ibv_alloc_buf ibv_reg_buf_mr ibv_create_comp_cntr;
+        ibv_import_device ibv_import_pd ibv_import_mr ibv_import_dm ibv_reg_dmabuf_mr
+        ibv_alloc_dmah ibv_create_comp_cntr;
     status -> c_int:
         ibv_query_ece ibv_set_ece ibv_dealloc_dmah ibv_resolve_eth_l2_from_gid
         _ibv_query_comp_cntr_caps ibv_destroy_comp_cntr ibv_qp_attach_comp_cntr ibv_inc_comp_cntr
         ibv_inc_err_comp_cntr ibv_read_comp_cntr ibv_read_err_comp_cntr ibv_set_comp_cntr
         ibv_set_err_comp_cntr;
     flag -> c_int:
-        ibv_dm_export_dmabuf_fd ibv_export_buf_dmabuf_fd ibv_unimport_pd ibv_unimport_mr
-        ibv_unimport_dm ibv_free_buf ibv_register_driver;
+        ibv_dm_export_dmabuf_fd ibv_unimport_pd ibv_unimport_mr
+        ibv_unimport_dm ibv_register_driver;
 }
