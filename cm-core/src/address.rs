@@ -145,6 +145,11 @@ impl Address {
         }
     }
 
+    /// Sockets take `::ffff:1.2.3.4` for an IPv4 address. The connection manager does not.
+    pub(crate) fn is_mapped_v4(&self) -> bool {
+        matches!(self, Self::Ip(SocketAddr::V6(address)) if address.ip().to_ipv4_mapped().is_some())
+    }
+
     /// The wildcard of this family, on the same link or partition.
     pub(crate) fn wildcard(&self) -> Self {
         match self {

@@ -3,15 +3,6 @@
 
 #include <arpa/inet.h>
 
-static void next_async_event(struct ibv_context *context, void *subject) {
-    struct ibv_async_event event;
-    REQUIRE(readable(context->async_fd, PATIENCE_MS));
-    MUST(ibv_get_async_event(context, &event));
-    printf("async event %d (%s), of its subject: %s\n", event.event_type,
-           ibv_event_type_str(event.event_type), (void *)event.element.qp == subject ? "yes" : "no");
-    ibv_ack_async_event(&event);
-}
-
 // A connection whose server QP has the given shape, on CQs of the case's own.
 static struct link established_as(struct ibv_qp_init_attr *(*shape)(struct rdma_cm_id *)) {
     struct link c = {.listener = new_listener()};
@@ -23,12 +14,6 @@ static struct link established_as(struct ibv_qp_init_attr *(*shape)(struct rdma_
     skip_event(c.client->channel, RDMA_CM_EVENT_ESTABLISHED);
     skip_event(c.server->channel, RDMA_CM_EVENT_ESTABLISHED);
     return c;
-}
-
-static struct ibv_cq *new_cq(struct ibv_context *context, int entries) {
-    struct ibv_cq *cq = ibv_create_cq(context, entries, NULL, NULL, 0);
-    require("ibv_create_cq()", cq);
-    return cq;
 }
 
 static struct ibv_qp_init_attr *on_shared_queue(struct rdma_cm_id *id) {
@@ -132,14 +117,6 @@ CASE(device_vanished_qp) {
     NO_EVENT(c.client->channel);
 }
 
-static struct ibv_wc await_success(struct ibv_cq *cq) {
-    struct ibv_wc wc;
-    for (int waited = 0; !ibv_poll_cq(cq, 1, &wc); waited += 5, usleep(5000))
-        REQUIRE(waited < PATIENCE_MS);
-    REQUIRE(wc.status == IBV_WC_SUCCESS);
-    return wc;
-}
-
 CASE(device_immediate) {
     struct link c = established();
     struct span window = buffer(c.server->pd, ALL_ACCESS);
@@ -170,19 +147,6 @@ static void send_datagram(struct rdma_cm_id *from, struct ibv_ah *ah, uint32_t q
     wr.wr.ud.remote_qkey = qkey;
     MUST(post_request(from->qp, wr, text_buffer(from->pd, "datagram")));
     NEXT_WC(from->send_cq);
-}
-
-static struct ibv_ah *path_to_self(struct rdma_cm_id *id, const void *gid) {
-    struct ibv_ah_attr path = {.is_global = 1, .port_num = 1, .grh.hop_limit = 64};
-    for (;; path.grh.sgid_index++) {
-        REQUIRE(path.grh.sgid_index < 64);
-        if (!ibv_query_gid(id->verbs, 1, path.grh.sgid_index, &path.grh.dgid) &&
-            !memcmp(&path.grh.dgid, gid, sizeof path.grh.dgid))
-            break;
-    }
-    struct ibv_ah *ah = ibv_create_ah(id->pd, &path);
-    require("ibv_create_ah()", ah);
-    return ah;
 }
 
 static void exchange_datagrams(struct sockaddr *local) {
@@ -217,9 +181,6 @@ CASE(device_datagram) {
     section("IPv6");
     exchange_datagrams(device6(0));
 }
-
-// A call that makes an object, or fails with NULL and errno.
-#define SHOW_MADE(verb, ...) show_result(#verb, (errno = 0, verb(__VA_ARGS__) ? 0 : -1))
 
 // What neither device has must fail cleanly, for programs that look for features by trying them.
 CASE(device_unsupported) {

@@ -85,6 +85,7 @@ impl Engine {
     fn locate(&self, space: PortSpace, address: &Address) -> Result<Option<(Device, Interface)>> {
         match (address, address.link()) {
             _ if address.is_wildcard() => Ok(None),
+            _ if address.is_mapped_v4() => Err(Errno::EADDRNOTAVAIL),
             (Address::Ip(address), link) => {
                 let interface = self.host.interface(address.ip(), link.unwrap_or(0))?;
                 Ok(Some((self.device_for(space, interface)?, interface)))

@@ -57,6 +57,9 @@ impl Engine {
         mut destination: SocketAddr,
         timeout: Duration,
     ) -> Result<()> {
+        if Address::Ip(destination).is_mapped_v4() {
+            return Err(Errno::ENETUNREACH);
+        }
         let bound = Some(source).filter(|source| !source.is_unspecified());
         // As with sockets, the wildcard destination means this host.
         if destination.ip().is_unspecified() {
