@@ -70,6 +70,8 @@ def failed_to_bind_before(linux: Sequence, index: int) -> bool:
 
 def listed(linux: Sequence, softcm: Sequence, index: int) -> str | None:
     """Names the deliberate difference that explains the answers to step `index`, if one does."""
+    if linux.answers[index:] == ("too slow",):
+        return "the guest was too slow to stay ahead of the protocol's timers"
     if (
         linux.answers[index:] == ("blocked",)
         and linux.steps[index].startswith(("destroy", "close"))

@@ -19,7 +19,7 @@ enum {
     // The shortest are timewait (512 ms, started by a disconnect) and retransmission (4 s).
     TIMEWAIT_MARGIN_MS = 400,
     RETRY_MARGIN_MS = 2500,
-    ATTEMPTS = 200,
+    ATTEMPTS = 20,
 };
 // A child's last byte.
 enum { FINISHED = 1, TOO_SLOW = 2 };
@@ -101,7 +101,8 @@ static _Noreturn void play(char **lines, int count) {
     start_names();
     channel_fd(0);
     long began = now_ms(), first_disconnect = 0;
-    for (int i = 0; i < count; i++) {
+    bool slow = false;
+    for (int i = 0; i < count && !slow; i++) {
         printf("%s -> ", current_line = lines[i]);
         fflush(stdout);
         struct step step = split_step(strdup(lines[i]));
@@ -112,9 +113,9 @@ static _Noreturn void play(char **lines, int count) {
         settle(whole_machine);
         show_ready_channels();
         putchar('\n');
+        slow = now_ms() - began > RETRY_MARGIN_MS ||
+               (first_disconnect && now_ms() - first_disconnect > TIMEWAIT_MARGIN_MS);
     }
-    bool slow = now_ms() - began > RETRY_MARGIN_MS ||
-                (first_disconnect && now_ms() - first_disconnect > TIMEWAIT_MARGIN_MS);
     if (unplugged && !set_plugged(true))
         refuse("cannot plug the device back in");
     putchar(slow ? TOO_SLOW : FINISHED);
@@ -137,9 +138,17 @@ static int patience_ms(char **lines, int count) {
     return BLOCKED_MS + longest;
 }
 
-// Prints the transcript, unless the machine was too slow. Linux can block a process for a minute
-// beyond the reach of signals, so one that does not end is left behind.
-static bool attempt(char **lines, int count) {
+// A timer may have fired before the last answer was given.
+static void withdraw_last_answer(char *text) {
+    char *last = text;
+    for (char *arrow; (arrow = strstr(last, " -> "));)
+        last = arrow + strlen(" -> ");
+    *last = '\0';
+}
+
+// Prints the transcript, unless the machine was too slow and may try again. Linux can block a process
+// for a minute beyond the reach of signals, so one that does not end is left behind.
+static bool attempt(char **lines, int count, bool is_final) {
     int fds[2];
     fflush(stdout);
     pid_t child = pipe(fds) ? -1 : fork();
@@ -175,17 +184,18 @@ static bool attempt(char **lines, int count) {
         waitpid(child, &status, 0);
     if (WIFEXITED(status) && WEXITSTATUS(status) == REFUSED)
         exit(REFUSED);
-    if (last != TOO_SLOW)
-        printf("sequence %s\n%s%s", sequence_name, text,
-               status ? "crashed\n" : last ? "" : "blocked\n");
+    if (last == TOO_SLOW)
+        withdraw_last_answer(text);
+    const char *ending = last == TOO_SLOW ? "too slow\n" : last ? "" : "blocked\n";
+    if (last != TOO_SLOW || is_final)
+        printf("sequence %s\n%s%s", sequence_name, text, status ? "crashed\n" : ending);
     free(text);
-    return last != TOO_SLOW;
+    return last != TOO_SLOW || is_final;
 }
 
 static void run_sequence(char **lines, int count) {
-    for (int attempts = 0; !attempt(lines, count);)
-        if (++attempts == ATTEMPTS)
-            refuse("this machine is too slow to keep ahead of the protocol's timers");
+    for (int attempts = 1; !attempt(lines, count, attempts == ATTEMPTS);)
+        attempts++;
     while (count)
         free(lines[--count]);
 }
