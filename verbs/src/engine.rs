@@ -7,7 +7,6 @@ use crate::events::Channel;
 use crate::handles::Table;
 use crate::keys::Keys;
 use crate::qp::{Qp, QpTable};
-use crate::requester::Flight;
 use crate::shared_queue::Srq;
 use crate::timers::Timers;
 use crate::{
@@ -39,8 +38,10 @@ pub(crate) struct Resources<H> {
     pub blocked: BTreeMap<Route, VecDeque<Qpn>>,
     /// QPs that owe an acknowledgement at the end of this batch.
     pub owing: Vec<Qpn>,
-    /// What is unacknowledged, for each remote host that has any.
-    pub flights: BTreeMap<u32, Flight>,
+    /// How many packets are unacknowledged, for each remote host that has any.
+    pub flights: BTreeMap<u32, u32>,
+    /// Routes whose window has opened in this batch.
+    pub roomy: Vec<Route>,
 }
 
 impl<H: Host> Engine<H> {
@@ -58,6 +59,7 @@ impl<H: Host> Engine<H> {
             blocked: BTreeMap::new(),
             owing: Vec::new(),
             flights: BTreeMap::new(),
+            roomy: Vec::new(),
         };
         Self { qps: QpTable::default(), groups: BTreeMap::new(), resources }
     }
@@ -124,6 +126,14 @@ impl<H: Host> Engine<H> {
         while let Some(qpn) = self.resources.owing.pop() {
             self.with_qp(qpn, Qp::pay_ack);
         }
+        self.give_turns();
+    }
+
+    #[inline]
+    fn give_turns(&mut self) {
+        while let Some(route) = self.resources.roomy.pop() {
+            self.resume(route);
+        }
     }
 
     /// There is room again on `route`, or its peer has gone.
@@ -151,10 +161,12 @@ impl<H: Host> Engine<H> {
         let now = self.resources.host.now();
         while let Some(&(deadline, qpn)) = self.resources.timers.first() {
             if deadline > now {
-                return self.resources.host.wake_at(deadline);
+                self.resources.host.wake_at(deadline);
+                break;
             }
             self.resources.timers.pop_first();
             self.with_qp(qpn, Qp::time_out);
         }
+        self.give_turns();
     }
 }

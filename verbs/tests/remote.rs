@@ -20,7 +20,7 @@ fn longest_burst(pair: &mut Pair) -> usize {
 #[test]
 fn all_qps_to_one_host_share_its_window() {
     for (opcode, qps) in
-        [WrOpcode::Write, WrOpcode::Read].into_iter().flat_map(|it| [(it, 1), (it, 8)])
+        [WrOpcode::Write, WrOpcode::Read].into_iter().flat_map(|it| [(it, 1), (it, 40)])
     {
         let mut pair = Pair::new(Wire::Remote);
         for side in [&pair.a, &pair.b] {
@@ -31,23 +31,46 @@ fn all_qps_to_one_host_share_its_window() {
             pair.a.post(qa, pair.a.request(1, opcode, (0, 200_000), pair.b.target(0)));
         }
         let (burst, window) = (longest_burst(&mut pair), usize::from(WINDOW));
-        assert!((window..window + qps).contains(&burst), "{burst} for {qps} of {opcode:?}");
+        assert_eq!(burst, window, "for {qps} of {opcode:?}");
         assert_eq!(pair.a.outcomes(), vec![(1, Success); qps]);
     }
 }
 
 #[test]
-fn a_qp_whose_peer_has_gone_holds_up_no_other() {
+fn a_qp_whose_peer_has_gone_holds_up_others_only_briefly() {
+    for timeout in [0, 17] {
+        let mut pair = Pair::new(Wire::Remote);
+        let attributes = ibv_qp_attr { timeout, ..usual_attributes() };
+        let [(stuck, gone), (sound, _)] =
+            [(); 2].map(|()| pair.connect_with(QpType::Rc, attributes));
+        pair.b.device.destroy_qp(gone).unwrap();
+        write(&pair, stuck, 100_000);
+        write(&pair, sound, 100_000);
+        pair.run_for(Duration::from_millis(10));
+        assert_eq!(pair.a.outcomes(), [(1, Success)]);
+    }
+}
+
+#[test]
+fn a_destroyed_qps_share_goes_to_the_next_in_turn() {
     let mut pair = Pair::new(Wire::Remote);
-    let ((stuck, gone), (sound, _)) = (pair.connect(QpType::Rc), pair.connect(QpType::Rc));
-    pair.b.device.destroy_qp(gone).unwrap();
-    write(&pair, stuck, 100_000);
-    write(&pair, sound, 100_000);
+    let [(first, _), (second, _)] = [(); 2].map(|()| pair.connect(QpType::Rc));
+    write(&pair, first, 100_000);
+    write(&pair, second, 8);
+    assert_eq!(pair.a.take_sent().len(), WINDOW.into());
+    pair.a.device.destroy_qp(first).unwrap();
     pair.run_for(Duration::ZERO);
     assert_eq!(pair.a.outcomes(), [(1, Success)]);
-    pair.a.device.destroy_qp(stuck).unwrap();
-    write(&pair, sound, 100_000);
-    assert_eq!(pair.a.take_sent().len(), WINDOW.into(), "its share has come back");
+}
+
+#[test]
+fn a_short_message_does_not_wait_for_a_long_one_to_end() {
+    let mut pair = Pair::new(Wire::Remote);
+    let [(long, _), (short, _)] = [(); 2].map(|()| pair.connect(QpType::Rc));
+    write(&pair, long, 100_000);
+    write(&pair, short, 8);
+    pair.settle();
+    assert_eq!(pair.a.completions()[0].qp_num, short.0);
 }
 
 #[test]

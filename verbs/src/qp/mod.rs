@@ -249,7 +249,7 @@ impl Qp {
     fn stop<H: Host>(&mut self, resources: &mut Resources<H>) {
         self.withdraw(resources);
         self.abandon_replies(resources);
-        self.charge(resources, 0);
+        self.leave_window(resources);
         resources.set_timer(self.number, &mut self.requester.deadline, None);
     }
 }

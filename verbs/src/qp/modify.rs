@@ -87,7 +87,7 @@ impl Qp {
     }
 
     fn connect<H: Host>(&mut self, resources: &mut Resources<H>, path: &Path) {
-        self.charge(resources, 0);
+        self.leave_window(resources);
         self.route = resources.host.route(path, self.peer());
         let mtu = Mtu::from_raw(self.attributes.path_mtu).unwrap_or(Mtu::B256);
         self.segment = if self.route.is_lossy() { mtu.bytes() } else { LOCAL_SEGMENT };

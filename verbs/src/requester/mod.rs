@@ -6,8 +6,6 @@ mod pacing;
 mod responses;
 mod transmit;
 
-pub(crate) use pacing::Flight;
-
 use crate::engine::Resources;
 use crate::error::require;
 use crate::limits::MAX_MESSAGE;
@@ -51,7 +49,7 @@ pub(crate) struct Requester {
     asked: usize,
     /// The most packets that may be unacknowledged.
     window: u32,
-    /// What this QP has put down in its host's [`Flight`].
+    /// This QP's part of what is unacknowledged to its host.
     charged: u32,
     /// How long a remote peer is known to have acknowledged nothing.
     silence: Duration,

@@ -1,13 +1,14 @@
 //! How much may be in flight to a remote host, and how long to wait for it.
 //!
-//! The window is the room in the peer's socket, so all QPs to one host share it. Each may always
-//! have one packet out, so that a QP whose peer has gone holds up no other.
+//! The window is the room in the peer's socket, so all QPs to one host share it, taking turns
+//! in the route's queue. One whose peer falls silent gives up its share, and holds up no other.
 
 use super::Requester;
 use crate::engine::Resources;
 use crate::qp::Qp;
 use crate::timers::ack_timeout;
 use crate::{Host, Route};
+use softcm_abi::QpType;
 use std::time::Duration;
 
 /// A local link has its own flow control. This only keeps sequence numbers comparable.
@@ -15,13 +16,6 @@ pub(super) const LOCAL_WINDOW: u32 = 1 << 22;
 /// Time-outs are made for lossless networks, and are often half a second. Long before that, one
 /// packet goes again at doubling intervals from this one, at no cost to the retry count.
 const FIRST_PROBE: Duration = Duration::from_millis(10);
-
-/// What is unacknowledged to one host.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Flight {
-    packets: u32,
-    senders: u32,
-}
 
 pub(super) enum Silence {
     Brief,
@@ -50,26 +44,48 @@ impl Qp {
             requester.silence = Duration::ZERO;
             resources.set_timer(self.number, &mut requester.deadline, None);
         }
-        let (whole, flight) = (u32::from(window), resources.flights.get(&host));
-        let Flight { packets, senders } = flight.copied().unwrap_or_default();
-        let share = whole / (senders + u32::from(requester.charged == 0));
-        let left = whole.saturating_sub(packets - requester.charged);
-        requester.window = if requester.silence.is_zero() { share.min(left).max(1) } else { 1 };
+        requester.window = if self.service != QpType::Rc {
+            LOCAL_WINDOW
+        } else if !requester.silence.is_zero() {
+            1
+        } else if resources.blocked.contains_key(&self.route) {
+            0
+        } else {
+            let others = resources.flights.get(&host).map_or(0, |all| all - requester.charged);
+            u32::from(window).saturating_sub(others)
+        };
+    }
+
+    /// Whether a full window opens by taking a turn, and not by this QP's next acknowledgement.
+    pub(super) fn shares_window(&self) -> bool {
+        self.route.is_lossy() && self.requester.silence.is_zero()
     }
 
     /// Records that this QP has `packets` unacknowledged.
-    pub(crate) fn charge<H>(&mut self, resources: &mut Resources<H>, packets: u32) {
-        let before = self.requester.charged;
-        if let Route::Remote { host, .. } = self.route
+    fn charge<H>(&mut self, resources: &mut Resources<H>, packets: u32) {
+        let before = std::mem::replace(&mut self.requester.charged, packets);
+        if let Route::Remote { host, window } = self.route
             && packets != before
         {
-            let flight = resources.flights.entry(host).or_default();
-            flight.packets = flight.packets - before + packets;
-            flight.senders = flight.senders - u32::from(before > 0) + u32::from(packets > 0);
-            self.requester.charged = packets;
-            if flight.senders == 0 {
+            let all = resources.flights.entry(host).or_default();
+            *all = *all - before + packets;
+            // Short turns would make small batches.
+            let is_roomy = packets < before && *all <= u32::from(window) / 4 * 3;
+            if is_roomy && !resources.roomy.contains(&self.route) {
+                resources.roomy.push(self.route);
+            }
+            if *all == 0 {
                 resources.flights.remove(&host);
             }
+        }
+    }
+
+    /// The QP is stopping, and its share goes to those that wait.
+    pub(crate) fn leave_window<H: Host>(&mut self, resources: &mut Resources<H>) {
+        if self.requester.charged > 0 {
+            self.charge(resources, 0);
+            let now = resources.host.now();
+            resources.host.wake_at(now);
         }
     }
 
@@ -78,29 +94,27 @@ impl Qp {
         let requester = &self.requester;
         let in_flight =
             if requester.is_idle() { 0 } else { requester.next.since(requester.unacked) };
-        self.charge(resources, in_flight);
+        self.charge(resources, if self.shares_window() { in_flight } else { 0 });
         if in_flight > 0 && self.requester.deadline.is_none() && self.requester.pause.is_none() {
             let patience = self.patience();
             self.requester.progressed = false;
-            resources.set_timer(self.number, &mut self.requester.deadline, patience);
+            resources.set_timer(self.number, &mut self.requester.deadline, Some(patience));
         }
     }
 
-    fn patience(&self) -> Option<Duration> {
-        let (timeout, silence) = (ack_timeout(self.attributes.timeout)?, self.requester.silence);
-        Some(match silence < timeout {
-            true => silence.max(FIRST_PROBE).min(timeout - silence),
-            false => timeout,
-        })
+    fn timeout(&self) -> Duration {
+        ack_timeout(self.attributes.timeout).unwrap_or(Duration::MAX)
+    }
+
+    fn patience(&self) -> Duration {
+        let (timeout, silence) = (self.timeout(), self.requester.silence);
+        if silence < timeout { silence.max(FIRST_PROBE).min(timeout - silence) } else { timeout }
     }
 
     /// The timer has run out with nothing acknowledged.
     pub(super) fn lengthen_silence(&mut self) -> Silence {
-        self.requester.silence += self.patience().unwrap_or_default();
-        match ack_timeout(self.attributes.timeout) {
-            Some(timeout) if self.requester.silence >= timeout => Silence::TimedOut,
-            _ => Silence::Brief,
-        }
+        self.requester.silence += self.patience();
+        if self.requester.silence < self.timeout() { Silence::Brief } else { Silence::TimedOut }
     }
 
     /// How many of a read's `remaining` packets to ask for now, if any. A long read goes in pieces

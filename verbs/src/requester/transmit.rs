@@ -96,7 +96,7 @@ impl Qp {
                 (self.requester.next, packets_for(work.length, self.segment));
         }
         if self.requester.room() == 0 {
-            return Err(Stop::Wait);
+            return Err(if self.shares_window() { Stop::Full(self.route) } else { Stop::Wait });
         }
         let sent = match self.current().request.needs_response() {
             true => self.send_query(resources)?,
