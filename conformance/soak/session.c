@@ -42,7 +42,7 @@ struct session {
 static bool worked(struct side *side, const char *call, bool succeeded) {
     if (succeeded)
         return true;
-    if (!side->may_lack || errno != side->may_lack)
+    if (!side->may_lie && (!side->may_lack || errno != side->may_lack))
         fail("%s failed in the %s", call, side->is_server ? "server" : "client");
     side->refused++;
     return false;

@@ -56,7 +56,7 @@ struct side {
     int most_rounds; // the client picks from 1 to this
     int size_bits;   // payloads have up to 2 to this power bytes
     bool may_break;  // otherwise a session that does not complete is a failure
-    bool may_lie;    // wrong bytes break the session, and are no failure
+    bool may_lie;    // its link is damaged, so wrong bytes and failed calls only break the session
     int may_lack;    // the errno with which a call may fail
 
     atomic_int phase;
