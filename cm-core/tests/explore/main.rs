@@ -3,7 +3,7 @@
 //! A fault loses a message, duplicates it, or lets it overtake those before it. A timer may expire
 //! at any moment. A retransmission made while messages still travel counts as a fault too: it is a
 //! duplicate of the sender's own making. `SOFTCM_EXPLORE_RETRIES` sets how often a message is
-//! repeated: once by default, where Linux's 15 would only lengthen the same loops.
+//! repeated: once by default, since Linux's 15 take minutes.
 
 mod machine;
 
