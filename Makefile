@@ -98,3 +98,10 @@ soak-quick: setup-test
 bench: release
 	@conformance/setup conformance
 	@set -f; PATH=$(abspath $(dir $(SOFTCM))):$$PATH conformance/in-netns conformance/bench/run $(ROWS:%=--only %)
+
+.PHONY: lab
+
+# PARTS='pair page' runs only those.
+lab: release
+	@conformance/setup lab
+	@cli/tests/lab/slow $(SOFTCM) $(PARTS)

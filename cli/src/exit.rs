@@ -20,8 +20,10 @@ pub(crate) struct CannotStart {
 
 impl Exit {
     pub(crate) const SUCCESS: Self = Self::Status(0);
+    /// EX_SOFTWARE.
+    pub(crate) const FINDING: Self = Self::Status(70);
     // These three are as `env` has them.
-    const OWN_FAILURE: Self = Self::Status(125);
+    pub(crate) const OWN_FAILURE: Self = Self::Status(125);
     const NOT_RUNNABLE: Self = Self::Status(126);
     const NOT_FOUND: Self = Self::Status(127);
 

@@ -5,6 +5,7 @@
 mod device;
 mod doctor;
 mod exit;
+mod lab;
 mod manual;
 mod roce;
 mod run;
@@ -18,6 +19,9 @@ use exit::Exit;
 #[command(name = "softcm", version, max_term_width = 100, after_help = EXAMPLES)]
 enum Softcm {
     Run(run::Run),
+    Sweep(lab::sweep::Sweep),
+    Trace(lab::trace::Traces),
+    Ls(lab::list::List),
     Device(device::Device),
     Doctor(doctor::Doctor),
     Completions(manual::Completions),
@@ -31,11 +35,15 @@ Examples:
   softcm run -- rping -s -a 127.0.0.1 -C 5       A server
   softcm run -- rping -c -a 127.0.0.1 -C 5 -v    Its client, in another terminal
   softcm run --private -- make check             A test suite, on a fabric of its own
+  softcm sweep -- ./test.sh                      Try every failure that a test can meet
   softcm device remove                           Unplug the device under running programs";
 
 fn main() {
     let outcome = match Softcm::try_parse() {
         Ok(Softcm::Run(run)) => run.run(),
+        Ok(Softcm::Sweep(sweep)) => sweep.run(),
+        Ok(Softcm::Trace(traces)) => traces.run(),
+        Ok(Softcm::Ls(list)) => list.run(),
         Ok(Softcm::Device(device)) => device.run(),
         Ok(Softcm::Doctor(doctor)) => doctor.run(),
         Ok(Softcm::Completions(completions)) => completions.run(Softcm::command()),

@@ -138,6 +138,11 @@ pub trait Host: Send + Sync {
     /// Time since any fixed moment. It never goes back.
     fn now(&self) -> Duration;
 
+    /// How many times faster than real time [`now`](Self::now) runs. Programs keep their own speed.
+    fn time_scale(&self) -> u32 {
+        1
+    }
+
     /// Asks for one call of `Cm::run_timers` at `deadline` or later, in place of any earlier wish.
     /// That call asks again if timers remain.
     fn wake_at(&self, deadline: Duration);

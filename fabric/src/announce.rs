@@ -11,7 +11,7 @@ pub fn announce(registry: &Registry, patience: Duration) {
     let deadline = Instant::now() + patience;
     let calls: Vec<_> = registry
         .live_processes()
-        .filter_map(|process| announce_to(registry.folder(), process).ok())
+        .filter_map(|process| announce_to(registry.folder(), process, &[]).ok())
         .collect();
     for call in &calls {
         let _ = rustix::io::retry_on_intr(|| {

@@ -8,6 +8,7 @@ mod announce;
 mod folder;
 mod gate;
 mod kernel_files;
+pub mod lab;
 mod link;
 mod network;
 mod node;

@@ -7,6 +7,7 @@
 
 pub mod check;
 pub mod fault;
+pub mod listing;
 pub mod names;
 pub mod render;
 pub mod sweep;

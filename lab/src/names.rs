@@ -65,6 +65,7 @@ names! {
         BindAddr = "rdma_bind_addr",
         ResolveAddr = "rdma_resolve_addr",
         ResolveRoute = "rdma_resolve_route",
+        CreateIdQp = "rdma_create_qp",
         Listen = "rdma_listen",
         Connect = "rdma_connect",
         Accept = "rdma_accept",

@@ -28,7 +28,13 @@ impl Run {
     fn new() -> Self {
         let mut run = Self::default();
         run.main(Entry::Process { command: vec!["./server".into()] });
-        run.main(Entry::Created { object: CHANNEL, uses: vec![], device: None, fd: Some(FD) });
+        run.main(Entry::Created {
+            object: CHANNEL,
+            uses: vec![],
+            device: None,
+            fd: Some(FD),
+            listener: None,
+        });
         run.make(ID, &[CHANNEL]);
         run.main(Entry::Linked { id: ID, local: 7, remote: 8 });
         run
@@ -45,7 +51,7 @@ impl Run {
 
     fn make(&mut self, object: Object, uses: &[Object]) {
         let device = (object.kind != ObjectKind::Id).then(|| "softcm0".to_owned());
-        self.main(Entry::Created { object, uses: uses.to_vec(), device, fd: None });
+        self.main(Entry::Created { object, uses: uses.to_vec(), device, fd: None, listener: None });
     }
 
     fn listen(&mut self) {
@@ -84,7 +90,7 @@ impl Run {
         (0..100).find_map(|_| {
             assert_eq!(self.look(waits), None);
             let shell = vec![Thread { tid: 1, wait: shell.clone(), switches: 0 }];
-            self.standstill.judge(&self.checker, shell, self.now)
+            self.standstill.judge(&self.checker, shell, Vec::new(), self.now)
         })
     }
 

@@ -150,7 +150,7 @@ fn occurrences_are_counted_over_the_processes_that_a_rule_names() {
     let [server, first, second] = ["./ping -s", "ping -v -c", "/bin/ping -c"]
         .map(|line| Schedule::join(&rules, &counters, &words(line)));
     let fired = |schedule: &Schedule| -> Vec<_> {
-        schedule.reach(REQ).iter().map(|firing| firing.rule.action.name()).collect()
+        schedule.reach(REQ, |_, _| true).iter().map(|firing| firing.rule.action.name()).collect()
     };
     assert!(fired(&first).is_empty());
     assert_eq!(fired(&server), ["drop"]);
@@ -167,11 +167,11 @@ fn occurrences_are_counted_over_the_processes_that_a_rule_names() {
 fn a_burst_goes_when_it_is_full_or_the_rule_is_spent() {
     let (rules, counters) = ([rule("burst=2:REQ@1-3")], [Counters::default()]);
     let schedule = Schedule::join(&rules, &counters, &words("client"));
-    let first = schedule.reach(REQ)[0];
+    let first = schedule.reach(REQ, |_, _| true)[0];
     assert!(!first.has_gathered());
-    let second = schedule.reach(REQ)[0];
+    let second = schedule.reach(REQ, |_, _| true)[0];
     assert!(first.has_gathered() && second.has_gathered());
-    assert!(schedule.reach(REQ)[0].has_gathered());
+    assert!(schedule.reach(REQ, |_, _| true)[0].has_gathered());
 }
 
 #[test]

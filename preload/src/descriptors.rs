@@ -9,6 +9,7 @@ use softcm_cm_core as cm;
 use softcm_fabric::sys::descriptors::{self, Role};
 use softcm_fabric::sys::memory;
 use softcm_fabric::{ChannelFile, Node};
+use softcm_lab::names::Call;
 use softcm_ucma_shim::{Caller, Channel, LONGEST_COMMAND};
 use std::ffi::{c_int, c_uint};
 use std::sync::Arc;
@@ -39,8 +40,8 @@ extern "C" fn softcm_is_reserved(fd: c_int) -> bool {
 #[unsafe(no_mangle)]
 extern "C" fn softcm_open_channel(flags: c_int) -> c_int {
     let flags = OFlags::from_bits_retain(flags as c_uint);
-    control(|| require_memory().and_then(|()| Ok(process::node()?.open_channel(flags)?)))
-        .or_minus_one()
+    let open = || require_memory().and_then(|()| Ok(process::node()?.open_channel(flags)?));
+    control(|| crate::lab::attempt(Call::CreateEventChannel, None, open)).or_minus_one()
 }
 
 /// Called just before the descriptors are closed.

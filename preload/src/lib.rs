@@ -7,6 +7,7 @@
 
 mod boundary;
 mod descriptors;
+mod lab;
 mod paths;
 mod process;
 mod verbs;

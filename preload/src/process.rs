@@ -26,6 +26,7 @@ thread_local!(static FORKING: Cell<Option<MutexGuard<'static, Devices>>> = const
 #[unsafe(no_mangle)]
 extern "C" fn softcm_loaded() {
     FOLDER.get_or_init(Folder::inherited);
+    softcm_fabric::lab::inherited_session();
 }
 
 pub(crate) fn devices() -> MutexGuard<'static, Devices> {

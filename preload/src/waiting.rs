@@ -18,6 +18,7 @@ pub(crate) struct Outcome {
 pub(crate) struct Waiter {
     sleeper: Sleeper,
     retry: Box<dyn FnMut() -> Option<Result<usize>>>,
+    _seen: Option<softcm_fabric::lab::Waiting>,
 }
 
 impl Outcome {
@@ -53,7 +54,10 @@ pub(crate) fn take_event(
     }
     match node.wait_at(gate, &mut retry) {
         Ok(result) => result.map(Outcome::done),
-        Err(sleeper) => Ok(Outcome::asleep(Box::new(Waiter { sleeper, retry: Box::new(retry) }))),
+        Err(sleeper) => {
+            let _seen = crate::lab::waiting_at(node, fd);
+            Ok(Outcome::asleep(Box::new(Waiter { sleeper, retry: Box::new(retry), _seen })))
+        }
     }
 }
 

@@ -9,6 +9,7 @@ pub(crate) use program::locate;
 pub(crate) use supervised::Supervised;
 
 use crate::exit::{CannotStart, Exit, say};
+use crate::lab::{self, Lab};
 use crate::runtime::{Fabric, FabricName, LIBRARY_BYTES, Library};
 use anyhow::Result;
 use softcm_fabric::roce::ROCE_VARIABLE;
@@ -41,6 +42,9 @@ pub(crate) struct Run {
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true, value_hint = clap::ValueHint::CommandWithArguments)]
     command: Vec<OsString>,
+
+    #[command(flatten)]
+    lab: lab::Options,
 }
 
 const EXAMPLES: &str = "\
@@ -49,9 +53,10 @@ Examples:
   softcm run --fabric demo -- rping -s -a 127.0.0.1
   softcm run --private -- cargo test
   softcm run --roce 192.0.2.1 -- rping -c -a 192.0.2.2
+  softcm run --private --check --fault drop:RTU --time-scale 100 --trace run.jsonl -- ./test.sh
 
-The exit status is the command's, or 125 if softcm fails, 126 if the command cannot be run, and 127
-if it is not found.";
+The exit status is the command's, or 70 if the checker has a finding, 125 if softcm fails or a fault
+rule never fired, 126 if the command cannot be run, and 127 if it is not found.";
 
 impl Run {
     pub(crate) fn run(self) -> Result<Exit> {
@@ -59,10 +64,12 @@ impl Run {
         let mut fabric =
             if self.private { Fabric::private()? } else { Fabric::shared(self.fabric.as_ref())? };
         let library = Library::provide()?;
+        let lab = Lab::prepare(&self.lab, fabric.folder())?;
 
         let mut command = Command::new(&self.command[0]);
         command.args(&self.command[1..]);
         set_environment(&mut command, fabric.folder(), library.path());
+        lab.iter().for_each(|lab| lab.set_environment(&mut command));
         pass_on_inheritance(&mut command);
         if self.private || self.fabric.is_some() {
             // An enclosing run's address belongs to its fabric.
@@ -72,13 +79,16 @@ impl Run {
         let mut gateway = self.roce.map(join).transpose()?;
 
         // With nothing to hold or clear up, this process becomes the command.
-        if !self.private && gateway.is_none() && !library.dies_with_us() {
+        if !self.private && gateway.is_none() && lab.is_none() && !library.dies_with_us() {
             let source = command.exec();
             return Err(CannotStart { program: command.get_program().into(), source }.into());
         }
 
         let mut child = Supervised::start(&mut command)?;
-        let exit = child.wait()?;
+        let exit = match lab {
+            Some(lab) => lab.supervise(&mut child)?,
+            None => child.wait()?,
+        };
         if child.left_descendants() {
             fabric.keep();
             gateway.iter_mut().for_each(Hold::leave_to_orphans);

@@ -37,8 +37,9 @@ impl Engine {
         let held = self.ids[key].exchange.as_ref().and_then(|exchange| exchange.held.as_ref());
         let Some(held) = held else { return false };
         let waited = self.host.now().saturating_sub(held.since);
-        if waited < GRACE && self.listener_may_be_late(key) {
-            self.start_timer(key, waited.max(FIRST_LOOK).min(GRACE - waited));
+        let grace = GRACE * self.host.time_scale();
+        if waited < grace && self.listener_may_be_late(key) {
+            self.start_timer(key, waited.max(FIRST_LOOK).min(grace - waited));
         } else {
             self.release_request(key);
         }

@@ -49,10 +49,11 @@ pub(crate) fn listen(folder: &Folder, process: ProcessId) -> Result<Hidden> {
     Ok(socket)
 }
 
-/// The process hangs up once it has acted on the registry's changes.
-pub(crate) fn announce_to(folder: &Folder, process: ProcessId) -> Result<Hidden> {
+/// The process hangs up once it has acted on the registry's changes, and answered any question.
+pub(crate) fn announce_to(folder: &Folder, process: ProcessId, question: &[u8]) -> Result<Hidden> {
     let socket = dial(folder, process)?;
-    rustix::net::send(&socket, Greeting::new_zeroed().as_bytes(), SendFlags::NOSIGNAL)?;
+    let bytes = [Greeting::new_zeroed().as_bytes(), question].concat();
+    rustix::net::send(&socket, &bytes, SendFlags::NOSIGNAL)?;
     Ok(socket)
 }
 

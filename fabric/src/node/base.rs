@@ -1,5 +1,6 @@
 //! What every part of a node shares, and can use without the engine's lock.
 
+use crate::lab::Lab;
 use crate::link::Letter;
 use crate::network::Network;
 use crate::registry::{ProcessId, Registry};
@@ -82,6 +83,7 @@ impl Deadline {
 pub(crate) struct Base {
     pub registry: Registry,
     pub id: ProcessId,
+    pub lab: Option<&'static Lab>,
     pub network: Network,
     /// Present if this process is on the network.
     pub endpoint: Option<Endpoint>,
@@ -109,6 +111,7 @@ impl Base {
             id,
             network,
             endpoint,
+            lab: Lab::join(id)?,
             pid_namespace: threads::pid_namespace(),
             epoll: Hidden::new(epoll::create(epoll::CreateFlags::CLOEXEC)?)?,
             kick: Hidden::new(rustix::event::eventfd(

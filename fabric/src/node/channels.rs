@@ -41,6 +41,7 @@ impl ChannelFile {
 impl Drop for ChannelFile {
     fn drop(&mut self) {
         self.node.command(|| self.channel.close());
+        self.node.lab().inspect(|lab| lab.channel_closed(self.channel.number()));
     }
 }
 
@@ -56,6 +57,7 @@ impl Node {
         }
         descriptors::set_role(descriptor.as_raw_fd(), Role::Channel)?;
         let channel = self.ucma.open_channel(ChannelBell(gate.clone()));
+        self.lab().inspect(|lab| lab.channel_opened(channel.number(), descriptor.as_raw_fd()));
         self.assign_channel(
             descriptor.as_raw_fd(),
             Some(Arc::new(ChannelFile { node: self, channel, gate })),
@@ -79,7 +81,7 @@ impl Node {
     }
 
     /// Runs a command of the connection manager, and then whatever it has set going.
-    fn command<T>(&self, act: impl FnOnce() -> T) -> T {
+    pub(crate) fn command<T>(&self, act: impl FnOnce() -> T) -> T {
         self.follow_devices();
         let outcome = act();
         self.ucma.cm().run_pending();

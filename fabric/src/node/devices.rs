@@ -99,6 +99,7 @@ impl Node {
                 Some(new) if new.address_changes == old.address_changes => {}
                 Some(_) => cm.address_changed(DeviceId(plug.0)),
                 None => {
+                    self.lab().inspect(|lab| lab.device_removed(&old.name));
                     // In Linux's order: the connection manager hears first.
                     cm.remove_device(DeviceId(plug.0));
                     core.with_engine(|engine| engine.remove_device(plug));

@@ -9,6 +9,7 @@ mod base;
 mod channels;
 mod cm_host;
 mod devices;
+mod lab;
 mod progress;
 mod receive;
 mod remote;
@@ -105,7 +106,7 @@ impl Node {
             rustix::thread::sched_getaffinity(None).is_ok_and(|cpus| cpus.count() == 1);
         let polls_per_yield = waiting::polls_per_yield(has_one_cpu, core.base.endpoint.is_some());
         let node = Arc::new(Self {
-            ucma: Ucma::new(Cm::new(core.clone())),
+            ucma: Ucma::new(Cm::new(lab::cm_host(&core))),
             core,
             channels: Mutex::new(FxHashMap::default()),
             devices: Mutex::new(Vec::new()),
@@ -115,6 +116,7 @@ impl Node {
             has_one_cpu,
             polls_per_yield,
         });
+        node.lab().map_or(Ok(()), |lab| lab.start(&node))?;
         node.follow_devices();
         let progress = Progress::new(node.clone(), door);
         threads::spawn_deaf(c"softcm", move || progress.run())?;
@@ -179,7 +181,7 @@ impl Node {
             for mail in batch {
                 match mail {
                     Mail::Letter(sender, letter) => {
-                        cm.receive(&letter.envelope(sender.into()), &letter.mad)
+                        self.receive_message(&letter.envelope(sender.into()), &letter.mad)
                     }
                     Mail::Died(peer) => cm.peer_died(peer.into()),
                 }

@@ -188,7 +188,10 @@ impl Progress {
         for caller in std::mem::take(&mut self.callers) {
             match self.node.core.with_engine(|engine| engine.host().links.admit(caller)) {
                 // The announcer is waiting for us to hang up.
-                Ok(Some(_announcement)) => self.node.follow_devices(),
+                Ok(Some(announcement)) => {
+                    self.node.follow_news();
+                    crate::lab::answer_if_asked(&self.node, &announcement);
+                }
                 Ok(None) => {}
                 Err(caller) => {
                     let _ = base.watch(&caller, Source::Door);

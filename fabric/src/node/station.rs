@@ -9,7 +9,7 @@ use crate::roce::Port;
 use crate::shared::published::Withdrawn;
 use crate::sys::memory;
 use rustix::io::Errno;
-use softcm_abi::{Mtu, QpType, ibv_ah_attr};
+use softcm_abi::{Mtu, QpState, QpType, ibv_ah_attr};
 use softcm_sync::Arc;
 use softcm_verbs::{
     Advert, AtomicOp, Error, Fault, Flags, Grant, Header, Host, Incident, Part, Path, Plug, Qpn,
@@ -199,6 +199,14 @@ impl Host for Station {
         if let (Route::Remote { .. }, Some(port)) = (route, &self.roce) {
             port.counters.add(incident, 1);
         }
+    }
+
+    fn qp_changed(&mut self, qp: Qpn, state: QpState) {
+        self.base.lab.inspect(|lab| lab.qp_changed(qp, state));
+    }
+
+    fn time_scale(&self) -> u32 {
+        self.base.lab.map_or(1, |lab| lab.time_scale())
     }
 
     fn publish_key(&mut self, grant: &Grant) {

@@ -14,6 +14,7 @@ pub mod memory;
 pub(crate) mod netlink;
 pub(crate) mod range_lock;
 pub(crate) mod semaphore;
+pub(crate) mod stack;
 pub(crate) mod threads;
 pub(crate) mod udp;
 

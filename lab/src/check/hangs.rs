@@ -57,10 +57,17 @@ impl DisconnectRequests {
     }
 }
 
-pub(super) fn find(ledger: &Ledger, requests: &DisconnectRequests, now: Micros) -> Option<Finding> {
+/// `is_final` says that nothing more will happen in the whole run, so that no grace is of use.
+pub(super) fn find(
+    ledger: &Ledger,
+    requests: &DisconnectRequests,
+    now: Micros,
+    is_final: bool,
+) -> Option<Finding> {
     let threads = &ledger.watch.threads;
-    let stuck = ledger.watch.is_still(now) && threads.iter().all(|thread| is_stuck(ledger, thread));
-    let overdue = |since, grace| stuck || ledger.watch.age(since, now) >= grace;
+    let is_still = is_final || ledger.watch.is_still(now);
+    let stuck = is_still && threads.iter().all(|thread| is_stuck(ledger, thread));
+    let overdue = |since, grace| stuck || is_final || ledger.watch.age(since, now) >= grace;
 
     let finding = (ledger.blocking.values())
         .filter(|blocking| overdue(blocking.site.time, ACK_GRACE))

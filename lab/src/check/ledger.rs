@@ -6,7 +6,7 @@ use super::threads::Watch;
 use super::{Backtrace, Bug, Finding, Frame};
 use crate::fault::program_name;
 use crate::names::{Call, Event};
-use crate::trace::{Entry, Micros, Module, Object, ObjectKind, Queue, Record};
+use crate::trace::{Entry, Layer, Micros, Module, Object, ObjectKind, Queue, Record};
 
 /// When, in which thread and from where.
 #[derive(Clone, Debug, Default)]
@@ -98,7 +98,7 @@ impl Ledger {
         self.last_record = record.time;
         match &record.entry {
             Entry::Modules { modules } => self.modules.clone_from(modules),
-            Entry::Created { object, uses, device, fd } => {
+            Entry::Created { object, uses, device, fd, .. } => {
                 let (made, uses, device) = (record.into(), uses.clone(), device.clone());
                 self.items.insert(*object, Item { made, uses, device, fd: *fd, ..Item::default() });
             }
@@ -112,7 +112,7 @@ impl Ledger {
                 self.update(*object, |item| item.story.failure(*call));
             }
             Entry::Linked { id, local, .. } => self.update(*id, |item| item.story.local = *local),
-            Entry::State { object, state, .. } => {
+            Entry::State { object, state, layer: Layer::Cm | Layer::Qp } => {
                 self.update(*object, |item| item.state.clone_from(state));
             }
             Entry::Queued { id, event: Event::DeviceRemoval } => {

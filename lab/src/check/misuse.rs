@@ -31,7 +31,10 @@ pub(super) fn in_record(ledger: &mut Ledger, record: &Record) -> Option<Finding>
         _ => return None,
     };
     finding.backtraces.insert(0, ledger.backtrace(format!("{call} was called"), &record.into()));
-    ledger.reported.insert((finding.bug, record.stack.clone())).then_some(finding)
+    // One call can fail twice: in its command, and as a whole.
+    let is_news = finding.bug != Bug::UseAfterRemoval
+        || ledger.reported.insert((finding.bug, vec![finding.object.number]));
+    (is_news && ledger.reported.insert((finding.bug, record.stack.clone()))).then_some(finding)
 }
 
 fn busy_destroy(ledger: &Ledger, call: Call, object: Object, record: &Record) -> Option<Finding> {

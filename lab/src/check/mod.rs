@@ -49,7 +49,14 @@ impl Checker {
     pub fn look(&mut self, pid: u32, threads: Vec<Thread>, now: Micros) -> Option<Finding> {
         let ledger = self.ledgers.get_mut(&pid)?;
         ledger.watch.see(threads, now);
-        hangs::find(ledger, &self.requests, now)
+        hangs::find(ledger, &self.requests, now, false)
+    }
+
+    /// The hang, and its process, that is sure now that the whole run has come to a [`Standstill`].
+    pub fn at_standstill(&self, now: Micros) -> Option<(u32, Finding)> {
+        let mut ledgers = self.ledgers.iter();
+        ledgers
+            .find_map(|(pid, ledger)| Some((*pid, hangs::find(ledger, &self.requests, now, true)?)))
     }
 
     /// The processes that have used RDMA and are not gone.

@@ -2,31 +2,44 @@
 
 use super::hangs::channels;
 use super::ledger::Ledger;
-use super::threads::Watch;
+use super::threads::{SETTLE, Watch};
 use super::{Checker, Thread, Wait};
 use crate::trace::{Ending, Micros};
 
 /// How long servers that poll must be alone and idle before they count as left waiting.
 const ALONE: Micros = 1_500_000;
+/// How long all must stand still if softcm's own threads do too, so that nothing is on its way.
+const BRIEF: Micros = 40_000;
 
 /// Watches the processes of a run that use no RDMA, such as its shell.
 #[derive(Debug, Default)]
 pub struct Standstill {
     others: Watch,
+    helpers: Watch,
 }
 
 impl Standstill {
     /// How the run ends, if nothing more can happen in it. `others` are the threads of every
-    /// process that `checker` does not know; it must have just looked at the rest.
-    pub fn judge(&mut self, checker: &Checker, others: Vec<Thread>, now: Micros) -> Option<Ending> {
+    /// process that `checker` does not know; it must have just looked at the rest, in which
+    /// `helpers` are softcm's own threads.
+    pub fn judge(
+        &mut self,
+        checker: &Checker,
+        others: Vec<Thread>,
+        helpers: Vec<Thread>,
+        now: Micros,
+    ) -> Option<Ending> {
         self.others.see(others, now);
+        self.helpers.see(helpers, now);
+        let settle = if self.helpers.is_still_for(BRIEF, now) { BRIEF } else { SETTLE };
         let ledgers = || checker.ledgers.values();
-        if !(self.others.threads.is_empty() || self.others.is_still(now))
+        if !(self.others.threads.is_empty() || self.others.is_still_for(settle, now))
             || ledgers().flat_map(Ledger::ids).any(|(_, id)| id.awaits_timer())
         {
             return None;
         }
-        let has_settled = |ledger: &Ledger| ledger.watch.is_still(now) || polls_alone(ledger, now);
+        let has_settled =
+            |ledger: &Ledger| ledger.watch.is_still_for(settle, now) || polls_alone(ledger, now);
         ledgers().next().filter(|_| ledgers().all(has_settled))?;
         // Two processes that are both still connected may be waiting for each other.
         let connected =

@@ -56,10 +56,14 @@ impl Watch {
 
     /// Whether every thread has long been blocked, with no time-out.
     pub(super) fn is_still(&self, now: Micros) -> bool {
+        self.is_still_for(SETTLE, now)
+    }
+
+    pub(super) fn is_still_for(&self, time: Micros, now: Micros) -> bool {
         let blocked = |thread: &Thread| !matches!(thread.wait, Wait::Nothing | Wait::Continue);
         !self.threads.is_empty()
             && self.threads.iter().all(blocked)
-            && now.saturating_sub(self.changed) >= SETTLE
+            && now.saturating_sub(self.changed) >= time
     }
 
     /// How long the process has been free to run since `then`. Time at a breakpoint is not its fault.

@@ -41,7 +41,7 @@ pub enum Action {
 /// A moment in a process's life.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Point {
-    /// A message is about to leave.
+    /// A message arrives, or leaves for a process to which the rule does not apply.
     Message(Kind),
     /// The program is about to be handed an event.
     Event(Event),
@@ -91,6 +91,12 @@ impl Point {
             Self::Step(step) => step.name(),
             Self::Work(work) => work.name(),
         }
+    }
+
+    /// Whether it lies on the data path.
+    pub fn is_posting(self) -> bool {
+        use Call::*;
+        matches!(self, Self::Work(_) | Self::Call(PostSend | PostRecv | PostSrqRecv | ReqNotifyCq))
     }
 
     pub(crate) fn named(name: &str) -> Option<Self> {

@@ -39,7 +39,8 @@ impl Counters {
 /// The rules that apply to one process.
 #[derive(Debug)]
 pub struct Schedule<'a> {
-    rules: Vec<(&'a Rule, &'a Counters)>,
+    /// Each with its position among the run's.
+    rules: Vec<(usize, (&'a Rule, &'a Counters))>,
 }
 
 /// A rule that fires now.
@@ -54,19 +55,28 @@ pub struct Firing<'a> {
 impl<'a> Schedule<'a> {
     /// Call once in each process, when it first uses RDMA. `counters` has an entry for each rule.
     pub fn join(rules: &'a [Rule], counters: &'a [Counters], command: &[String]) -> Self {
-        let applies = |(rule, counters): &(&Rule, &Counters)| {
+        let applies = |(_, (rule, counters)): &(usize, (&Rule, &Counters))| {
             if rule.process.as_ref().is_some_and(|process| !process.matches(command)) {
                 return false;
             }
             let nth = counters.processes.fetch_add(1, Relaxed).wrapping_add(1);
             rule.process.as_ref().and_then(|process| process.ordinal).is_none_or(|k| k == nth)
         };
-        Self { rules: rules.iter().zip(counters).filter(applies).collect() }
+        Self { rules: rules.iter().zip(counters).enumerate().filter(applies).collect() }
     }
 
-    /// Counts one occurrence of `point`, and gives the rules that fire on it in the order written.
-    pub fn reach(&self, point: Point) -> Vec<Firing<'a>> {
-        let fires = |&(rule, counters): &(&'a Rule, &'a Counters)| {
+    pub fn positions(&self) -> impl Iterator<Item = usize> {
+        self.rules.iter().map(|(position, _)| *position)
+    }
+
+    pub fn points(&self) -> impl Iterator<Item = Point> {
+        self.rules.iter().map(|(_, (rule, _))| rule.point)
+    }
+
+    /// Counts one occurrence of `point` for the rules that `counts` picks, by position or content.
+    /// Gives those that fire, in the order written.
+    pub fn reach(&self, point: Point, counts: impl Fn(usize, &Rule) -> bool) -> Vec<Firing<'a>> {
+        let fires = |&(_, (rule, counters)): &(usize, (&'a Rule, &'a Counters))| {
             let occurrence = counters.occurrences.fetch_add(1, Relaxed).wrapping_add(1);
             rule.occurrences.contains(occurrence).then(|| Firing {
                 rule,
@@ -74,7 +84,9 @@ impl<'a> Schedule<'a> {
                 nth: counters.fired.fetch_add(1, Relaxed).wrapping_add(1),
             })
         };
-        self.rules.iter().filter(|(rule, _)| rule.point == point).filter_map(fires).collect()
+        let rules =
+            self.rules.iter().filter(|(at, (rule, _))| rule.point == point && counts(*at, rule));
+        rules.filter_map(fires).collect()
     }
 }
 

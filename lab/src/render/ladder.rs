@@ -101,12 +101,17 @@ impl Sorter<'_> {
                 format!("Process {pid}: {}", command.join(" "));
         }
         let Some((mut row, object)) = Row::of(&record.entry) else { return };
-        let place = object.and_then(|object| self.connections.objects.get(&(pid, object)).copied());
+        let place = match (object, &record.entry) {
+            (Some(object), _) => self.connections.objects.get(&(pid, object)).copied(),
+            (None, Entry::Fault { local, remote, .. }) => self.connections.place(*local, *remote),
+            _ => None,
+        };
         let places = match (object, place) {
             (Some(object), Some(place)) => {
                 self.track(record, object, place);
                 vec![place]
             }
+            (None, Some(place)) => vec![place],
             // What befalls a process befalls each connection that it has open.
             (None, _) => {
                 self.open.get(&pid).into_iter().flat_map(BTreeMap::values).copied().collect()

@@ -3,7 +3,7 @@
 use super::fields::{Fields, decoded, headline};
 use super::sides::Passage;
 use crate::check::Frame;
-use crate::names::{Errno, Event, names};
+use crate::names::{Call, Errno, Event, names};
 use crate::text::signal_name;
 use crate::trace::{Ending, Entry, Layer, Object, ObjectKind, Way};
 
@@ -56,24 +56,27 @@ impl Row {
     pub(super) fn of(entry: &Entry) -> Option<(Self, Option<Object>)> {
         let is_drawn = |object: &Object| matches!(object.kind, ObjectKind::Id | ObjectKind::Qp);
         Some(match entry {
+            Entry::Created { object, listener: Some(listener), .. } => {
+                (Self::new(Category::Call, format!("new id from {listener}")), Some(*object))
+            }
             Entry::Created { object, .. } if is_drawn(object) => {
                 (Self::new(Category::Call, object.kind.calls().0), Some(*object))
             }
             Entry::Destroyed { object } if is_drawn(object) => {
                 (Self::new(Category::Call, object.kind.calls().1), Some(*object))
             }
-            Entry::Command { call, object } if !call.releases() => {
+            Entry::Command { call, object } if !call.releases() && *call != Call::InitQpAttr => {
                 (Self::new(Category::Call, call), Some(*object))
             }
             Entry::Failed { call, object, errno } => {
                 (Self::trouble(Category::Call, format!("{call}: {}", Errno(*errno))), *object)
             }
-            Entry::State { object, layer, state } => {
+            Entry::State { object, layer: layer @ (Layer::Cm | Layer::Qp), state } => {
                 let layer = if *layer == Layer::Qp { "QP " } else { "" };
                 (Self::new(Category::State, format!("[{layer}{state}]")), Some(*object))
             }
             Entry::Event { id, event, status, .. } => (Self::event(*event, *status), Some(*id)),
-            Entry::Fault { rule, object } => {
+            Entry::Fault { rule, object, .. } => {
                 (Self::trouble(Category::Fault, format!("fault {rule}")), *object)
             }
             Entry::DeviceRemoved { device } => {

@@ -1,6 +1,6 @@
 //! Works out which ids and messages make up each connection.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use softcm_wire::cm::{IpHeader, Mad, Message};
@@ -51,7 +51,7 @@ pub(super) struct Connections<'a> {
 impl<'a> Connections<'a> {
     pub(super) fn of(trace: &'a Trace) -> Self {
         let mut all = Self::default();
-        let mut under_way: HashMap<&[u8], usize> = HashMap::new();
+        let mut under_way: HashMap<&[u8], VecDeque<usize>> = HashMap::new();
         for (index, record) in trace.records.iter().enumerate() {
             let Entry::Message { way, bytes, .. } = &record.entry else { continue };
             let Ok(mad) = Mad::parse(bytes) else { continue };
@@ -59,25 +59,33 @@ impl<'a> Connections<'a> {
             let repeated = under_way.contains_key(bytes.as_slice());
             let copies = under_way.entry(bytes).or_default();
             match way {
-                Way::Sent => *copies += 1,
-                Way::Received if *copies > 0 => {
-                    *copies -= 1;
-                    continue;
+                Way::Sent => {
+                    copies.push_back(index);
+                    all.note_qp(record, &mad.message, from);
                 }
-                _ => {}
+                _ => {
+                    if let Some(sent) = copies.pop_front().and_then(|at| all.passages.get_mut(&at))
+                    {
+                        sent.way = *way;
+                        continue;
+                    }
+                }
             }
-            all.note_qp(record, &mad.message, from);
             all.passages.insert(index, Passage { bytes, mad, from, way: *way, repeated });
         }
         for record in &trace.records {
             let Entry::Linked { id, local, remote } = record.entry else { continue };
-            let peer =
-                all.by_comm_id.get(&remote).map(|peer| Place { side: peer.side.other(), ..*peer });
-            if let Some(place) = all.by_comm_id.get(&local).copied().or(peer) {
+            if let Some(place) = all.place(local, remote) {
                 all.objects.insert((record.pid, id), place);
             }
         }
         all
+    }
+
+    /// The side that has these communication ids. Either may be zero.
+    pub(super) fn place(&self, local: u32, remote: u32) -> Option<Place> {
+        let facing = |peer: &Place| Place { side: peer.side.other(), ..*peer };
+        self.by_comm_id.get(&local).copied().or(self.by_comm_id.get(&remote).map(facing))
     }
 
     fn sender(&mut self, message: &Message) -> Place {

@@ -104,7 +104,7 @@ impl Outcome {
             Ending::Finding => (Verdict::Finding, "the checker ended the run".to_owned()),
             _ if unfired => (Verdict::NotReached, "the rule never fired".to_owned()),
             Ending::Exited { status: 0 } => (Verdict::Passed, "exit status 0".to_owned()),
-            Ending::Exited { status } => (Verdict::FailedCleanly, format!("exit status {status}")),
+            Ending::Exited { .. } => (Verdict::FailedCleanly, "nonzero exit status".to_owned()),
             Ending::Signalled { signal } => (Verdict::FailedCleanly, signal_name(signal)),
             Ending::LeftWaiting => {
                 (Verdict::FailedCleanly, "a server was left waiting for a client".to_owned())

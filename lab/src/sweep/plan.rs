@@ -27,20 +27,21 @@ pub fn plan(clean: &Trace) -> Vec<Rule> {
                 by_pid.insert(record.pid, commands.len());
                 commands.push(command);
             }
-            Entry::Reached { point } => {
+            Entry::Reached { point, leaving } => {
                 let Some(key) = by_pid.get(&record.pid).copied().zip(Point::named(point)) else {
                     continue;
                 };
                 let count = counts.entry(key).or_default();
                 *count += 1;
-                reached.push((key, *count));
+                reached.push((key, *count, *leaving));
             }
             _ => {}
         }
     }
 
     let mut rules = Vec::new();
-    for ((process, point), nth) in reached.into_iter().filter(|&((_, at), nth)| nth <= tried(at)) {
+    reached.retain(|&((_, point), nth, _)| nth <= tried(point));
+    for ((process, point), nth, leaving) in reached {
         let process = Selector::singling_out(&commands, process);
         let rule = |action, occurrences| Rule {
             action,
@@ -48,6 +49,11 @@ pub fn plan(clean: &Trace) -> Vec<Rule> {
             occurrences,
             process: Some(process.clone()),
         };
+        // What else can befall a message is tried where it arrives.
+        if leaving {
+            rules.push(rule(Action::Kill, Occurrences::only(nth)));
+            continue;
+        }
         rules.extend(actions(point).into_iter().map(|action| rule(action, Occurrences::only(nth))));
         // One loss is mended by a retransmission. Losing them all reaches the time-out.
         if nth == 1 && matches!(point, Point::Message(_)) {
@@ -58,12 +64,7 @@ pub fn plan(clean: &Trace) -> Vec<Rule> {
 }
 
 fn tried(point: Point) -> u64 {
-    match point {
-        Point::Work(_) | Point::Call(Call::PostSend | Call::PostRecv | Call::PostSrqRecv) => {
-            TRANSFERS_TRIED
-        }
-        _ => OCCURRENCES_TRIED,
-    }
+    if point.is_posting() { TRANSFERS_TRIED } else { OCCURRENCES_TRIED }
 }
 
 fn actions(point: Point) -> Vec<Action> {
@@ -97,6 +98,8 @@ fn likely_error(call: Call) -> Option<i32> {
         CreateEventChannel | CreateCompChannel | OpenDevice => Some(libc::EMFILE),
         BindAddr | Listen => Some(libc::EADDRINUSE),
         ResolveAddr => Some(libc::ENETUNREACH),
+        // It fails when the verbs behind it do, and they are tried.
+        CreateIdQp => None,
         Reject | Disconnect | Notify | SetOption | InitQpAttr | MigrateId | ReqNotifyCq => None,
         _ => Some(libc::ENOMEM),
     }

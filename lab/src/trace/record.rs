@@ -42,6 +42,9 @@ pub enum Entry {
         /// A channel's descriptor.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         fd: Option<i32>,
+        /// Where the request came in, for an id that a request made.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        listener: Option<Object>,
     },
     Destroyed {
         object: Object,
@@ -96,6 +99,11 @@ pub enum Entry {
         rule: String,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         object: Option<Object>,
+        /// At a message: this side's and the other's communication ids, where it has them.
+        #[serde(default, skip_serializing_if = "is_zero")]
+        local: u32,
+        #[serde(default, skip_serializing_if = "is_zero")]
+        remote: u32,
     },
     Finding(Finding),
     /// The process called `exit` or returned from `main`.
@@ -121,6 +129,9 @@ pub enum Entry {
     /// One of a process's first occurrences of a fault point.
     Reached {
         point: String,
+        /// Of a message: this process sent it.
+        #[serde(default)]
+        leaving: bool,
     },
     /// The files mapped into the process.
     Modules {
@@ -158,9 +169,15 @@ pub enum Entry {
     Unknown,
 }
 
+fn is_zero(number: &u32) -> bool {
+    *number == 0
+}
+
 names! {
     /// Whose state changed.
     pub Layer {
+        /// An id, with the state names of Linux.
+        Rdma = "rdma",
         /// The handshake, with the state names of the InfiniBand specification.
         Cm = "cm",
         Qp = "qp",
@@ -169,7 +186,7 @@ names! {
     /// What a process did with a message.
     pub Way {
         Sent = "sent",
-        /// Sent or arriving, and lost to a fault.
+        /// Lost to a fault, after it was sent.
         Dropped = "dropped",
         Received = "received",
     }

@@ -1,11 +1,13 @@
 //! Address handles and multicast groups.
 
 use super::context::{ContextPtr, Pd};
+use super::lab;
 use super::qp::Qp;
 use super::{Head, destroy, hand_over};
-use crate::boundary::{INVALID, Result, flag, pointer, require, status};
+use crate::boundary::{INVALID, Result, flag, require, status};
 use crate::process::Owner;
 use softcm_abi::{WcFlags, ibv_ah, ibv_ah_attr, ibv_wc};
+use softcm_lab::names::Call;
 use softcm_verbs::{AhId, GRH_LEN, Path};
 use std::ffi::c_int;
 
@@ -25,7 +27,7 @@ fn create(pd: &Pd, address: &ibv_ah_attr) -> Result<*mut Ah> {
 
 #[unsafe(no_mangle)]
 extern "C" fn ibv_create_ah(pd: &Pd, address: &ibv_ah_attr) -> *mut Ah {
-    pointer(|| create(pd, address))
+    lab::make(|| create(pd, address))
 }
 
 #[unsafe(no_mangle)]
@@ -71,16 +73,15 @@ extern "C" fn ibv_create_ah_from_wc(
     grh: Option<&[u8; GRH_LEN]>,
     port: u8,
 ) -> *mut Ah {
-    pointer(|| create(pd, &reply_address(pd.context, port, completion, grh)?))
+    lab::make(|| create(pd, &reply_address(pd.context, port, completion, grh)?))
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn ibv_attach_mcast(qp: &Qp, group: &[u8; 16], _lid: u16) -> c_int {
     status(|| {
-        Ok(qp
-            .owner
-            .node()?
-            .with_engine(|engine| engine.attach_multicast(qp.number, (*group).into()))?)
+        lab::on_qp(Call::AttachMcast, qp, |node| {
+            node.with_engine(|engine| engine.attach_multicast(qp.number, (*group).into()))
+        })
     })
 }
 

@@ -2,6 +2,7 @@
 
 use super::context::Pd;
 use super::hand_over;
+use super::lab;
 use super::memory::{Mr, register};
 use crate::boundary::{Errno, INVALID, Result, UNSUPPORTED, flag, pointer, require};
 use rustix::mm::{MapFlags, ProtFlags};
@@ -57,7 +58,7 @@ extern "C" fn ibv_reg_buf_mr(
     length: usize,
     access: c_uint,
 ) -> *mut Mr {
-    pointer(|| {
+    lab::make(|| {
         buffer.ok_or(INVALID)?.require_holds(pd, address, length)?;
         register(pd, address, length, address as u64, access)
     })
@@ -84,7 +85,7 @@ const HAS_BUFFER: u64 = 1 << 5;
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_reg_mr_ex(pd: &Pd, wish: *const RegionWish) -> *mut Mr {
     // SAFETY: a member is read only if the mask says that the program has set it.
-    pointer(|| unsafe {
+    lab::make(|| unsafe {
         let mask = (*wish).comp_mask;
         require(mask & !(HAS_IOVA | HAS_ADDRESS | HAS_BUFFER) == 0, UNSUPPORTED)?;
         require(mask & HAS_ADDRESS != 0, INVALID)?;

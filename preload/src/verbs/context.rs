@@ -3,6 +3,7 @@
 //! librdmacm keeps one of each for ever, so a forked child must be able to use its parent's. It
 //! gets its own behind the same pointer when it first does.
 
+use super::lab;
 use super::{Device, Head, cq, cq_ex, destroy, hand_over, memory, post, qp, query, slot, srq};
 use crate::boundary::{Errno, Result, flag, pointer, require};
 use crate::process::{self, Owner};
@@ -144,7 +145,7 @@ fn head(device: &Arc<Device>, async_fd: c_int) -> verbs_context {
         sz: size_of::<verbs_context>(),
         context: ibv_context {
             device: Arc::as_ptr(device).cast_mut().cast(),
-            ops,
+            ops: super::lab_post::watched(ops),
             cmd_fd: -1,
             async_fd,
             num_comp_vectors: COMPLETION_VECTORS as c_int,
@@ -162,7 +163,7 @@ unsafe extern "C" fn ibv_open_device(device: *const Device) -> *mut ibv_context 
         // SAFETY: the device came from a list, and the count that is borrowed here is not dropped.
         let device = Arc::clone(&ManuallyDrop::new(unsafe { Arc::from_raw(device) }));
         let node = process::node()?;
-        let (opening, descriptor) = Opening::new(node, &device)?;
+        let (opening, descriptor) = lab::open_device(|| Opening::new(node, &device))?;
         let context = hand_over(Context {
             head: Head::new(head(&device, descriptor.as_raw_fd())),
             device,
@@ -179,6 +180,7 @@ unsafe extern "C" fn ibv_close_device(context: ContextPtr) -> c_int {
         if let Some((node, opening)) = context.opening.own() {
             node.catch_up();
             node.with_engine(|engine| engine.close(opening.id))?;
+            node.lab().inspect(|lab| lab.context_closed(context.0.addr()));
         }
         // SAFETY: the program has finished with the context.
         let context = unsafe { Box::from_raw(context.whole()) };
@@ -209,7 +211,7 @@ impl Pd {
 
 #[unsafe(no_mangle)]
 extern "C" fn ibv_alloc_pd(context: ContextPtr) -> *mut Pd {
-    pointer(|| {
+    lab::make(|| {
         let (node, opening) = context.opening()?;
         let id = node.with_engine(|engine| engine.alloc_pd(opening.id))?;
         let head = Head::new(ibv_pd { context: context.0, handle: id.0 });

@@ -2,8 +2,9 @@
 
 use super::context::ContextPtr;
 use super::events::CompChannel;
+use super::lab;
 use super::{Head, Section, create_at, destroy};
-use crate::boundary::{INVALID, Result, data, data_status, pointer, require, status};
+use crate::boundary::{INVALID, Result, data, data_status, require, status};
 use crate::process::Owner;
 use softcm_abi::{ibv_cq, ibv_cq_ex, ibv_wc};
 use softcm_verbs::limits::COMPLETION_VECTORS;
@@ -70,7 +71,7 @@ extern "C" fn ibv_create_cq(
     channel: Option<&CompChannel>,
     vector: u32,
 ) -> *mut Cq {
-    pointer(|| Cq::create(context, (capacity, vector), cq_context, channel, ibv_cq_ex::default()))
+    lab::make(|| Cq::create(context, (capacity, vector), cq_context, channel, ibv_cq_ex::default()))
 }
 
 #[unsafe(no_mangle)]

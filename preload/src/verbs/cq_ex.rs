@@ -2,8 +2,9 @@
 
 use super::context::ContextPtr;
 use super::cq::Cq;
+use super::lab;
 use super::slot;
-use crate::boundary::{UNSUPPORTED, pointer, require};
+use crate::boundary::{UNSUPPORTED, require};
 use softcm_abi::{CqFlags, CqInitMask, WcFields, ibv_cq_ex, ibv_cq_init_attr_ex};
 use std::ffi::c_int;
 
@@ -21,7 +22,7 @@ pub(super) unsafe extern "C" fn create_cq_ex(
     context: ContextPtr,
     wanted: *const ibv_cq_init_attr_ex,
 ) -> *mut Cq {
-    pointer(|| {
+    lab::make(|| {
         // SAFETY: the last fields are read only if the mask says that the program has them.
         let (sizes, cq_context, channel) = unsafe {
             let mask = CqInitMask::from_bits((*wanted).comp_mask).ok_or(UNSUPPORTED)?;

@@ -2,15 +2,17 @@
 
 use super::context::ContextPtr;
 use super::cq::Cq;
+use super::lab;
 use super::qp::Qp;
 use super::srq::Srq;
 use super::{Head, hand_over};
-use crate::boundary::{control, data, pointer, status};
+use crate::boundary::{control, data, status};
 use crate::process::Owner;
 use crate::waiting::{Outcome, take_event};
 use rustix::fd::{AsRawFd, IntoRawFd, OwnedFd};
 use softcm_abi::{EventType, ibv_async_event, ibv_comp_channel};
 use softcm_fabric::Gate;
+use softcm_lab::trace::Queue;
 use softcm_verbs::{ChannelId, Subject};
 use std::ffi::{c_int, c_uint, c_void};
 use std::mem::ManuallyDrop;
@@ -34,7 +36,7 @@ pub(super) fn close_program_descriptor(descriptor: OwnedFd) {
 
 #[unsafe(no_mangle)]
 extern "C" fn ibv_create_comp_channel(context: ContextPtr) -> *mut CompChannel {
-    pointer(|| {
+    lab::make(|| {
         let (node, opening) = context.opening()?;
         let (gate, descriptor) = Gate::new()?;
         let id = node.with_engine(|engine| engine.create_channel(opening.id, gate.clone()))?;
@@ -58,7 +60,9 @@ unsafe extern "C" fn ibv_destroy_comp_channel(channel: *mut CompChannel) -> c_in
     status(|| {
         // SAFETY: the channel lives until it is freed below.
         let (owner, id) = unsafe { ((*channel).owner, (*channel).id) };
-        owner.destroy(|node| node.with_engine(|engine| engine.destroy_channel(id)))?;
+        lab::unmake(channel, || {
+            owner.destroy(|node| node.with_engine(|engine| engine.destroy_channel(id)))
+        })?;
         // SAFETY: the program has finished with it.
         let CompChannel { descriptor, gate, .. } = *unsafe { Box::from_raw(channel) };
         close_program_descriptor(descriptor);
@@ -79,6 +83,7 @@ unsafe extern "C" fn softcm_get_cq_event(
         let (node, id, gate) = (channel.owner.node()?, channel.id, Arc::clone(&channel.gate));
         take_event(node, (&gate, channel.descriptor.as_raw_fd()), move || {
             let (_, cookie) = node.with_engine(|engine| engine.take_cq_event(id))?;
+            lab::fetched(node, cookie, Queue::Completion);
             let source = std::ptr::with_exposed_provenance_mut::<Cq>(cookie);
             // SAFETY: a CQ outlives its unacknowledged events, and the program is still in the call.
             unsafe { (*cq, *cq_context) = (source, (*(*source).head.as_ptr())._cq.cq_context) };
@@ -91,7 +96,12 @@ unsafe extern "C" fn softcm_get_cq_event(
 unsafe extern "C" fn ibv_ack_cq_events(cq: *const Cq, count: c_uint) {
     // SAFETY: the CQ lives at least until these events are acknowledged.
     let (owner, id) = unsafe { ((*cq).owner, (*cq).id) };
-    let _ = data(|| owner.node().map(|node| node.device().ack_cq_events(id, count)));
+    let _ = data(|| {
+        let node = owner.node()?;
+        lab::acked(node, cq.addr(), Queue::Completion, count);
+        node.device().ack_cq_events(id, count);
+        Ok(())
+    });
 }
 
 #[unsafe(no_mangle)]
@@ -104,6 +114,7 @@ unsafe extern "C" fn softcm_get_async_event(
         let (id, gate) = (opening.id, opening.gate.clone());
         take_event(node, (&gate, context.async_fd()), move || {
             let taken = node.with_engine(|engine| engine.take_async_event(id))?;
+            lab::fetched(node, taken.cookie, Queue::Async);
             let element = std::ptr::with_exposed_provenance_mut(taken.cookie);
             // SAFETY: the program is still in the call.
             unsafe { event.write(ibv_async_event { element, event_type: taken.kind as u32 }) };
@@ -125,5 +136,10 @@ unsafe extern "C" fn ibv_ack_async_event(event: &ibv_async_event) {
             Some(_) => ((*qp).owner, Subject::Qp((*qp).number)),
         }
     };
-    let _ = control(|| owner.node().map(|node| node.device().ack_async_event(subject)));
+    let _ = control(|| {
+        let node = owner.node()?;
+        lab::acked(node, event.element.addr(), Queue::Async, 1);
+        node.device().ack_async_event(subject);
+        Ok(())
+    });
 }

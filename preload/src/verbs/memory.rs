@@ -1,8 +1,9 @@
 //! Memory regions and windows.
 
 use super::context::Pd;
+use super::lab;
 use super::{Head, destroy, hand_over};
-use crate::boundary::{INVALID, Report, Result, control, pointer, require};
+use crate::boundary::{INVALID, Report, Result, control, require};
 use crate::process::Owner;
 use softcm_abi::{Access, MwType, Rereg, ibv_mr, ibv_mw, ibv_mw_bind_info};
 use softcm_fabric::sys::guard;
@@ -52,7 +53,7 @@ extern "C" fn ibv_reg_mr_iova2(
     iova: u64,
     access: c_uint,
 ) -> *mut Mr {
-    pointer(|| register(pd, addr, length, iova, access))
+    lab::make(|| register(pd, addr, length, iova, access))
 }
 
 pub(super) fn register(
@@ -163,7 +164,7 @@ impl Mw {
 }
 
 pub(super) extern "C" fn alloc_mw(pd: &Pd, raw_kind: u32) -> *mut Mw {
-    pointer(|| {
+    lab::make(|| {
         let (node, id) = pd.id()?;
         let kind = MwType::from_raw(raw_kind).ok_or(INVALID)?;
         let rkey = node.with_engine(|engine| engine.alloc_window(id, kind))?;

@@ -11,6 +11,8 @@ mod cq;
 mod cq_ex;
 mod device;
 mod events;
+mod lab;
+mod lab_post;
 mod memory;
 mod post;
 mod post_ex;
@@ -58,9 +60,14 @@ fn hand_over<T>(object: T) -> *mut T {
 /// # Safety
 ///
 /// The object came from [`create_at`] or [`hand_over`], and the program has finished with it.
-unsafe fn destroy<T>(object: *mut T, release: impl FnOnce(&T) -> Result<()>) -> c_int {
+unsafe fn destroy<T: lab::Tracked>(
+    object: *mut T,
+    release: impl FnOnce(&T) -> Result<()>,
+) -> c_int {
     // SAFETY: as the caller promises.
-    status(|| unsafe { release(&*object).map(|()| drop(Box::from_raw(object))) })
+    status(|| unsafe {
+        lab::unmake(object, || release(&*object)).map(|()| drop(Box::from_raw(object)))
+    })
 }
 
 /// State that one thread holds from one call to a later one, as between `ibv_wr_start` and

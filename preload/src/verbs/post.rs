@@ -50,7 +50,7 @@ pub(super) unsafe fn inline(pieces: impl Iterator<Item = (u64, usize)>) -> Resul
 ///
 /// `wr` is a work request, with the members set that its opcode calls for.
 #[inline(always)]
-unsafe fn request_of(wr: *const ibv_send_wr, service: QpType) -> Result<SendRequest> {
+pub(super) unsafe fn request_of(wr: *const ibv_send_wr, service: QpType) -> Result<SendRequest> {
     // SAFETY: as the caller promises.
     unsafe {
         let opcode = WrOpcode::from_raw((*wr).opcode).ok_or(INVALID)?;

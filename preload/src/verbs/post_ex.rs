@@ -6,7 +6,7 @@ use super::address::Ah;
 use super::memory::Mw;
 use super::post::{inline, list_of, registered};
 use super::qp::Qp;
-use super::{elements, slot};
+use super::{elements, lab_post, slot};
 use crate::boundary::{Errno, INVALID, Result, data_status};
 use softcm_abi::{SendFlags, WrOpcode, ibv_data_buf, ibv_mw_bind_info, ibv_qp_ex, ibv_sge};
 use softcm_verbs::{Qpn, SendData, SendRequest, Target};
@@ -38,7 +38,7 @@ pub(super) fn table() -> ibv_qp_ex {
         wr_set_sge: slot!(set_sge),
         wr_set_sge_list: slot!(set_sge_list),
         wr_start: slot!(start),
-        wr_complete: slot!(complete),
+        wr_complete: if lab_post::is_watched() { slot!(watched_complete) } else { slot!(complete) },
         wr_abort: slot!(abort),
         ..ibv_qp_ex::default()
     }
@@ -98,6 +98,16 @@ extern "C" fn complete(qp: &Qp) -> c_int {
                 .with_engine(|engine| engine.post_sends(qp.number, &mut batch.requests))?),
         })
     });
+    abort(qp);
+    status
+}
+
+extern "C" fn watched_complete(qp: &Qp) -> c_int {
+    let post = |batch: &mut Batch| match batch.failure {
+        Some(errno) => Err(errno),
+        None => lab_post::post_batch(qp, &mut batch.requests),
+    };
+    let status = lab_post::status(|| qp.with_batch(post));
     abort(qp);
     status
 }

@@ -2,15 +2,17 @@
 
 use super::context::{ContextPtr, Pd};
 use super::cq::Cq;
+use super::lab;
 use super::post_ex::{self, Batch};
 use super::srq::Srq;
 use super::{Head, Section, create_at, destroy};
-use crate::boundary::{INVALID, Result, UNSUPPORTED, pointer, require, status};
+use crate::boundary::{INVALID, Result, UNSUPPORTED, require, status};
 use crate::process::Owner;
 use softcm_abi::{
     QpInitMask, QpMask, QpState, QpType, SendOps, ibv_qp, ibv_qp_attr, ibv_qp_ex, ibv_qp_init_attr,
     ibv_qp_init_attr_ex,
 };
+use softcm_lab::names::Call;
 use softcm_verbs::{QpSpec, Qpn};
 use std::ffi::c_int;
 
@@ -93,7 +95,7 @@ unsafe fn create(
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_create_qp(pd: &Pd, wanted: &mut ibv_qp_init_attr) -> *mut Qp {
     // SAFETY: these are the program's arguments.
-    pointer(|| unsafe { create(pd, wanted, None) })
+    lab::make(|| unsafe { create(pd, wanted, None) })
 }
 
 pub(super) unsafe extern "C" fn create_qp_ex(
@@ -102,7 +104,7 @@ pub(super) unsafe extern "C" fn create_qp_ex(
 ) -> *mut Qp {
     // SAFETY: the last fields are read only if the mask says that the program has them, and the
     // first are those of an `ibv_qp_init_attr`.
-    pointer(|| unsafe {
+    lab::make(|| unsafe {
         let mask = QpInitMask::from_bits((*wanted).comp_mask).ok_or(UNSUPPORTED)?;
         require(
             !mask.contains(QpInitMask::CREATE_FLAGS) || (*wanted).create_flags == 0,
@@ -134,7 +136,7 @@ impl Qp {
 #[unsafe(no_mangle)]
 extern "C" fn ibv_modify_qp(qp: &Qp, wanted: &ibv_qp_attr, mask: u32) -> c_int {
     status(|| {
-        let state = qp.owner.node()?.modify_qp(qp.number, wanted, mask)?;
+        let state = lab::on_qp(Call::ModifyQp, qp, |node| node.modify_qp(qp.number, wanted, mask))?;
         if mask & QpMask::STATE.bits() != 0 {
             qp.show_state(state as u32);
         }

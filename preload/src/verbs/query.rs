@@ -31,7 +31,7 @@ unsafe fn fill<T>(to: *mut T, size: usize, value: &T) {
 
 fn port_of(context: ContextPtr, port: u32) -> Result<&'static Node> {
     let (node, _) = context.live()?;
-    require(port == PORT.into(), INVALID).map(|()| node)
+    require(port == u32::from(PORT), INVALID).map(|()| node)
 }
 
 #[unsafe(no_mangle)]

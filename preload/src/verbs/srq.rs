@@ -1,9 +1,10 @@
 //! Shared receive queues.
 
 use super::context::Pd;
+use super::lab;
 use super::post::post_receives;
 use super::{Head, create_at, destroy};
-use crate::boundary::{pointer, status};
+use crate::boundary::status;
 use crate::process::Owner;
 use softcm_abi::{SrqMask, ibv_recv_wr, ibv_srq, ibv_srq_attr, ibv_srq_init_attr};
 use softcm_verbs::SrqId;
@@ -18,7 +19,7 @@ pub(super) struct Srq {
 
 #[unsafe(no_mangle)]
 extern "C" fn ibv_create_srq(pd: &Pd, wanted: &mut ibv_srq_init_attr) -> *mut Srq {
-    pointer(|| {
+    lab::make(|| {
         let (node, pd_id) = pd.id()?;
         create_at(|address| {
             let (id, real) =

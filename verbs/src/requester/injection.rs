@@ -7,6 +7,14 @@ use crate::{Engine, Header, Host, Op, Psn, Qpn, Result, Route, SendRequest, Synd
 use softcm_abi::{QpState, QpType, WcStatus};
 
 impl<H: Host> Engine<H> {
+    /// Whether the QP would take all of these requests.
+    #[cold]
+    pub fn check_sends(&mut self, qpn: Qpn, requests: &[SendRequest]) -> Result<()> {
+        let qp = self.qps.get_mut(qpn)?;
+        let mut numbered = requests.iter().enumerate();
+        numbered.try_for_each(|(ahead, request)| qp.check_send(request, ahead).map(drop))
+    }
+
     /// Posts a request that is never carried out. Once all earlier work has completed it completes
     /// with `status`, and the QP fails.
     #[cold]

@@ -1,0 +1,39 @@
+//! `softcm ls`.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use softcm_lab::listing;
+
+use crate::exit::{Exit, print};
+use crate::runtime::{Fabric, FabricName};
+
+/// A stopped process never answers.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+/// List a fabric's ids and QPs, with their states and owners
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub(crate) struct List {
+    /// List this fabric [default: that of the enclosing run, or else your default one]
+    #[arg(long, value_name = "NAME")]
+    fabric: Option<FabricName>,
+
+    /// Print JSON, with more fields
+    #[arg(long)]
+    json: bool,
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  softcm ls
+  until softcm ls | grep -q LISTEN; do sleep 0.01; done    Wait for a server";
+
+impl List {
+    pub(crate) fn run(self) -> Result<Exit> {
+        let fabric = Fabric::shared(self.fabric.as_ref())?;
+        let processes = softcm_fabric::lab::list(fabric.registry(), PATIENCE);
+        let render = if self.json { listing::json } else { listing::table };
+        print(render(&processes).as_bytes()).map(|()| Exit::SUCCESS)
+    }
+}

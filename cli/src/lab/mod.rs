@@ -1,0 +1,14 @@
+//! The failure lab's commands, and its part of `softcm run`.
+
+mod journal;
+pub(crate) mod list;
+mod options;
+mod procfs;
+mod run;
+mod supervisor;
+pub(crate) mod sweep;
+mod symbols;
+pub(crate) mod trace;
+
+pub(crate) use options::Options;
+pub(crate) use run::Lab;

@@ -1,0 +1,224 @@
+//! Watches a run from outside: reads its records, runs the checker, and ends what is stuck.
+
+use std::fs::File;
+use std::io::{self, BufWriter, Write};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use rustix::process::{Pid, Signal, kill_process};
+use softcm_fabric::lab::{Session, ask_for_backtrace, now};
+use softcm_lab::check::{Backtrace, Bug, Checker, Finding, Frame, Standstill, Thread};
+use softcm_lab::trace::{Ending, Entry, Record};
+
+use super::journal::Journal;
+use super::options::Level;
+use super::procfs;
+use super::symbols::Symbols;
+use crate::exit::say;
+
+/// The most that one turn spends reading, so that a flood of records cannot hide a time-out.
+const READING: Duration = Duration::from_millis(500);
+const BACKTRACE_PATIENCE: Duration = Duration::from_millis(300);
+const PAUSE: Duration = Duration::from_millis(2);
+
+pub(super) struct Supervisor {
+    journal: Journal,
+    trace: Option<BufWriter<File>>,
+    trace_failure: Option<io::Error>,
+    level: Option<Level>,
+    /// Only a sweep asks whether the run as a whole has stopped.
+    standstill: Option<Standstill>,
+    checker: Checker,
+    symbols: Symbols,
+    /// The latest answer to a request for a backtrace.
+    standing: Option<Record>,
+    pub(super) findings: usize,
+}
+
+impl Supervisor {
+    pub(super) fn new(
+        journal: Journal,
+        trace: Option<BufWriter<File>>,
+        level: Option<Level>,
+        for_sweep: bool,
+    ) -> Self {
+        Self {
+            journal,
+            trace,
+            trace_failure: None,
+            level,
+            standstill: for_sweep.then(Standstill::default),
+            checker: Checker::default(),
+            symbols: Symbols::default(),
+            standing: None,
+            findings: 0,
+        }
+    }
+
+    /// Takes what has been written. Returns whether it caught up.
+    pub(super) fn read(&mut self) -> io::Result<bool> {
+        let began = Instant::now();
+        let mut caught_up = false;
+        while !caught_up && began.elapsed() < READING {
+            match self.journal.next_record()? {
+                Some(record) => self.take(record),
+                None => caught_up = true,
+            }
+        }
+        self.flush();
+        Ok(caught_up)
+    }
+
+    pub(super) fn session(&self) -> &Session {
+        &self.journal.session
+    }
+
+    /// Writes the trace's last record.
+    pub(super) fn finish(&mut self, end: Record) -> Result<()> {
+        self.keep(end);
+        self.flush();
+        self.trace_failure.take().map_or(Ok(()), Err).context("cannot write the trace")
+    }
+
+    fn flush(&mut self) {
+        self.write_trace(Write::flush);
+    }
+
+    /// A trace that cannot be written is given up, and the run goes on.
+    fn write_trace(&mut self, write: impl FnOnce(&mut BufWriter<File>) -> io::Result<()>) {
+        if let Some(Err(error)) = self.trace.as_mut().map(write) {
+            (self.trace, self.trace_failure) = (None, Some(error));
+        }
+    }
+
+    fn take(&mut self, mut record: Record) {
+        let findings = self.checker.feed(&record);
+        match &mut record.entry {
+            Entry::Standing => self.standing = Some(record.clone()),
+            Entry::Crash { frames, .. } => {
+                *frames = interrupted(self.checker.frames(record.pid, &record.stack));
+                self.symbols.name(frames);
+            }
+            _ => {}
+        }
+        let pid = record.pid;
+        let is_planned_from =
+            self.standstill.is_some() && matches!(record.entry, Entry::Reached { .. });
+        if record.belongs_in_trace() || is_planned_from {
+            self.keep(record);
+        }
+        findings.into_iter().for_each(|finding| self.report(pid, finding));
+    }
+
+    fn keep(&mut self, record: Record) {
+        self.write_trace(|trace| {
+            trace.write_all(&Record { stack: Vec::new(), ..record }.to_line())
+        });
+    }
+
+    fn report(&mut self, pid: u32, mut finding: Finding) {
+        let Some(level) = self.level else { return };
+        for backtrace in &mut finding.backtraces {
+            self.symbols.name(&mut backtrace.frames);
+        }
+        let is_warning = finding.bug == Bug::Leak && level != Level::Strict;
+        self.findings += usize::from(!is_warning);
+        say(&format!("{}: {finding}", if is_warning { "warning" } else { "finding" }));
+        self.keep(note(pid, Entry::Finding(finding)));
+    }
+
+    pub(super) fn has_processes(&self) -> bool {
+        self.checker.pids().next().is_some()
+    }
+
+    /// Looks at every process. Returns how the run ends if it cannot go on.
+    pub(super) fn look(&mut self) -> io::Result<Option<Ending>> {
+        let seen: Vec<_> = self.checker.pids().map(|pid| (pid, procfs::threads(pid))).collect();
+        let time = now();
+        if !self.read()? {
+            return Ok(None);
+        }
+        let (mut hang, mut helpers) = (None, Vec::new());
+        for (pid, threads) in seen {
+            let Some(threads) = threads else {
+                self.take(note(pid, Entry::Gone));
+                continue;
+            };
+            helpers.extend(threads.softcm);
+            hang = hang.or(self.checker.look(pid, threads.program, time).map(|found| (pid, found)));
+        }
+        let standstill = self.standstill(helpers, time);
+        let hang =
+            hang.or_else(|| standstill.as_ref().and_then(|_| self.checker.at_standstill(time)));
+        let Some((pid, mut finding)) = hang.filter(|_| self.level.is_some()) else {
+            return Ok(standstill);
+        };
+        self.add_missing_backtrace(pid, &mut finding)?;
+        self.report(pid, finding);
+        Ok(Some(Ending::Finding))
+    }
+
+    fn standstill(&mut self, helpers: Vec<Thread>, time: u64) -> Option<Ending> {
+        let standstill = self.standstill.as_mut()?;
+        // An alarm would wake such a process, and when it rings cannot be seen.
+        if self.checker.pids().any(|pid| procfs::catches(pid, libc::SIGALRM)) {
+            return None;
+        }
+        let mut others = procfs::descendants(std::process::id());
+        others.retain(|pid| self.checker.pids().all(|known| known != *pid));
+        let others = others.into_iter().filter_map(procfs::threads);
+        let others = others.flat_map(|threads| threads.program).collect();
+        standstill.judge(&self.checker, others, helpers, time)
+    }
+
+    /// The thread never goes on after it has answered, so ask only when the run is to be ended.
+    fn add_missing_backtrace(&mut self, pid: u32, finding: &mut Finding) -> io::Result<()> {
+        let Some(tid) = finding.blocked_thread else { return Ok(()) };
+        let began = Instant::now();
+        ask_for_backtrace(pid, tid);
+        while self.standing.is_none() && began.elapsed() < BACKTRACE_PATIENCE {
+            std::thread::sleep(PAUSE);
+            self.read()?;
+        }
+        if let Some(answer) = self.standing.take() {
+            let frames = interrupted(self.checker.frames(pid, &answer.stack));
+            finding.backtraces.insert(0, Backtrace { what: "The thread waits".into(), frames });
+        }
+        Ok(())
+    }
+
+    /// Names the processes that a time-out found running.
+    pub(super) fn timed_out(&self, limit: Duration) -> Ending {
+        let names = self.checker.programs();
+        let who = if names.is_empty() { "the command".to_owned() } else { names.join(" and ") };
+        Ending::Hung { reason: format!("{who} had not ended after {limit:?}") }
+    }
+}
+
+/// Of a backtrace from a signal handler, which starts with the handler's way back.
+fn interrupted(frames: Vec<Frame>) -> Vec<Frame> {
+    frames.into_iter().skip(1).collect()
+}
+
+/// A record of the supervisor's own.
+pub(super) fn note(pid: u32, entry: Entry) -> Record {
+    Record { time: now(), pid, tid: 0, entry, stack: Vec::new() }
+}
+
+/// Stops them all first, so that none sees another die and acts on it.
+pub(super) fn kill_descendants() {
+    const ROUNDS: usize = 1000;
+    for _ in 0..ROUNDS {
+        let pids = procfs::descendants(std::process::id());
+        if pids.is_empty() {
+            return;
+        }
+        for signal in [Signal::STOP, Signal::KILL] {
+            for pid in pids.iter().filter_map(|&pid| Pid::from_raw(pid as i32)) {
+                // It may have ended meanwhile.
+                let _ = kill_process(pid, signal);
+            }
+        }
+        std::thread::sleep(PAUSE);
+    }
+}

@@ -1,0 +1,7 @@
+//! The failure lab, on real programs.
+
+mod checker;
+mod faults;
+mod support;
+mod sweep;
+mod traces;

@@ -1,0 +1,122 @@
+//! `softcm ls`: the question, and a process's answer. It needs no [`Lab`](super::Lab).
+//!
+//! The question is one byte after an announcement. The answer comes as a memory file, so that the
+//! progress thread never waits for a slow reader.
+
+use super::command_line;
+use crate::link::announce_to;
+use crate::sys::descriptors::Hidden;
+use crate::{Node, Registry};
+use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::fd::AsFd;
+use rustix::io::{IoSlice, IoSliceMut};
+use rustix::net::{
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags,
+};
+use softcm_cm_core::IdState;
+use softcm_lab::listing::{Holdings, ListedId, ListedProcess, ListedQp};
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{self, BufReader, Seek, Write};
+use std::mem::MaybeUninit;
+use std::time::{Duration, Instant};
+
+const QUESTION: [u8; 1] = *b"?";
+
+/// As in C, such as `RTS`.
+pub(super) fn name(constant: impl std::fmt::Debug) -> String {
+    format!("{constant:?}").to_uppercase()
+}
+
+/// Every live process, with what it holds if it answered within `patience`.
+pub fn list(registry: &Registry, patience: Duration) -> Vec<ListedProcess> {
+    let deadline = Instant::now() + patience;
+    let processes: Vec<_> = registry.live_processes().collect();
+    let mut listed = Vec::new();
+    // A few at a time, to stay within the limit on descriptors.
+    for some in processes.chunks(256) {
+        let ask = |process: &_| announce_to(registry.folder(), *process, &QUESTION).ok();
+        for (process, call) in some.iter().zip(some.iter().map(ask).collect::<Vec<_>>()) {
+            let Some(call) = call else { continue };
+            let owner = rustix::net::sockopt::socket_peercred(&call);
+            let pid = owner.map_or(0, |owner| owner.pid.as_raw_pid() as u32);
+            let holdings = take_answer(&call, deadline);
+            if holdings.is_some() || registry.is_alive(*process) {
+                let (command, answered) = (command_line(&pid.to_string()), holdings.is_some());
+                let holdings = holdings.unwrap_or_default();
+                listed.push(ListedProcess { pid, command, answered, holdings });
+            }
+        }
+    }
+    listed
+}
+
+fn take_answer(call: &Hidden, deadline: Instant) -> Option<Holdings> {
+    const LEAST_WAIT: Duration = Duration::from_millis(5);
+    rustix::io::retry_on_intr(|| {
+        let left = deadline.saturating_duration_since(Instant::now()).max(LEAST_WAIT);
+        let left = Timespec::try_from(left).unwrap_or_default();
+        rustix::event::poll(&mut [PollFd::new(call, PollFlags::IN)], Some(&left))
+    })
+    .ok()?;
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let mut control = RecvAncillaryBuffer::new(&mut space);
+    let flags = RecvFlags::DONTWAIT | RecvFlags::CMSG_CLOEXEC;
+    rustix::net::recvmsg(call, &mut [IoSliceMut::new(&mut [0])], &mut control, flags).ok()?;
+    let RecvAncillaryMessage::ScmRights(mut files) = control.drain().next()? else { return None };
+    serde_json::from_reader(BufReader::new(File::from(files.next()?))).ok()
+}
+
+pub(crate) fn answer_if_asked(node: &Node, call: &Hidden) {
+    let mut question = [0];
+    if rustix::net::recv(call, &mut question, RecvFlags::DONTWAIT).is_ok() && question == QUESTION {
+        // The asker shows that there was no answer.
+        let _ = answer(call, &holdings(node));
+    }
+}
+
+fn answer(call: &Hidden, holdings: &Holdings) -> io::Result<()> {
+    let mut file = File::from(rustix::fs::memfd_create("softcm", rustix::fs::MemfdFlags::CLOEXEC)?);
+    file.write_all(&serde_json::to_vec(holdings)?)?;
+    file.rewind()?;
+    let (files, mut space) =
+        ([file.as_fd()], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))]);
+    let mut control = SendAncillaryBuffer::new(&mut space);
+    control.push(SendAncillaryMessage::ScmRights(&files));
+    rustix::net::sendmsg(call, &[IoSlice::new(&[0])], &mut control, SendFlags::NOSIGNAL)?;
+    Ok(())
+}
+
+fn holdings(node: &Node) -> Holdings {
+    let (contexts, devices) = (node.ucma().snapshot(), node.devices());
+    let living: HashMap<_, _> =
+        node.ucma().cm().snapshot().into_iter().map(|info| (info.number, info)).collect();
+    let mut ids: Vec<_> = (contexts.iter().filter(|id| id.removed || living.contains_key(&id.id)))
+        .map(|context| {
+            let info = living.get(&context.id);
+            let guid = info.and_then(|info| info.device).map(|device| device.guid);
+            let device = devices.iter().find(|device| Some(device.guid) == guid);
+            let peer = info.and_then(|info| info.destination).filter(|peer| peer.port() != 0);
+            ListedId {
+                id: context.id.0,
+                state: info.map_or(IdState::DeviceRemoval, |info| info.state).name().to_owned(),
+                handshake: info.and_then(|info| info.handshake).map(|state| state.name().into()),
+                port_space: info.map(|info| name(info.port_space)),
+                local: info.and_then(|info| info.source).map(|address| address.to_string()),
+                peer: peer.map(|address| address.to_string()),
+                device: device.map(|device| device.name.clone()),
+                qp: info.and_then(|info| info.qp_nums).map(|(own, _)| own).filter(|qp| *qp != 0),
+                queued_events: context.queued,
+            }
+        })
+        .collect();
+    ids.sort_by_key(|id| id.id);
+    let qps = node.with_engine(|engine| engine.qp_summaries()).into_iter().map(|qp| ListedQp {
+        qp: qp.number.0,
+        service: name(qp.service),
+        state: name(qp.state),
+        peer_qp: qp.peer.map(|peer| peer.0),
+    });
+    Holdings { ids, qps: qps.collect() }
+}

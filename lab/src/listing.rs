@@ -1,0 +1,80 @@
+//! What `softcm ls` shows.
+
+use serde::{Deserialize, Serialize};
+
+use crate::fault::program_name;
+use crate::text::printable;
+
+#[derive(Debug, Serialize)]
+pub struct ListedProcess {
+    pub pid: u32,
+    pub command: Vec<String>,
+    /// A stopped process does not.
+    pub answered: bool,
+    #[serde(flatten)]
+    pub holdings: Holdings,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Holdings {
+    pub ids: Vec<ListedId>,
+    pub qps: Vec<ListedQp>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ListedId {
+    pub id: u64,
+    pub state: String,
+    pub handshake: Option<String>,
+    pub port_space: Option<String>,
+    pub local: Option<String>,
+    pub peer: Option<String>,
+    pub device: Option<String>,
+    pub qp: Option<u32>,
+    pub queued_events: usize,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ListedQp {
+    pub qp: u32,
+    pub service: String,
+    pub state: String,
+    pub peer_qp: Option<u32>,
+}
+
+pub fn json(processes: &[ListedProcess]) -> String {
+    format!("{:#}\n", serde_json::json!({ "processes": processes }))
+}
+
+/// A row for each id and QP. An id in a handshake shows that state, which says more than its own.
+pub fn table(processes: &[ListedProcess]) -> String {
+    let mut rows =
+        vec![["PID", "PROGRAM", "OBJECT", "TYPE", "STATE", "LOCAL", "PEER"].map(String::from)];
+    for process in processes {
+        let mut add = |cells: [Option<String>; 5]| {
+            let [a, b, c, d, e] = cells.map(|cell| printable(cell.as_deref().unwrap_or("-")));
+            let program = printable(program_name(&process.command));
+            rows.push([process.pid.to_string(), program, a, b, c, d, e]);
+        };
+        if !process.answered {
+            add([None, None, Some("(no answer)".into()), None, None]);
+        }
+        for id in &process.holdings.ids {
+            let state = id.handshake.clone().or(Some(id.state.clone()));
+            let (local, peer) = (id.local.clone(), id.peer.clone());
+            add([Some(format!("id {}", id.id)), id.port_space.clone(), state, local, peer]);
+        }
+        for qp in &process.holdings.qps {
+            let (service, state) = (Some(qp.service.clone()), Some(qp.state.clone()));
+            let peer = qp.peer_qp.map(|peer| format!("QP {peer}"));
+            add([Some(format!("QP {}", qp.qp)), service, state, None, peer]);
+        }
+    }
+    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
+    let widths: [usize; 7] = std::array::from_fn(|column| width(column).unwrap_or(0));
+    let line = |row: &[String; 7]| {
+        let cells = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  "));
+        cells.collect::<String>().trim_end().to_owned() + "\n"
+    };
+    rows.iter().map(line).collect()
+}
