@@ -70,13 +70,11 @@ pub struct ClaimId(pub u64);
 pub struct PortPolicy {
     pub ephemeral: RangeInclusive<u16>,
     pub bind_v6_only: bool,
-    /// Whether ports below 1024 may be bound.
-    pub privileged: bool,
 }
 
 impl Default for PortPolicy {
     fn default() -> Self {
-        Self { ephemeral: 32768..=60999, bind_v6_only: false, privileged: false }
+        Self { ephemeral: 32768..=60999, bind_v6_only: false }
     }
 }
 
@@ -176,6 +174,11 @@ pub trait Host: Send + Sync {
     /// An error becomes ROUTE_ERROR. On RoCE only an injected fault gives one.
     fn check_route(&self, _source: SocketAddr, _destination: SocketAddr) -> Result<()> {
         Ok(())
+    }
+
+    /// Whether the process may bind ports below 1024.
+    fn is_privileged(&self) -> bool {
+        false
     }
 
     /// Asked at every bind.

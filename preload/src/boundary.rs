@@ -2,6 +2,8 @@
 
 use std::ffi::c_int;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Errno(pub c_int);
@@ -51,16 +53,40 @@ pub(crate) fn data<T>(call: impl FnOnce() -> Result<T>) -> Result<T> {
     outcome.unwrap_or(Err(Errno(libc::EIO)))
 }
 
-/// Runs any other call. Cancellation would unwind through Rust, so it waits.
+/// Set once the process has joined a fabric without the failure lab.
+pub(crate) static IS_ROUTINE: AtomicBool = AtomicBool::new(false);
+
+/// Cancellation would unwind through Rust, so it waits while this lives.
+struct Uncancellable(c_int);
+
+impl Uncancellable {
+    fn new() -> Self {
+        let mut previous = 0;
+        // SAFETY: the state is valid.
+        unsafe { pthread_setcancelstate(CANCEL_DISABLE, &mut previous) };
+        Self(previous)
+    }
+}
+
+impl Drop for Uncancellable {
+    fn drop(&mut self) {
+        // SAFETY: this is the state that the thread had.
+        unsafe { pthread_setcancelstate(self.0, &mut self.0) };
+    }
+}
+
+/// Runs a call that uses files through the C library, and so may meet a cancellation point.
 #[inline]
 pub(crate) fn control<T>(call: impl FnOnce() -> Result<T>) -> Result<T> {
-    let mut previous = 0;
-    // SAFETY: the state is valid, and is put back below.
-    unsafe { pthread_setcancelstate(CANCEL_DISABLE, &mut previous) };
-    let outcome = data(call);
-    // SAFETY: as above.
-    unsafe { pthread_setcancelstate(previous, &mut previous) };
-    outcome
+    let _uncancellable = Uncancellable::new();
+    data(call)
+}
+
+/// Runs a call that does so only to join the fabric, or for the failure lab.
+#[inline]
+pub(crate) fn routine<T>(call: impl FnOnce() -> Result<T>) -> Result<T> {
+    let _uncancellable = (!IS_ROUTINE.load(Relaxed)).then(Uncancellable::new);
+    data(call)
 }
 
 /// Each of these sets `errno` on failure.
@@ -96,19 +122,19 @@ pub(crate) fn require_memory() -> Result<()> {
 /// For a verb that makes an object, and gives null on failure.
 #[inline]
 pub(crate) fn pointer<T>(call: impl FnOnce() -> Result<*mut T>) -> *mut T {
-    control(|| require_memory().and_then(|()| call())).or_else_report(|_| std::ptr::null_mut())
+    routine(|| require_memory().and_then(|()| call())).or_else_report(|_| std::ptr::null_mut())
 }
 
 /// For a verb that gives zero or an error number.
 #[inline]
 pub(crate) fn status(call: impl FnOnce() -> Result<()>) -> c_int {
-    control(call).map(|()| 0).or_else_report(|errno| errno)
+    routine(call).map(|()| 0).or_else_report(|errno| errno)
 }
 
 /// For a verb that gives zero or minus one.
 #[inline]
 pub(crate) fn flag(call: impl FnOnce() -> Result<()>) -> c_int {
-    control(call).map(|()| 0).or_minus_one()
+    routine(call).map(|()| 0).or_minus_one()
 }
 
 /// For a verb of the data path, which gives zero or an error number and leaves `errno` alone.

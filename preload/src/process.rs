@@ -1,6 +1,6 @@
 //! This process's node: joined on first use, and abandoned in a forked child.
 
-use crate::boundary::{Errno, Result};
+use crate::boundary::{Errno, IS_ROUTINE, Result};
 use crate::verbs::Device;
 use softcm_fabric::sys::descriptors;
 use softcm_fabric::{Folder, Node};
@@ -59,7 +59,9 @@ fn join() -> Result<&'static Node> {
         IS_IN_USE.store(true, Relaxed);
         NODE.store(Arc::into_raw(Node::join(folder)?).cast_mut(), Release);
     }
-    joined().ok_or(Errno(libc::EIO))
+    let node = joined().ok_or(Errno(libc::EIO))?;
+    IS_ROUTINE.store(node.lab().is_none(), Relaxed);
+    Ok(node)
 }
 
 /// This library has a standard library of its own, so a Rust program's hook is not touched.
@@ -89,6 +91,7 @@ extern "C" fn after_fork() {
 
 extern "C" fn in_child() {
     NODE.store(std::ptr::null_mut(), Release);
+    IS_ROUTINE.store(false, Relaxed);
     note_pid();
     // SAFETY: the parent's node is leaked, and `Owner` keeps its objects from reaching it.
     unsafe { descriptors::close_all_hidden() };

@@ -1,6 +1,6 @@
 //! Calls that may block. They return to C to sleep, with what is needed to try again.
 
-use crate::boundary::{Errno, Result, control};
+use crate::boundary::{Errno, Result, control, routine};
 use rustix::fd::{BorrowedFd, RawFd};
 use rustix::fs::OFlags;
 use softcm_fabric::{Gate, Node, Sleeper};
@@ -32,7 +32,7 @@ impl Outcome {
 
     /// Runs the body of an entry point that may block.
     pub(crate) fn of(call: impl FnOnce() -> Result<Self>) -> Self {
-        control(call).unwrap_or_else(|errno| Self { value: -errno.0 as isize, waiter: None })
+        routine(call).unwrap_or_else(|errno| Self { value: -errno.0 as isize, waiter: None })
     }
 }
 

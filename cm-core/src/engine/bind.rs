@@ -66,7 +66,7 @@ impl Engine {
         };
         let (port, claim) = match source.port() {
             0 => self.claim_any_port(&policy, |port| claim(port, flag::EPHEMERAL))?,
-            port if port < FIRST_UNPRIVILEGED_PORT && !policy.privileged => {
+            port if port < FIRST_UNPRIVILEGED_PORT && !self.host.is_privileged() => {
                 return Err(Errno::EACCES);
             }
             port => (port, self.host.claim_port(&claim(port, 0))?),

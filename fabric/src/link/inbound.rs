@@ -10,7 +10,7 @@ use std::time::Duration;
 
 /// How many of the links that last had something a poller looks at every time.
 const FAVOURITES: usize = 4;
-const READ_AHEAD: u64 = 3;
+const READ_AHEAD: u64 = 6;
 
 pub(crate) struct Inbound {
     pub peer: ProcessId,

@@ -245,6 +245,14 @@ impl Links {
         }
     }
 
+    /// Call when records have come from the peer.
+    #[inline]
+    pub(crate) fn take_answer(&mut self, peer: ProcessId) {
+        if let Some(outbound) = self.peers.get_mut(peer).and_then(|peer| peer.outbound.as_mut()) {
+            outbound.take_answer();
+        }
+    }
+
     /// The peer has made room. Returns false if its socket has hung up instead.
     pub(crate) fn take_room(&mut self, peer: ProcessId) -> bool {
         self.looped_back |= peer == self.base.id;

@@ -2,7 +2,7 @@
 
 use super::reach::{LANE_WORDS, slots_in};
 use super::{RING_CELLS, greeting};
-use crate::shared::alarm::Waker;
+use crate::shared::alarm::{self, Waker};
 use crate::shared::ring::Producer;
 use crate::sys::descriptors::Hidden;
 use crate::sys::mapping::Mapping;
@@ -30,6 +30,7 @@ pub(crate) struct Outbound {
     receiver: Option<Receiver>,
     /// Control records that found the ring full. Nothing else goes until they have.
     waiting: VecDeque<(u8, Vec<u8>)>,
+    may_owe_bell: bool,
 }
 
 impl Outbound {
@@ -43,17 +44,12 @@ impl Outbound {
                 waker: Waker::default(),
             }),
             waiting: VecDeque::new(),
+            may_owe_bell: false,
         }
     }
 
     pub(super) fn slots(&self) -> &[Mapping] {
         &self.slots
-    }
-
-    /// Takes a later record's cache line from the receiver now, so that writing it need not wait.
-    #[inline(always)]
-    pub(crate) fn claim_ahead(&self) {
-        self.ring.words().prefetch_for_writing(self.ring.word_ahead(CLAIM_AHEAD));
     }
 
     pub(super) fn is_drained(&self) -> bool {
@@ -70,14 +66,46 @@ impl Outbound {
         if !self.waiting.is_empty() {
             return Err(Refused::Full);
         }
-        self.write(kind, header, payload, CONTROL_HEADROOM)
+        self.write(kind, header, payload, CONTROL_HEADROOM).map(|()| self.wake())
+    }
+
+    /// Sends a packet while earlier ones are unanswered. That spares the fence: a receiver that goes
+    /// to sleep just now has answered those, and [`take_answer`](Self::take_answer) wakes it.
+    #[inline(always)]
+    pub(crate) fn stream(
+        &mut self,
+        kind: u8,
+        header: &[u8],
+        payload: &[Part<'_>],
+    ) -> Result<(), Refused> {
+        if !self.waiting.is_empty() {
+            return Err(Refused::Full);
+        }
+        // Takes a later record's cache line from the receiver now, so that writing it need not wait.
+        self.ring.words().prefetch_for_writing(self.ring.word_ahead(CLAIM_AHEAD));
+        self.write(kind, header, payload, CONTROL_HEADROOM)?;
+        self.may_owe_bell = true;
+        if self.receiver.as_ref().is_some_and(|receiver| alarm::is_set(&receiver.alarm, 0)) {
+            self.wake();
+        }
+        Ok(())
+    }
+
+    /// Call when records have come from the receiver.
+    #[inline]
+    pub(super) fn take_answer(&mut self) {
+        if self.may_owe_bell {
+            self.wake();
+        }
     }
 
     #[inline(always)]
     pub(super) fn send_control(&mut self, kind: u8, header: &[u8], payload: &[u8]) {
         let sent =
             self.waiting.is_empty() && self.write(kind, header, &[Part::Bytes(payload)], 0).is_ok();
-        if !sent && self.waiting.len() < MAX_WAITING {
+        if sent {
+            self.wake();
+        } else if self.waiting.len() < MAX_WAITING {
             self.waiting.push_back((kind, [header, payload].concat()));
         }
     }
@@ -93,6 +121,7 @@ impl Outbound {
                 break;
             }
         }
+        self.wake();
         true
     }
 
@@ -128,11 +157,16 @@ impl Outbound {
             start.copy_from_nonoverlapping(header.as_ptr(), header.len());
         }
         self.ring.commit(kind, body);
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn wake(&mut self) {
+        self.may_owe_bell = false;
         if let Some(Receiver { socket, alarm, waker }) = &mut self.receiver
             && waker.must_wake(alarm, 0)
         {
             greeting::ring(socket);
         }
-        Ok(())
     }
 }

@@ -133,10 +133,13 @@ impl Host for Core {
         }
     }
 
+    fn is_privileged(&self) -> bool {
+        rustix::thread::capabilities(None)
+            .is_ok_and(|held| held.effective.contains(CapabilitySet::NET_BIND_SERVICE))
+    }
+
     fn port_policy(&self) -> PortPolicy {
-        let privileged = rustix::thread::capabilities(None)
-            .is_ok_and(|held| held.effective.contains(CapabilitySet::NET_BIND_SERVICE));
-        PortPolicy { privileged, ..self.port_policy.clone() }
+        self.port_policy.clone()
     }
 
     fn claim_port(&self, claim: &PortClaim) -> Result<ClaimId> {

@@ -54,6 +54,7 @@ fn from_link(engine: &mut Engine, position: usize, budget: usize) -> usize {
         taken += 1;
     }
     engine.flush_acks();
+    engine.host().links.take_answer(peer);
     let own_sender_waits = link.release();
     engine.host().links.readers.give_back(position, link);
     if own_sender_waits {

@@ -159,10 +159,10 @@ impl Host for Station {
         match to {
             Route::Local(peer) => {
                 let outbound = self.links.outbound(ProcessId(peer)).ok_or(Refused::Gone)?;
-                if header.has(Flags::STREAMING) {
-                    outbound.claim_ahead();
+                match header.has(Flags::STREAMING) {
+                    true => outbound.stream(Record::PACKET, header.as_bytes(), payload),
+                    false => outbound.send(Record::PACKET, header.as_bytes(), payload),
                 }
-                outbound.send(Record::PACKET, header.as_bytes(), payload)
             }
             Route::Multicast => self.send_to_groups(header, payload),
             Route::Remote { .. } => {

@@ -31,7 +31,7 @@ pub(super) struct CompChannel {
 /// Unlike dropping it, this allows for a program that has closed it already.
 pub(super) fn close_program_descriptor(descriptor: OwnedFd) {
     // SAFETY: libibverbs would close this number now, whatever had become of it.
-    unsafe { libc::close(descriptor.into_raw_fd()) };
+    let _ = control(|| Ok(unsafe { libc::close(descriptor.into_raw_fd()) }));
 }
 
 #[unsafe(no_mangle)]

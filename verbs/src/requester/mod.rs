@@ -96,7 +96,7 @@ impl<H: Host> Engine<H> {
         let length = qp.check_send(&request, 0)?;
         match qp.try_express(resources, &request, length) {
             Some(Express::Complete) => {}
-            Some(Express::Sent) => qp.await_ack(build(), length),
+            Some(Express::Sent) => qp.await_ack(build, length),
             None => qp.queue_behind(resources, build(), length),
         }
         Ok(())
@@ -143,17 +143,19 @@ impl Qp {
     ) {
         match self.try_express(resources, &request, length) {
             Some(Express::Complete) => {}
-            Some(Express::Sent) => self.await_ack(request, length),
+            Some(Express::Sent) => self.await_ack(|| request, length),
             None => self.queue_behind(resources, request, length),
         }
     }
 
     /// The request has gone as one packet.
     #[inline(always)]
-    fn await_ack(&mut self, request: SendRequest, length: u32) {
+    fn await_ack(&mut self, build: impl FnOnce() -> SendRequest, length: u32) {
         let requester = &mut self.requester;
         let first_psn = requester.next;
-        requester.queue.push_back(Work { request, length, first_psn, packets: 1, failure: None });
+        let work = || Work { request: build(), length, first_psn, packets: 1, failure: None };
+        // A place is made first, so that the work is written once and never moved.
+        requester.queue.extend(std::iter::once_with(work));
         requester.cursor += 1;
         (requester.next, requester.highest) = (first_psn.plus(1), first_psn.plus(1));
     }
