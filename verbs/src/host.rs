@@ -12,6 +12,11 @@ pub trait Host {
     /// Asks for [`Engine::run_timers`](crate::Engine::run_timers) to be called by `deadline`.
     fn wake_at(&mut self, deadline: Duration);
 
+    /// Whether another process on this machine has sent to this one.
+    fn hears_other_processes(&self) -> bool {
+        false
+    }
+
     /// Checks that the program's memory exists, as pinning it would.
     fn pin(&mut self, span: Span, writable: bool) -> Result<()>;
     /// Copies into registered memory, the last bytes last: programs watch them.

@@ -80,6 +80,11 @@ impl Host for Station {
         self.base.now()
     }
 
+    fn hears_other_processes(&self) -> bool {
+        let readers = &self.links.readers;
+        readers.count() > 1 || (readers.count() == 1 && readers.position(self.base.id).is_none())
+    }
+
     fn wake_at(&mut self, deadline: Duration) {
         self.base.wake_at(&self.base.verbs_deadline, deadline);
     }

@@ -66,6 +66,14 @@ impl Side {
         self.device.lock()
     }
 
+    /// Replaces the CQ with one that has a channel.
+    pub fn add_channel(&mut self) -> ChannelId {
+        let mut engine = self.device.lock();
+        let channel = engine.create_channel(self.context, Arc::new(Mute)).unwrap();
+        (self.cq, ..) = engine.create_cq(self.context, 4096, Some(channel), 0).unwrap();
+        channel
+    }
+
     pub fn register(&self, offset: usize, length: usize, access: Access) -> u32 {
         let span = Span { address: BASE + offset as u64, length: length as u64 };
         let spec = RegionSpec { pd: self.pd, span, iova: span.address, access: access.bits() };
