@@ -30,11 +30,18 @@ impl Engine {
         destination: Address,
         timeout: Duration,
     ) -> Result<()> {
-        if self.ids[key].state != IdState::AddrBound {
-            self.bind(key, source.unwrap_or_else(|| destination.wildcard()), Some(destination))?;
+        if self.ids[key].state == IdState::AddrBound {
+            self.ids[key].destination = Some(destination);
+        } else {
+            let source = source.unwrap_or_else(|| destination.wildcard());
+            // Of a destination in another family, Linux keeps only the port.
+            let kept = match source.family() == destination.family() {
+                true => destination,
+                false => source.wildcard().with_port(self.ids[key].space, destination.port()),
+            };
+            self.bind(key, source, Some(kept))?;
         }
-        let id = &mut self.ids[key];
-        id.destination = Some(destination);
+        let id = &self.ids[key];
         match (id.source, destination) {
             (Some(Address::Ip(source)), Address::Ip(destination))
                 if source.is_ipv4() == destination.is_ipv4() =>
