@@ -1,5 +1,6 @@
 """The command lines of the real programs that `clients` runs, and what each must print."""
 
+import select
 import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,6 +20,8 @@ class Case:
     clients          how many clients run, one after the other
     lossy            datagrams may be lost: the client runs again until the server has had enough
     copies           the case must copy the random file `sent` to `received`
+    lost_race        the client's exit status after a race that it can lose on Linux too; the case
+                     is then played again
     """
 
     name: str
@@ -33,6 +36,7 @@ class Case:
     clients: int = 1
     lossy: bool = False
     copies: bool = False
+    lost_race: int | None = None
 
     def __post_init__(self) -> None:
         assert self.name not in CASES, self.name
@@ -172,6 +176,8 @@ def rsocket_cases() -> None:
             says,
             never="verification failed",
             ready="^name +bytes",
+            # It exits with POLLHUP if the server hangs up before it has read the last data.
+            lost_race=select.POLLHUP if "async" in options else None,
             refused="Connection refused|^rpoll: ",
         )  # rpoll's errno is stale
 

@@ -68,6 +68,16 @@ def failed_to_bind_before(linux: Sequence, index: int) -> bool:
     )
 
 
+def sent_after_migrating(linux: Sequence, index: int) -> bool:
+    """Whether a step up to `index` may have ended a connection that was told to change paths."""
+    return any(
+        step.endswith(" migrated")
+        and answer_word(linux, at) == "ok"
+        and any(s.startswith(("disconnect", "destroy", "close")) for s in linux.steps[at : index + 1])
+        for at, step in enumerate(linux.steps[:index])
+    )
+
+
 def listed(linux: Sequence, softcm: Sequence, index: int) -> str | None:
     """Names the deliberate difference that explains the answers to step `index`, if one does."""
     if linux.answers[index:] == ("too slow",):
@@ -80,9 +90,11 @@ def listed(linux: Sequence, softcm: Sequence, index: int) -> str | None:
     ):
         return "Linux blocks in destroy after rejecting while its own REQ or REP is unanswered"
     if (
-        answer_word(linux, index) == "ENODEV"
+        answer_word(linux, index) in ("ENODEV", "EINVAL")
         and answer_word(softcm, index) == "EADDRNOTAVAIL"
         and failed_to_bind_before(linux, index)
     ):
         return "Linux ties an id to the interface of a bind that failed"
+    if sent_after_migrating(linux, index):
+        return "Linux loses messages after migrating to an alternate path that was never set"
     return None
