@@ -96,7 +96,10 @@ def free_port() -> str:
 
 
 def _listens(pid: int, port: str) -> bool:
-    tables = "".join(path.read_text() for path in Path(f"/proc/{pid}/net").glob("tcp*"))
+    try:
+        tables = "".join(path.read_text() for path in Path(f"/proc/{pid}/net").glob("tcp*"))
+    except OSError:
+        return False
     return bool(re.search(rf":{int(port):04X} 0+:0000 0A", tables))
 
 
