@@ -108,6 +108,10 @@ impl<W: Words> Producer<W> {
         if self.free() < needed && !self.await_room(needed) {
             return None;
         }
+        // Now, because a body may be written and never committed.
+        if cells > 1 {
+            self.dirty_until = self.tail.count + skipped + cells + self.tail.cells;
+        }
         if skipped > 0 {
             self.publish(SKIP, 0, skipped);
         }
@@ -141,9 +145,6 @@ impl<W: Words> Producer<W> {
         self.tail.count += cells;
         if self.tail.count < self.dirty_until {
             self.words.store(self.tail.word(), 0, Relaxed);
-        }
-        if cells > 1 {
-            self.dirty_until = self.tail.count + self.tail.cells;
         }
         self.words.store(
             record.word(),
@@ -231,5 +232,26 @@ impl<W: Words> Consumer<W> {
         }
         self.looked_at = self.head.count;
         self.producer.must_wake(&self.words, ROOM_ALARM)
+    }
+}
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use super::*;
+    use softcm_sync::Arc;
+    use softcm_sync::atomic::AtomicU64;
+
+    #[test]
+    fn an_abandoned_body_does_not_pass_for_a_record() {
+        let words: Arc<[AtomicU64]> = (0..words_for(16)).map(|_| AtomicU64::new(0)).collect();
+        let mut producer = Producer::new(words.clone(), 16);
+        let mut consumer = Consumer::new(words.clone(), 16);
+        producer.reserve(2 * CELL_BYTES, 0).unwrap();
+        let second = Position { count: 1, cells: 16 };
+        words[second.word()].store(second.tag() << 32, Relaxed);
+
+        let body = producer.reserve(8, 0).unwrap();
+        producer.commit(1, body);
+        assert_eq!([consumer.take(), consumer.take()], [Ok(Some((1, body))), Ok(None)]);
     }
 }
