@@ -96,8 +96,6 @@ impl Network {
 
 impl View {
     fn refresh(&mut self) {
-        let loopback = [Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()]
-            .map(|ip| Address { ip, interface: LOOPBACK_INTERFACE });
         let mut current = Vec::new();
         self.is_stale = false;
         match netlink::addresses().and_then(|addresses| Ok((addresses, netlink::interfaces()?))) {
@@ -108,6 +106,17 @@ impl View {
             }
             Err(_) => {}
         }
+        self.place(current);
+        self.routes.clear();
+    }
+
+    /// Gives indices to as many of the host's addresses as fit beside loopback's.
+    fn place(&mut self, mut current: Vec<Address>) {
+        let loopback = [Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()]
+            .map(|ip| Address { ip, interface: LOOPBACK_INTERFACE });
+        current.retain(|address| !loopback.contains(address));
+        current.sort_by_key(|address| !self.addresses.contains(&Some(*address)));
+        current.truncate(GID_TABLE_LEN as usize - 1 - loopback.len());
         // Loopback works even while its interface is down. GID 1 is the main IPv4 address, which is
         // what programs expect of Soft-RoCE.
         current.extend(loopback);
@@ -123,8 +132,6 @@ impl View {
                 }
             }
         }
-        self.addresses.truncate(GID_TABLE_LEN as usize - 1);
-        self.routes.clear();
     }
 
     /// The GID index of a local address. All of 127.0.0.0/8 is local. A `scope` of 0 is any.
@@ -187,4 +194,17 @@ impl View {
         }
         hop
     }
+}
+
+#[test]
+fn loopback_and_known_addresses_keep_their_gids_on_a_crowded_host() {
+    let address =
+        |number: u32| Address { ip: Ipv4Addr::from(10 << 24 | number).into(), interface: 2 };
+    let network = Network::new();
+    let mut view = network.0.lock();
+    view.place((500..900).map(address).collect());
+    view.place((0..900).map(address).collect());
+    let ips =
+        [address(500).ip, Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into(), address(0).ip];
+    assert_eq!(ips.map(|ip| view.gid_index(ip, 0)), [Some(1), Some(253), Some(254), None]);
 }
