@@ -1,7 +1,6 @@
 //! A fabric on disk: a folder, closed to other users, with the registry and a socket for each
 //! process.
 
-use crate::registry::ProcessId;
 use rustix::fd::{AsRawFd, OwnedFd};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Result;
@@ -36,20 +35,7 @@ impl Folder {
         )
     }
 
-    /// Named by slot, so that the next holder of a slot replaces what the last one left.
-    pub(crate) fn socket_path(&self, process: ProcessId) -> PathBuf {
-        self.0.join(socket_name(process))
-    }
-
-    /// Runs `act` with the address of a process's socket, however long the folder's path is.
-    pub(crate) fn with_socket<T>(
-        &self,
-        process: ProcessId,
-        act: impl FnOnce(&SocketAddrUnix) -> Result<T>,
-    ) -> Result<T> {
-        self.with_named_socket(&socket_name(process), act)
-    }
-
+    /// Runs `act` with the address of a socket in the folder, however long the folder's path is.
     pub(crate) fn with_named_socket<T>(
         &self,
         name: &str,
@@ -61,8 +47,4 @@ impl Folder {
         let folder = self.open()?;
         act(&SocketAddrUnix::new(format!("/proc/self/fd/{}/{name}", folder.as_raw_fd()))?)
     }
-}
-
-fn socket_name(process: ProcessId) -> String {
-    format!("process-{}", process.slot())
 }

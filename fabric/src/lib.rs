@@ -12,6 +12,7 @@ pub mod lab;
 mod link;
 mod network;
 mod node;
+mod poller;
 mod registry;
 pub mod roce;
 pub mod shared;

@@ -33,18 +33,27 @@ fn socket() -> Result<Hidden> {
     )?)
 }
 
+/// Named by slot, so that the next holder of a slot replaces what the last one left.
+fn socket_name(process: ProcessId) -> String {
+    format!("process-{}", process.slot())
+}
+
 fn dial(folder: &Folder, process: ProcessId) -> Result<Hidden> {
     let socket = socket()?;
-    folder.with_socket(process, |address| rustix::net::connect(&socket, address))?;
+    folder.with_named_socket(&socket_name(process), |address| {
+        rustix::net::connect(&socket, address)
+    })?;
     Ok(socket)
 }
 
 pub(crate) fn listen(folder: &Folder, process: ProcessId) -> Result<Hidden> {
     let socket = socket()?;
-    let _ = rustix::fs::unlink(folder.socket_path(process));
-    folder.with_socket(process, |address| rustix::net::bind(&socket, address))?;
+    let name = socket_name(process);
+    let path = folder.path().join(&name);
+    let _ = rustix::fs::unlink(&path);
+    folder.with_named_socket(&name, |address| rustix::net::bind(&socket, address))?;
     // The program's umask must not keep its own user out.
-    rustix::fs::chmod(folder.socket_path(process), rustix::fs::Mode::RWXU)?;
+    rustix::fs::chmod(&path, rustix::fs::Mode::RWXU)?;
     rustix::net::listen(&socket, BACKLOG)?;
     Ok(socket)
 }

@@ -17,8 +17,8 @@ pub(crate) use greeting::{announce_to, listen};
 pub(crate) use inbound::{Inbound, Readers};
 pub(crate) use record::{Letter, Record};
 
-use crate::node::{Base, Source};
-use crate::registry::ProcessId;
+use crate::poller::{Poller, Source};
+use crate::registry::{ProcessId, Registry};
 use crate::shared::published::{self, Shape, Table, Withdrawn};
 use crate::shared::ring;
 use crate::sys::descriptors::Hidden;
@@ -67,8 +67,16 @@ struct Peer {
     reach: Option<Arc<Reach>>,
 }
 
+/// This end of every link.
+struct Home {
+    id: ProcessId,
+    pid_namespace: Option<u64>,
+    registry: Arc<Registry>,
+    poller: Arc<Poller>,
+}
+
 pub(crate) struct Links {
-    base: Arc<Base>,
+    home: Home,
     pub own: Arc<Published>,
     own_file: Hidden,
     peers: Peers<Peer>,
@@ -85,12 +93,13 @@ pub(crate) struct Links {
 }
 
 impl Links {
-    pub(crate) fn new(base: Arc<Base>) -> Result<Self> {
+    pub(crate) fn new(id: ProcessId, registry: Arc<Registry>, poller: Arc<Poller>) -> Result<Self> {
+        let home = Home { id, pid_namespace: threads::pid_namespace(), registry, poller };
         let (memory, file) = Mapping::create("softcm-keys", PUBLISHED_WORDS)?;
         let (loopback, _) = Mapping::create("softcm-link", LINK_WORDS)?;
-        let readers = Readers::new(Inbound::new(base.id, &loopback, None));
+        let readers = Readers::new(Inbound::new(home.id, &loopback, None));
         let mut peers = Peers::<Peer>::default();
-        peers.entry(base.id).outbound = Some(Outbound::new(loopback, None));
+        peers.entry(home.id).outbound = Some(Outbound::new(loopback, None));
         Ok(Self {
             peers,
             porter: Porter::default(),
@@ -101,7 +110,7 @@ impl Links {
             unreachable: Vec::new(),
             postponed: FxHashMap::default(),
             spares: Spares::new(),
-            base,
+            home,
         })
     }
 
@@ -109,7 +118,7 @@ impl Links {
     #[inline(always)]
     pub(crate) fn outbound(&mut self, peer: ProcessId) -> Option<&mut Outbound> {
         self.connect(peer).ok()?;
-        self.looped_back |= peer == self.base.id;
+        self.looped_back |= peer == self.home.id;
         self.peers.get_mut(peer)?.outbound.as_mut()
     }
 
@@ -125,8 +134,8 @@ impl Links {
 
     #[cold]
     fn open(&mut self, peer: ProcessId) -> Result<()> {
-        let outcome = if self.base.registry.is_alive(peer) {
-            self.spares.backing(|| Self::greet(&self.base, &self.own_file, peer))
+        let outcome = if self.home.registry.is_alive(peer) {
+            self.spares.backing(|| Self::greet(&self.home, &self.own_file, peer))
         } else {
             Err(Errno::CONNREFUSED)
         };
@@ -145,7 +154,7 @@ impl Links {
             }
             Err(error) => {
                 self.postponed.entry(peer).or_insert_with(|| {
-                    self.base.kick();
+                    self.home.poller.kick();
                     Vec::new()
                 });
                 return Err(error);
@@ -161,16 +170,16 @@ impl Links {
         (peers, !self.postponed.is_empty())
     }
 
-    fn greet(base: &Base, own_file: &Hidden, peer: ProcessId) -> Result<Outbound> {
+    fn greet(home: &Home, own_file: &Hidden, peer: ProcessId) -> Result<Outbound> {
         let (memory, file) = Mapping::create("softcm-link", LINK_WORDS)?;
         let greeting = Greeting {
-            from: base.id.0,
+            from: home.id.0,
             to: peer.0,
-            pid_namespace: base.pid_namespace.unwrap_or(0),
+            pid_namespace: home.pid_namespace.unwrap_or(0),
         };
-        let socket = greeting.send(base.registry.folder(), &file, own_file)?;
-        base.watch(&socket, Source::Outbound(peer))?;
-        Ok(Outbound::new(memory, Some((socket, base.registry.alarm_of(peer)))))
+        let socket = greeting.send(home.registry.folder(), &file, own_file)?;
+        home.poller.watch(&socket, Source::Outbound(peer))?;
+        Ok(Outbound::new(memory, Some((socket, home.registry.alarm_of(peer)))))
     }
 
     /// Takes a new connection if its greeting has come. Gives it back if not, or if there is no
@@ -182,18 +191,18 @@ impl Links {
             Err(Errno::AGAIN | Errno::MFILE | Errno::NOMEM) => return Err(socket),
             Err(_) => return Ok(None),
         };
-        let (base, peer) = (&self.base, ProcessId(greeting.from));
+        let (home, peer) = (&self.home, ProcessId(greeting.from));
         let Ok(memory) = Mapping::of_peer(ring_file, LINK_WORDS) else { return Ok(None) };
-        if greeting.to != base.id.0
+        if greeting.to != home.id.0
             || self.readers.has(peer)
-            || base.watch(&socket, Source::Inbound(peer)).is_err()
+            || home.poller.watch(&socket, Source::Inbound(peer)).is_err()
         {
             return Ok(None);
         }
         self.readers.add(Inbound::new(peer, &memory, Some(socket)));
         let table = Mapping::of_peer(table_file, PUBLISHED_WORDS)
             .ok()
-            .filter(|_| base.pid_namespace == Some(greeting.pid_namespace));
+            .filter(|_| home.pid_namespace == Some(greeting.pid_namespace));
         self.peers.entry(peer).reach =
             table.map(|table| Arc::new(Reach::new(Published::new(table), &memory)));
         Ok(None)
@@ -204,13 +213,13 @@ impl Links {
     pub(crate) fn give_up_on(&mut self, peer: ProcessId) {
         if !self.unreachable.contains(&peer) {
             self.unreachable.push(peer);
-            self.base.kick();
+            self.home.poller.kick();
         }
     }
 
     /// Call once the peer's ring has been drained.
     pub(crate) fn forget(&mut self, peer: ProcessId) {
-        if peer != self.base.id {
+        if peer != self.home.id {
             self.peers.remove(peer);
             self.readers.remove(peer);
             self.postponed.remove(&peer);
@@ -255,7 +264,7 @@ impl Links {
 
     /// The peer has made room. Returns false if its socket has hung up instead.
     pub(crate) fn take_room(&mut self, peer: ProcessId) -> bool {
-        self.looped_back |= peer == self.base.id;
+        self.looped_back |= peer == self.home.id;
         self.peers
             .get_mut(peer)
             .and_then(|peer| peer.outbound.as_mut())
@@ -279,7 +288,7 @@ impl Links {
     pub(crate) fn transfer(&mut self, peer: ProcessId, transfer: &Transfer<'_>) -> bool {
         let Some(peer) = self.peers.get_mut(peer) else { return false };
         let Some(reach) = &peer.reach else { return false };
-        let outcome = self.porter.copy(reach, threads::current_id(self.base.id.0), transfer);
+        let outcome = self.porter.copy(reach, threads::current_id(self.home.id.0), transfer);
         if outcome == Err(Failure::Forbidden) {
             peer.reach = None;
         }

@@ -109,7 +109,7 @@ impl Node {
         *known = plugged;
         self.device_epoch.store(epoch, SeqCst);
         if core.base.has_mail() {
-            core.base.kick();
+            core.base.poller.kick();
         }
     }
 }

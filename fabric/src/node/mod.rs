@@ -16,15 +16,15 @@ mod remote;
 mod station;
 mod waiting;
 
-pub(crate) use base::{Base, Source};
 pub use channels::ChannelFile;
 pub use station::Station;
 
 use crate::network::Network;
+use crate::poller::Source;
 use crate::roce::Port;
 use crate::sys::threads;
 use crate::{DeviceEntry, Folder, Registry, link};
-use base::Mail;
+use base::{Base, Mail};
 use progress::Progress;
 use receive::Engine;
 use rustc_hash::FxHashMap;
@@ -93,7 +93,7 @@ impl Node {
         let port = Port::join(folder, id, &network)?;
         let base =
             Arc::new(Base::new(registry, id, network, port.as_ref().map(|port| port.endpoint))?);
-        base.watch(&door, Source::Door)?;
+        base.poller.watch(&door, Source::Door)?;
         let core = Arc::new(Core {
             device: Device::new(Station::new(base.clone(), port)?),
             base,

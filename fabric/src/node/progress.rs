@@ -2,10 +2,10 @@
 
 use super::attention::Rest;
 use super::base::{Deadline, Mail};
-use super::{Node, Source, receive, remote};
+use super::{Node, receive, remote};
+use crate::poller::Source;
 use crate::registry::ProcessId;
 use crate::sys::descriptors::Hidden;
-use rustix::buffer::spare_capacity;
 use rustix::event::{Timespec, epoll};
 use rustix::io::Errno;
 use rustix::net::SocketFlags;
@@ -146,9 +146,9 @@ impl Progress {
                 Duration::from_nanos(wake).saturating_sub(now).min(Duration::from_secs(3600));
             Timespec::try_from(wait).unwrap_or_default()
         });
-        let outcome = epoll::wait(&base.epoll, spare_capacity(events), timeout.as_ref());
+        let outcome = base.poller.wait(events, timeout.as_ref());
         base.planned_wake.store(0, SeqCst);
-        outcome.map(drop)
+        outcome
     }
 
     fn handle(&mut self, source: Source) {
@@ -194,7 +194,7 @@ impl Progress {
                 }
                 Ok(None) => {}
                 Err(caller) => {
-                    let _ = base.watch(&caller, Source::Door);
+                    let _ = base.poller.watch(&caller, Source::Door);
                     self.callers.push(caller);
                 }
             }

@@ -3,10 +3,11 @@
 //! The socket is watched as the rings are: by whoever polls, and by the progress thread only while
 //! the alarm is set.
 
+use super::Core;
 use super::base::Mail;
 use super::receive::{self, Engine};
-use super::{Core, Source};
 use crate::link::Letter;
+use crate::poller::Source;
 use crate::registry::ProcessId;
 use crate::roce::{Arrival, Counter, Datagram};
 use rustix::event::epoll::EventFlags;
@@ -106,11 +107,11 @@ pub(super) fn settle(engine: &mut Engine) {
     wanted.set(EventFlags::IN, station.attention.is_alarm_set());
     wanted.set(EventFlags::OUT, port.is_stalled());
     if wanted.contains(EventFlags::IN) && !port.desk.inbox.is_empty() {
-        station.base.kick();
+        station.base.poller.kick();
     }
     if !port.watched.contains(wanted) {
         port.watched = wanted;
-        station.base.watch_once(&port.socket, Source::Socket, wanted);
+        station.base.poller.watch_once(&port.socket, Source::Socket, wanted);
     }
 }
 

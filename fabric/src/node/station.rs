@@ -1,9 +1,10 @@
 //! The verbs engine's host: the program's memory on one side, the links on the other.
 
 use super::attention::Attention;
-use super::{Base, Source};
+use super::base::Base;
 use crate::link::{Links, Record};
 use crate::network::default_gid;
+use crate::poller::Source;
 use crate::registry::ProcessId;
 use crate::roce::Port;
 use crate::shared::published::Withdrawn;
@@ -35,11 +36,14 @@ fn host_error(errno: Errno) -> Error {
 impl Station {
     pub(super) fn new(base: Arc<Base>, roce: Option<Box<Port>>) -> rustix::io::Result<Self> {
         if let Some(port) = &roce {
-            base.watch(&port.socket, Source::Socket)?;
-            port.gateway.iter().try_for_each(|gateway| base.watch(gateway, Source::Gateway))?;
+            base.poller.watch(&port.socket, Source::Socket)?;
+            port.gateway
+                .iter()
+                .try_for_each(|gateway| base.poller.watch(gateway, Source::Gateway))?;
         }
         let attention = Attention::new(base.registry.alarm_of(base.id));
-        Ok(Self { links: Links::new(base.clone())?, attention, roce, groups: 0, base })
+        let links = Links::new(base.id, base.registry.clone(), base.poller.clone())?;
+        Ok(Self { links, attention, roce, groups: 0, base })
     }
 
     fn is_local(&self, gid: Ipv6Addr) -> bool {

@@ -1,0 +1,101 @@
+//! What the progress thread sleeps on.
+
+use crate::registry::ProcessId;
+use crate::sys::descriptors::Hidden;
+use rustix::buffer::spare_capacity;
+use rustix::event::{EventfdFlags, Timespec, epoll, eventfd};
+use rustix::fd::AsFd;
+use rustix::io::{Errno, Result};
+
+/// What can wake the progress thread.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Source {
+    Kick,
+    /// The listening socket, or a connection that has yet to greet.
+    Door,
+    Inbound(ProcessId),
+    Outbound(ProcessId),
+    /// The RoCEv2 socket.
+    Socket,
+    Gateway,
+}
+
+impl Source {
+    fn encode(self) -> u64 {
+        match self {
+            Self::Kick => 0,
+            Self::Door => 1 << 32,
+            Self::Inbound(peer) => 2 << 32 | u64::from(peer.0),
+            Self::Outbound(peer) => 3 << 32 | u64::from(peer.0),
+            Self::Socket => 4 << 32,
+            Self::Gateway => 5 << 32,
+        }
+    }
+
+    pub(crate) fn decode(word: u64) -> Self {
+        match word >> 32 {
+            0 => Self::Kick,
+            1 => Self::Door,
+            2 => Self::Inbound(ProcessId(word as u32)),
+            3 => Self::Outbound(ProcessId(word as u32)),
+            4 => Self::Socket,
+            _ => Self::Gateway,
+        }
+    }
+}
+
+pub(crate) struct Poller {
+    epoll: Hidden,
+    kick: Hidden,
+}
+
+impl Poller {
+    pub(crate) fn new() -> Result<Self> {
+        let poller = Self {
+            epoll: Hidden::new(epoll::create(epoll::CreateFlags::CLOEXEC)?)?,
+            kick: Hidden::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?)?,
+        };
+        poller.watch(&poller.kick, Source::Kick)?;
+        Ok(poller)
+    }
+
+    pub(crate) fn watch(&self, descriptor: impl AsFd, source: Source) -> Result<()> {
+        // A door that cannot be answered for lack of descriptors must not keep the thread awake.
+        let edges = matches!(source, Source::Kick | Source::Door);
+        let flags = if edges {
+            epoll::EventFlags::IN | epoll::EventFlags::ET
+        } else {
+            epoll::EventFlags::IN
+        };
+        let data = epoll::EventData::new_u64(source.encode());
+        match epoll::add(&self.epoll, &descriptor, data, flags) {
+            Err(Errno::EXIST) => epoll::modify(&self.epoll, &descriptor, data, flags),
+            outcome => outcome,
+        }
+    }
+
+    /// Changes what a descriptor that is already watched will next wake the thread for, once.
+    pub(crate) fn watch_once(
+        &self,
+        descriptor: impl AsFd,
+        source: Source,
+        flags: epoll::EventFlags,
+    ) {
+        let data = epoll::EventData::new_u64(source.encode());
+        let _ = epoll::modify(&self.epoll, descriptor, data, flags | epoll::EventFlags::ONESHOT);
+    }
+
+    /// Wakes the progress thread.
+    pub(crate) fn kick(&self) {
+        let _ = rustix::io::write(&self.kick, &1u64.to_ne_bytes());
+    }
+
+    /// Adds to `events`, as far as its capacity goes.
+    pub(crate) fn wait(
+        &self,
+        events: &mut Vec<epoll::Event>,
+        timeout: Option<&Timespec>,
+    ) -> Result<()> {
+        epoll::wait(&self.epoll, spare_capacity(events), timeout).map(drop)
+    }
+}
