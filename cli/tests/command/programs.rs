@@ -14,7 +14,7 @@ int main(void) {
 const EXIT_3: &str = "int main(void) { return 3; }";
 
 /// Returns the folder and the program's path.
-fn compile(source: &str, flags: &str) -> (TempDir, String) {
+pub(crate) fn compile(source: &str, flags: &str) -> (TempDir, String) {
     let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
     let program = folder.path().join("program").display().to_string();
     printed(&format!("cc -x c - -o '{program}' {flags} <<'END'\n{source}\nEND"));

@@ -32,7 +32,7 @@ use reach::{Failure, LANE_WORDS, Reach};
 use rustc_hash::FxHashMap;
 use rustix::io::{Errno, Result};
 use softcm_sync::Arc;
-use softcm_verbs::{Part, Refused, Transfer};
+use softcm_verbs::{Refused, Transfer};
 use spares::Spares;
 
 const RING_CELLS: usize = 4096;
@@ -116,10 +116,17 @@ impl Links {
 
     /// Makes the link to `peer` if there is none. It works at once, even if the peer is stopped.
     #[inline(always)]
-    pub(crate) fn outbound(&mut self, peer: ProcessId) -> Option<&mut Outbound> {
-        self.connect(peer).ok()?;
+    pub(crate) fn outbound(
+        &mut self,
+        peer: ProcessId,
+    ) -> std::result::Result<&mut Outbound, Refused> {
+        match self.connect(peer) {
+            Ok(()) => {}
+            Err(Errno::CONNREFUSED) => return Err(Refused::Gone),
+            Err(_postponed) => return Err(Refused::Full),
+        }
         self.looped_back |= peer == self.home.id;
-        self.peers.get_mut(peer)?.outbound.as_mut()
+        self.peers.get_mut(peer).and_then(|peer| peer.outbound.as_mut()).ok_or(Refused::Gone)
     }
 
     /// Fails with ECONNREFUSED if the peer is dead.
@@ -227,25 +234,10 @@ impl Links {
         }
     }
 
-    /// Sends a record if there is room to spare.
-    #[inline]
-    pub(crate) fn send(
-        &mut self,
-        to: ProcessId,
-        kind: u8,
-        header: &[u8],
-        payload: &[Part<'_>],
-    ) -> std::result::Result<(), Refused> {
-        if let Some(outbound) = self.outbound(to) {
-            return outbound.send(kind, header, payload);
-        }
-        Err(if self.postponed.contains_key(&to) { Refused::Full } else { Refused::Gone })
-    }
-
     /// Sends a small record, or keeps it until there is room.
     #[inline(always)]
     pub(crate) fn send_control(&mut self, to: ProcessId, kind: u8, header: &[u8], payload: &[u8]) {
-        if let Some(outbound) = self.outbound(to) {
+        if let Ok(outbound) = self.outbound(to) {
             outbound.send_control(kind, header, payload);
         } else if let Some(waiting) = self.postponed.get_mut(&to)
             && waiting.len() < MAX_POSTPONED

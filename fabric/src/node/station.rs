@@ -69,8 +69,8 @@ impl Station {
         payload: &[Part<'_>],
     ) -> std::result::Result<(), Refused> {
         for member in self.base.registry.multicast_receivers() {
-            if self.links.send(member, Record::PACKET, header.as_bytes(), payload)
-                == Err(Refused::Fault)
+            if let Ok(outbound) = self.links.outbound(member)
+                && outbound.send(Record::PACKET, header.as_bytes(), payload) == Err(Refused::Fault)
             {
                 return Err(Refused::Fault);
             }
@@ -167,7 +167,7 @@ impl Host for Station {
     ) -> std::result::Result<(), Refused> {
         match to {
             Route::Local(peer) => {
-                let outbound = self.links.outbound(ProcessId(peer)).ok_or(Refused::Gone)?;
+                let outbound = self.links.outbound(ProcessId(peer))?;
                 match header.has(Flags::STREAMING) {
                     true => outbound.stream(Record::PACKET, header.as_bytes(), payload),
                     false => outbound.send(Record::PACKET, header.as_bytes(), payload),

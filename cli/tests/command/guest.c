@@ -1,0 +1,97 @@
+// The programs of guest.rs. The argument names one.
+#define _GNU_SOURCE
+#include <assert.h>
+#include <infiniband/verbs.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+static struct ibv_context *open_device(void) {
+    struct ibv_context *context = ibv_open_device(ibv_get_device_list(NULL)[0]);
+    assert(context);
+    return context;
+}
+
+static struct ibv_qp *new_qp(void) {
+    struct ibv_context *context = open_device();
+    struct ibv_cq *cq = ibv_create_cq(context, 4, NULL, NULL, 0);
+    struct ibv_qp_init_attr shape = {NULL, cq, cq, NULL, {1, 1, 1, 1, 0}, IBV_QPT_RC, 1};
+    struct ibv_qp *qp = ibv_create_qp(ibv_alloc_pd(context), &shape);
+    struct ibv_qp_attr init = {.qp_state = IBV_QPS_INIT, .port_num = 1};
+    assert(!ibv_modify_qp(qp, &init,
+                          IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS));
+    return qp;
+}
+
+// With no retries, so that a send which is lost fails.
+static void connect_qp(struct ibv_qp *qp, uint32_t peer) {
+    struct ibv_qp_attr to = {.qp_state = IBV_QPS_RTR, .path_mtu = IBV_MTU_1024, .timeout = 8};
+    to.dest_qp_num = peer;
+    to.ah_attr = (struct ibv_ah_attr){.is_global = 1, .port_num = 1, .grh.hop_limit = 1};
+    assert(!ibv_query_gid(qp->context, 1, 0, &to.ah_attr.grh.dgid));
+    assert(!ibv_modify_qp(qp, &to,
+                          IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN |
+                              IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER));
+    to.qp_state = IBV_QPS_RTS;
+    assert(!ibv_modify_qp(qp, &to,
+                          IBV_QP_STATE | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
+                              IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC));
+}
+
+struct pair {
+    struct ibv_qp *qp;
+    uint32_t peer_qp;
+    pid_t peer;
+};
+
+// The peer is ready for one send, and lasts until it is killed or its parent ends.
+static struct pair start_pair(void) {
+    int ends[2];
+    assert(!socketpair(AF_UNIX, SOCK_STREAM, 0, ends));
+    struct pair pair = {.peer = fork()};
+    pair.qp = new_qp();
+    if (pair.peer) {
+        assert(write(ends[0], &pair.qp->qp_num, 4) == 4 && read(ends[0], &pair.peer_qp, 4) == 4);
+        return pair;
+    }
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    assert(read(ends[1], &pair.peer_qp, 4) == 4);
+    connect_qp(pair.qp, pair.peer_qp);
+    assert(!ibv_post_recv(pair.qp, &(struct ibv_recv_wr){0}, &(struct ibv_recv_wr *){0}));
+    assert(write(ends[1], &pair.qp->qp_num, 4) == 4);
+    for (;;)
+        pause();
+}
+
+static void post_send(struct ibv_qp *qp) {
+    struct ibv_send_wr send = {.opcode = IBV_WR_SEND}, *refused;
+    assert(!ibv_post_send(qp, &send, &refused));
+}
+
+static void show_completion(struct ibv_qp *qp) {
+    struct ibv_wc completion;
+    while (!ibv_poll_cq(qp->send_cq, 1, &completion)) {}
+    puts(ibv_wc_status_str(completion.status));
+}
+
+static void short_of_descriptors(void) {
+    struct pair pair = start_pair();
+    struct rlimit usual;
+    assert(!getrlimit(RLIMIT_NOFILE, &usual));
+    assert(!setrlimit(RLIMIT_NOFILE, &(struct rlimit){3, usual.rlim_max}));
+    connect_qp(pair.qp, pair.peer_qp);
+    post_send(pair.qp);
+    assert(!setrlimit(RLIMIT_NOFILE, &usual));
+    show_completion(pair.qp);
+}
+
+int main(int count, char **arguments) {
+    assert(count == 2);
+    if (!strcmp(arguments[1], "short-of-descriptors"))
+        short_of_descriptors();
+}

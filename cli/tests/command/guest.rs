@@ -1,0 +1,14 @@
+//! The library inside a process that does unusual things.
+
+use crate::programs::compile;
+use crate::support::printed;
+
+fn run(case: &str) -> String {
+    let (_folder, program) = compile(include_str!("guest.c"), "-pthread -libverbs");
+    printed(&format!("softcm run --private timeout -s KILL 60 {program} {case}"))
+}
+
+#[test]
+fn a_send_waits_for_a_link_that_lacks_descriptors() {
+    assert_eq!(run("short-of-descriptors"), "success");
+}
