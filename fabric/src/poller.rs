@@ -85,6 +85,11 @@ impl Poller {
         let _ = epoll::modify(&self.epoll, descriptor, data, flags | epoll::EventFlags::ONESHOT);
     }
 
+    /// Closing is not enough while a child process has a copy of the descriptor.
+    pub(crate) fn unwatch(&self, descriptor: impl AsFd) {
+        let _ = epoll::delete(&self.epoll, descriptor);
+    }
+
     /// Wakes the progress thread.
     pub(crate) fn kick(&self) {
         let _ = rustix::io::write(&self.kick, &1u64.to_ne_bytes());

@@ -1,6 +1,7 @@
 // The programs of guest.rs. The argument names one.
 #define _GNU_SOURCE
 #include <assert.h>
+#include <glob.h>
 #include <infiniband/verbs.h>
 #include <signal.h>
 #include <stdio.h>
@@ -9,6 +10,7 @@
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 static struct ibv_context *open_device(void) {
@@ -90,8 +92,42 @@ static void short_of_descriptors(void) {
     show_completion(pair.qp);
 }
 
+// How many descriptors the process's epoll instances watch.
+static int watched(void) {
+    glob_t files;
+    assert(!glob("/proc/self/fdinfo/*", 0, NULL, &files));
+    int count = 0;
+    for (char **name = files.gl_pathv, line[256]; *name; name++) {
+        FILE *file = fopen(*name, "r");
+        while (file && fgets(line, sizeof line, file))
+            count += !strncmp(line, "tfd:", 4);
+        if (file)
+            fclose(file);
+    }
+    globfree(&files);
+    return count;
+}
+
+static void sockets_held_by_child(void) {
+    struct pair pair = start_pair();
+    connect_qp(pair.qp, pair.peer_qp);
+    post_send(pair.qp);
+    show_completion(pair.qp);
+    int before = watched();
+    // This runs no fork handlers.
+    if (!syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0)) {
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+        pause();
+    }
+    kill(pair.peer, SIGKILL);
+    while (watched() > before - 2)
+        usleep(1000);
+}
+
 int main(int count, char **arguments) {
     assert(count == 2);
     if (!strcmp(arguments[1], "short-of-descriptors"))
         short_of_descriptors();
+    if (!strcmp(arguments[1], "sockets-held-by-child"))
+        sockets_held_by_child();
 }

@@ -12,3 +12,8 @@ fn run(case: &str) -> String {
 fn a_send_waits_for_a_link_that_lacks_descriptors() {
     assert_eq!(run("short-of-descriptors"), "success");
 }
+
+#[test]
+fn a_dead_peers_sockets_are_not_watched_though_a_child_holds_them() {
+    assert_eq!(run("sockets-held-by-child"), "success");
+}

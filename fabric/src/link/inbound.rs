@@ -99,10 +99,10 @@ impl Readers {
         self.position(peer).is_some()
     }
 
-    pub(super) fn remove(&mut self, peer: ProcessId) {
-        if let Some(position) = self.position(peer) {
-            self.links.swap_remove(position);
-        }
+    /// Returns the link's socket.
+    pub(super) fn remove(&mut self, peer: ProcessId) -> Option<Hidden> {
+        let position = self.position(peer)?;
+        self.links.swap_remove(position)?.socket
     }
 
     /// Takes the peer's rings of the bell. Returns false if it has hung up.

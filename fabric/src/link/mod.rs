@@ -227,8 +227,10 @@ impl Links {
     /// Call once the peer's ring has been drained.
     pub(crate) fn forget(&mut self, peer: ProcessId) {
         if peer != self.home.id {
-            self.peers.remove(peer);
-            self.readers.remove(peer);
+            let outbound = self.peers.remove(peer).and_then(|peer| peer.outbound?.into_socket());
+            for socket in outbound.into_iter().chain(self.readers.remove(peer)) {
+                self.home.poller.unwatch(socket);
+            }
             self.postponed.remove(&peer);
             self.spares.refill();
         }

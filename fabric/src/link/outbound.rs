@@ -48,6 +48,10 @@ impl Outbound {
         }
     }
 
+    pub(super) fn into_socket(self) -> Option<Hidden> {
+        self.receiver.map(|receiver| receiver.socket)
+    }
+
     pub(super) fn slots(&self) -> &[Mapping] {
         &self.slots
     }

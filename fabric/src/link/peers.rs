@@ -44,10 +44,8 @@ impl<T: Default> Peers<T> {
         &mut self.entries[index].1
     }
 
-    pub(super) fn remove(&mut self, peer: ProcessId) {
-        if let Ok(index) = self.find(peer) {
-            self.entries.remove(index);
-        }
+    pub(super) fn remove(&mut self, peer: ProcessId) -> Option<T> {
+        self.find(peer).ok().map(|index| self.entries.remove(index).1)
     }
 
     pub(super) fn values(&self) -> impl Iterator<Item = &T> {
