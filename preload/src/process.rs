@@ -27,6 +27,7 @@ thread_local!(static FORKING: Cell<Option<MutexGuard<'static, Devices>>> = const
 extern "C" fn softcm_loaded() {
     FOLDER.get_or_init(Folder::inherited);
     softcm_fabric::lab::inherited_session();
+    softcm_fabric::sys::last_thread::watch_main_thread();
 }
 
 pub(crate) fn devices() -> MutexGuard<'static, Devices> {

@@ -3,6 +3,7 @@
 #include <assert.h>
 #include <glob.h>
 #include <infiniband/verbs.h>
+#include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -124,10 +125,27 @@ static void sockets_held_by_child(void) {
         usleep(1000);
 }
 
+static void *outlive(void *main_thread) {
+    assert(!pthread_join((pthread_t)main_thread, NULL));
+    assert(!ibv_close_device(open_device()));
+    printf("the last thread ends");
+    return NULL;
+}
+
+static void leave_main_thread(void) {
+    pthread_t thread;
+    assert(!pthread_create(&thread, NULL, outlive, (void *)pthread_self()));
+    pthread_exit(NULL);
+}
+
 int main(int count, char **arguments) {
     assert(count == 2);
     if (!strcmp(arguments[1], "short-of-descriptors"))
         short_of_descriptors();
     if (!strcmp(arguments[1], "sockets-held-by-child"))
         sockets_held_by_child();
+    if (!strcmp(arguments[1], "main-leaves-late"))
+        open_device();
+    if (strstr(arguments[1], "main-leaves"))
+        leave_main_thread();
 }

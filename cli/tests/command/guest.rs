@@ -17,3 +17,10 @@ fn a_send_waits_for_a_link_that_lacks_descriptors() {
 fn a_dead_peers_sockets_are_not_watched_though_a_child_holds_them() {
     assert_eq!(run("sockets-held-by-child"), "success");
 }
+
+#[test]
+fn a_process_ends_with_the_programs_last_thread() {
+    for case in ["main-leaves-early", "main-leaves-late"] {
+        assert_eq!(run(case), "the last thread ends");
+    }
+}

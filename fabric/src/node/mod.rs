@@ -22,7 +22,7 @@ pub use station::Station;
 use crate::network::Network;
 use crate::poller::Source;
 use crate::roce::Port;
-use crate::sys::threads;
+use crate::sys::{last_thread, threads};
 use crate::{DeviceEntry, Folder, Registry, link};
 use base::{Base, Mail};
 use progress::Progress;
@@ -120,6 +120,7 @@ impl Node {
         node.follow_devices();
         let progress = Progress::new(node.clone(), door);
         threads::spawn_deaf(c"softcm", move || progress.run())?;
+        last_thread::note_joined();
         Ok(node)
     }
 

@@ -7,6 +7,7 @@ pub(crate) mod daemon;
 pub mod descriptors;
 pub mod guard;
 pub mod heap;
+pub mod last_thread;
 #[cfg(feature = "launch")]
 pub mod launch;
 pub(crate) mod mapping;

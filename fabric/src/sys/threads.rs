@@ -6,6 +6,9 @@ use std::ffi::c_void;
 use std::mem::MaybeUninit;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 
+/// How many threads of [`spawn_deaf`] have begun and not ended.
+pub(super) static RUNNING: AtomicU32 = AtomicU32::new(0);
+
 /// Starts a detached thread that takes none of the program's signals.
 pub(crate) fn spawn_deaf(
     name: &'static std::ffi::CStr,
@@ -15,7 +18,9 @@ pub(crate) fn spawn_deaf(
     extern "C" fn start(body: *mut c_void) -> *mut c_void {
         // SAFETY: `spawn_deaf` gave up this box.
         let body = unsafe { Box::from_raw(body.cast::<Body>()) };
+        RUNNING.fetch_add(1, Ordering::SeqCst);
         let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(body));
+        RUNNING.fetch_sub(1, Ordering::SeqCst);
         std::ptr::null_mut()
     }
     let named: Body = Box::new(move || {
