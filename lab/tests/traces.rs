@@ -35,6 +35,17 @@ fn later_records_are_skipped_and_later_versions_refused() {
 }
 
 #[test]
+fn a_damaged_line_is_named() {
+    let refusal = |from, to| Trace::read(SAMPLE.replacen(from, to, 1).as_bytes()).unwrap_err();
+    let header = refusal(r#""version":1"#, r#""version":"1""#).to_string();
+    assert!(header.starts_with("line 1 ") && header.contains("expected u32"), "{header}");
+    assert_eq!(
+        refusal(r#""pid""#, r#""p""#).to_string(),
+        "line 2 is not a record: missing field `pid`"
+    );
+}
+
+#[test]
 fn a_programs_name_stays_text() {
     let trace = read(&SAMPLE.replace("./client", r"<img src=x>\u001b[2J"));
     let page = html(&trace, "</title><img>");

@@ -104,8 +104,8 @@ impl Sweep {
             );
             bail!("the command fails with no fault ({}):\n{}", clean.outcome.headline, tail(&log));
         }
-        runner.timeout =
-            self.timeout.unwrap_or((clean.duration * CLEAN_RUNS_IN_TIMEOUT).max(LEAST_TIMEOUT));
+        let ample = Duration::from_secs((clean.duration * CLEAN_RUNS_IN_TIMEOUT).as_secs() + 1);
+        runner.timeout = self.timeout.unwrap_or(ample.max(LEAST_TIMEOUT));
         runner.clean = Some(clean.outcome.clone());
         say(&format!(
             "without faults: {} in {:.2?}. {} to try; traces and output go to {}",

@@ -44,8 +44,10 @@ pub(super) fn to_line(value: &impl Serialize) -> Vec<u8> {
 pub enum ReadError {
     #[error(transparent)]
     Io(#[from] io::Error),
-    #[error("not a softcm trace; `softcm run --trace FILE` writes one")]
+    #[error("not a softcm trace, as line 1 is no header; `softcm run --trace FILE` writes one")]
     NotATrace,
+    #[error("line 1 is not a trace's header: {0}")]
+    Header(String),
     #[error("this softcm reads traces of version {VERSION}, not {0}")]
     Version(u32),
     #[error("line {0} is longer than {MAX_LINE_LEN} bytes")]
@@ -68,8 +70,13 @@ impl Trace {
         let mut line = Vec::new();
         input.by_ref().take(4096).read_until(b'\n', &mut line)?;
         let header = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line);
-        let header = serde_json::from_slice::<Header>(header).ok();
-        let header = header.filter(|header| header.format == FORMAT).ok_or(ReadError::NotATrace)?;
+        let header = match serde_json::from_slice::<Header>(header) {
+            Ok(header) if header.format == FORMAT => header,
+            Err(error) if String::from_utf8_lossy(header).contains(FORMAT) => {
+                return Err(ReadError::Header(cause(&error)));
+            }
+            _ => return Err(ReadError::NotATrace),
+        };
         if header.version != VERSION {
             return Err(ReadError::Version(header.version));
         }
@@ -86,14 +93,16 @@ impl Trace {
             match Record::from_line(&line) {
                 Ok(record) => trace.records.push(record),
                 Err(_) if !line.ends_with(b"\n") => trace.torn = true,
-                Err(error) => {
-                    let error = error.to_string();
-                    let cause = error.split(" at line ").next().unwrap_or_default();
-                    let cause = crate::text::printable(cause).chars().take(200).collect();
-                    return Err(ReadError::Record { line: number, cause });
-                }
+                Err(error) => return Err(ReadError::Record { line: number, cause: cause(&error) }),
             }
         }
         Ok(trace)
     }
+}
+
+/// Without the parser's own line number, which is always 1.
+fn cause(error: &serde_json::Error) -> String {
+    let error = error.to_string();
+    let cause = error.split(" at line ").next().unwrap_or_default();
+    crate::text::printable(cause).chars().take(200).collect()
 }
