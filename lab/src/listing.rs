@@ -1,5 +1,8 @@
 //! What `softcm ls` shows.
 
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
 use serde::{Deserialize, Serialize};
 
 use crate::fault::program_name;
@@ -42,12 +45,31 @@ pub struct ListedQp {
     pub peer_qp: Option<u32>,
 }
 
-pub fn json(processes: &[ListedProcess]) -> String {
-    format!("{:#}\n", serde_json::json!({ "processes": processes }))
+/// An address by which the fabric has joined the network.
+#[derive(Debug)]
+pub struct ListedAddress {
+    pub address: IpAddr,
+    pub counters: Vec<(&'static str, u64)>,
+}
+
+impl ListedAddress {
+    /// Leaves out what has never happened.
+    fn line(&self) -> String {
+        let happened = self.counters.iter().filter(|(_, count)| *count > 0);
+        let counts: Vec<_> = happened.map(|(name, count)| format!("{name} {count}")).collect();
+        let counts = if counts.is_empty() { "no packets".into() } else { counts.join(", ") };
+        format!("\nRoCE on {}: {counts}\n", self.address)
+    }
+}
+
+pub fn json(processes: &[ListedProcess], addresses: &[ListedAddress]) -> String {
+    let counters = |listed: &ListedAddress| BTreeMap::from_iter(listed.counters.iter().copied());
+    let roce: BTreeMap<_, _> = addresses.iter().map(|it| (it.address, counters(it))).collect();
+    format!("{:#}\n", serde_json::json!({ "processes": processes, "roce": roce }))
 }
 
 /// A row for each id and QP. An id in a handshake shows that state, which says more than its own.
-pub fn table(processes: &[ListedProcess]) -> String {
+pub fn table(processes: &[ListedProcess], addresses: &[ListedAddress]) -> String {
     let mut rows =
         vec![["PID", "PROGRAM", "OBJECT", "TYPE", "STATE", "LOCAL", "PEER"].map(String::from)];
     for process in processes {
@@ -76,5 +98,5 @@ pub fn table(processes: &[ListedProcess]) -> String {
         let cells = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  "));
         cells.collect::<String>().trim_end().to_owned() + "\n"
     };
-    rows.iter().map(line).collect()
+    rows.iter().map(line).chain(addresses.iter().map(ListedAddress::line)).collect()
 }

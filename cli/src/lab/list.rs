@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use softcm_lab::listing;
+use softcm_fabric::roce::{Counter, Counters};
+use softcm_lab::listing::{self, ListedAddress};
 
 use crate::exit::{Exit, print};
 use crate::runtime::{Fabric, FabricName};
@@ -33,7 +34,13 @@ impl List {
     pub(crate) fn run(self) -> Result<Exit> {
         let fabric = Fabric::shared(self.fabric.as_ref())?;
         let processes = softcm_fabric::lab::list(fabric.registry(), PATIENCE);
+        let listed = |(address, counters): (_, Counters)| ListedAddress {
+            address,
+            counters: Counter::ALL.iter().map(|it| (it.name(), counters.get(*it))).collect(),
+        };
+        let addresses: Vec<_> =
+            Counters::of_fabric(fabric.folder()).into_iter().map(listed).collect();
         let render = if self.json { listing::json } else { listing::table };
-        print(render(&processes).as_bytes()).map(|()| Exit::SUCCESS)
+        print(render(&processes, &addresses).as_bytes()).map(|()| Exit::SUCCESS)
     }
 }
