@@ -171,6 +171,11 @@ pub trait Host: Send + Sync {
     /// `source` is `None` for an id bound to a wildcard. `destination` is never a wildcard.
     fn resolve(&self, source: Option<IpAddr>, destination: SocketAddr) -> Resolution;
 
+    /// The same lookup once more, after [`Resolution::Asking`].
+    fn resolve_again(&self, source: Option<IpAddr>, destination: SocketAddr) -> Resolution {
+        self.resolve(source, destination)
+    }
+
     /// An error becomes ROUTE_ERROR. On RoCE only an injected fault gives one.
     fn check_route(&self, _source: SocketAddr, _destination: SocketAddr) -> Result<()> {
         Ok(())

@@ -101,7 +101,8 @@ impl Engine {
     /// The timer of an id that is resolving its address has run out.
     pub(super) fn expire_address(&mut self, key: Key) {
         let search = self.ids[key].search.take();
-        let resolution = search.as_ref().map(|it| self.host.resolve(it.bound, it.destination));
+        let resolution =
+            search.as_ref().map(|it| self.host.resolve_again(it.bound, it.destination));
         let outcome = match (resolution, search) {
             (Some(Resolution::Found { source, interface }), _) => Ok(Some((source, interface))),
             (Some(Resolution::Failed(errno) | Resolution::Refused(errno)), _) => Err(errno),

@@ -96,6 +96,10 @@ impl Host for Watched {
             .map_or_else(Resolution::Failed, |()| self.core.resolve(source, destination))
     }
 
+    fn resolve_again(&self, source: Option<IpAddr>, destination: SocketAddr) -> Resolution {
+        self.core.resolve_again(source, destination)
+    }
+
     fn check_route(&self, source: SocketAddr, destination: SocketAddr) -> Result<()> {
         self.lab.lookup().and_then(|()| self.core.check_route(source, destination))
     }
