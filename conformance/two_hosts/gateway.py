@@ -1,4 +1,4 @@
-"""The gateway's comings and goings, its errors, and the failure lab on remote connections."""
+"""The gateway's comings and goings, and its errors."""
 
 import shlex
 import socket

@@ -16,6 +16,8 @@ static int port(void) { return atoi(getenv("RDMA_PORT")); }
 static struct rdma_cm_id *listener(int backlog) {
     struct rdma_cm_id *id = listening(new_id("listener"), device(port()), backlog);
     puts("listening");
+    // In a busy guest, the client can take long to start.
+    REQUIRE(readable(id->channel->fd, LONG_PATIENCE_MS));
     return id;
 }
 
