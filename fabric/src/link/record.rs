@@ -8,6 +8,7 @@ use softcm_wire::cm::MadBytes;
 use std::net::{IpAddr, Ipv6Addr};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
+#[expect(clippy::large_enum_variant, reason = "it is matched at once, and a box would allocate")]
 pub(crate) enum Record<'a> {
     Packet(Header, &'a [u8]),
     Letter(Letter),

@@ -104,6 +104,10 @@ impl Host for Watched {
         self.lab.lookup().and_then(|()| self.core.check_route(source, destination))
     }
 
+    fn is_privileged(&self) -> bool {
+        self.core.is_privileged()
+    }
+
     fn observing(&self) -> bool {
         true
     }

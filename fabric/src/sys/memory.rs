@@ -36,8 +36,8 @@ fn probe_ends(span: Span, writable: bool) -> Result<()> {
     [span.address, span.address + span.length - 1].into_iter().try_for_each(|address| {
         let mut byte = [0];
         read_checked(address, &mut byte).map_err(|_| Errno::FAULT)?;
-        // SAFETY: the byte goes back where it was, in memory that the program is registering.
         if writable {
+            // SAFETY: the byte goes back where it was, in memory that the program is registering.
             unsafe { write_checked(address, &byte) }.map_err(|_| Errno::FAULT)
         } else {
             Ok(())
