@@ -10,13 +10,9 @@ use softcm_fabric::sys::descriptors::{self, Role};
 use softcm_fabric::sys::memory;
 use softcm_fabric::{ChannelFile, Node};
 use softcm_lab::names::Call;
-use softcm_ucma_shim::{Caller, Channel, LONGEST_COMMAND};
+use softcm_ucma_shim::{Caller, Channel, LONGEST_COMMAND, awaits_event, bytes_to_read, creates_id};
 use std::ffi::{c_int, c_uint};
 use std::sync::Arc;
-
-const HEADER_LEN: usize = 8;
-const CREATE_ID: u32 = 0;
-const GET_EVENT: u32 = 12;
 
 #[unsafe(no_mangle)]
 extern "C" fn softcm_role(fd: c_int) -> c_int {
@@ -122,12 +118,12 @@ fn command(
     length: usize,
 ) -> Result<Outcome> {
     let mut prefix = [0; LONGEST_COMMAND];
-    let known = if length < HEADER_LEN { 0 } else { length.min(LONGEST_COMMAND) };
+    let known = bytes_to_read(length);
     Program(node).copy_from(bytes, &mut prefix[..known])?;
-    if known > 0 && prefix.starts_with(&CREATE_ID.to_ne_bytes()) {
+    if creates_id(&prefix[..known]) {
         require_memory()?;
     }
-    if prefix.starts_with(&GET_EVENT.to_ne_bytes()) {
+    if awaits_event(&prefix[..known]) {
         let gate = file.gate().clone();
         return take_event(node, (&gate, fd), move || {
             let written = file.write(&prefix[..known], length, &mut Program(node))?;

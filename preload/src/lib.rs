@@ -7,6 +7,7 @@
 
 mod boundary;
 mod descriptors;
+mod device;
 mod lab;
 mod paths;
 mod process;

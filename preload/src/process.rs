@@ -1,7 +1,7 @@
 //! This process's node: joined on first use, and abandoned in a forked child.
 
 use crate::boundary::{Errno, IS_ROUTINE, Result};
-use crate::verbs::Device;
+use crate::device::Device;
 use softcm_fabric::sys::descriptors;
 use softcm_fabric::{Folder, Node};
 use softcm_sync::atomic::Ordering::{Acquire, Relaxed, Release};

@@ -32,7 +32,7 @@ mod inbox;
 mod ucma;
 
 #[doc(hidden)]
-pub use abi::{Caller, LONGEST_COMMAND};
+pub use abi::{Caller, LONGEST_COMMAND, awaits_event, bytes_to_read, creates_id};
 pub use channel::{Channel, Delivery};
 pub use commands::IdOption;
 pub use inbox::Notifier;

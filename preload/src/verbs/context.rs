@@ -4,8 +4,9 @@
 //! gets its own behind the same pointer when it first does.
 
 use super::lab;
-use super::{Device, Head, cq, cq_ex, destroy, hand_over, memory, post, qp, query, slot, srq};
+use super::{Head, cq, cq_ex, destroy, hand_over, memory, post, qp, query, slot, srq};
 use crate::boundary::{Errno, Result, flag, pointer, require};
+use crate::device::Device;
 use crate::process::{self, Owner};
 use rustix::fd::{AsRawFd, OwnedFd};
 use rustix::io::DupFlags;
@@ -101,11 +102,8 @@ impl Context {
         let (node, opening) = self.opening.own_or(|node| {
             let (opening, descriptor) = Opening::new(node, &self.device)?;
             // SAFETY: `own_or` lets one thread in, and the descriptor's number does not change.
-            rustix::io::dup3(
-                descriptor,
-                unsafe { &mut *self.async_descriptor.get() },
-                DupFlags::CLOEXEC,
-            )?;
+            let known_to_program = unsafe { &mut *self.async_descriptor.get() };
+            rustix::io::dup3(descriptor, known_to_program, DupFlags::CLOEXEC)?;
             Ok(opening)
         })?;
         node.follow_devices();

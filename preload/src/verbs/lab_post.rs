@@ -9,7 +9,7 @@ use super::slot;
 use super::srq::Srq;
 use crate::boundary::{Result, control};
 use crate::lab::{attempt, current};
-use softcm_abi::{WcStatus, WrOpcode, ibv_context_ops, ibv_recv_wr, ibv_send_wr, ibv_sge};
+use softcm_abi::{WcStatus, ibv_context_ops, ibv_recv_wr, ibv_send_wr, ibv_sge};
 use softcm_fabric::lab::Lab;
 use softcm_lab::fault::Point;
 use softcm_lab::names::{Call, Work};
@@ -48,18 +48,10 @@ fn doom(work: Work, queue: Option<Object>) -> Option<WcStatus> {
 }
 
 fn post_one(qp: &Qp, request: SendRequest) -> Result<()> {
-    use WrOpcode::*;
-    let work = match request.opcode {
-        Send | SendWithImm | SendWithInv => Some(Work::Send),
-        Write | WriteWithImm => Some(Work::Write),
-        Read => Some(Work::Read),
-        CompareSwap | FetchAdd | AtomicWrite => Some(Work::Atomic),
-        LocalInv | BindMw => None,
-    };
     let node = qp.owner.node()?;
     // A request that is refused, as by a full queue, is no occurrence.
     node.with_engine(|engine| engine.check_sends(qp.number, std::slice::from_ref(&request)))?;
-    let failure = work.and_then(|work| doom(work, Some(qp_object(qp))));
+    let failure = Work::of(request.opcode).and_then(|work| doom(work, Some(qp_object(qp))));
     Ok(node.with_engine(|engine| match failure {
         Some(status) => engine.post_failing_send(qp.number, request, status),
         None => engine.post_send(qp.number, request),
@@ -119,13 +111,13 @@ unsafe fn post_receives(
     (call, queue): (Call, Option<Object>),
     first: *mut ibv_recv_wr,
     refused: *mut *mut ibv_recv_wr,
-    post: impl Fn(u64, &[ibv_sge], Option<WcStatus>) -> Result<()>,
+    post: impl Fn(u64, &[ibv_sge]) -> Result<()>,
 ) -> c_int {
     // SAFETY: as the caller promises.
     unsafe {
         post_each((call, queue), first, refused, |wr| {
             let list = list_of((*wr).sg_list, (*wr).num_sge as usize)?;
-            post((*wr).wr_id, list, doom(Work::Recv, queue)).map(|()| (*wr).next)
+            post((*wr).wr_id, list).map(|()| (*wr).next)
         })
     }
 }
@@ -135,8 +127,11 @@ unsafe extern "C" fn post_recv(
     first: *mut ibv_recv_wr,
     refused: *mut *mut ibv_recv_wr,
 ) -> c_int {
-    let post = |wr_id, list: &[ibv_sge], failure: Option<WcStatus>| {
-        qp.owner.node()?.with_engine(|engine| {
+    let post = |wr_id, list: &[ibv_sge]| {
+        let node = qp.owner.node()?;
+        node.with_engine(|engine| engine.check_recv(qp.number, list))?;
+        let failure = doom(Work::Recv, Some(qp_object(qp)));
+        node.with_engine(|engine| {
             engine.post_recv(qp.number, wr_id, list)?;
             failure.inspect(|status| engine.doom_last_recv(qp.number, *status));
             Ok(())
@@ -151,8 +146,11 @@ unsafe extern "C" fn post_srq_recv(
     first: *mut ibv_recv_wr,
     refused: *mut *mut ibv_recv_wr,
 ) -> c_int {
-    let post = |wr_id, list: &[ibv_sge], failure: Option<WcStatus>| {
-        srq.owner.node()?.with_engine(|engine| {
+    let post = |wr_id, list: &[ibv_sge]| {
+        let node = srq.owner.node()?;
+        node.with_engine(|engine| engine.check_srq_recv(srq.id, list))?;
+        let failure = doom(Work::Recv, object_at(srq));
+        node.with_engine(|engine| {
             engine.post_srq_recv(srq.id, wr_id, list)?;
             failure.inspect(|status| engine.doom_last_srq_recv(srq.id, *status));
             Ok(())

@@ -21,8 +21,6 @@ mod query;
 mod srq;
 mod unsupported;
 
-pub(crate) use device::Device;
-
 use crate::boundary::{Result, status};
 use std::cell::UnsafeCell;
 use std::ffi::c_int;

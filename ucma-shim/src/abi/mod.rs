@@ -18,6 +18,27 @@ use crate::{Channel, Handle};
 #[doc(hidden)]
 pub const LONGEST_COMMAND: usize = size_of::<Header>() + size_of::<layout::Accept>();
 
+const CREATE_ID: u32 = 0;
+const GET_EVENT: u32 = 12;
+
+/// How much of a write of `length` bytes is read.
+#[doc(hidden)]
+pub fn bytes_to_read(length: usize) -> usize {
+    if length < size_of::<Header>() { 0 } else { length.min(LONGEST_COMMAND) }
+}
+
+/// Whether the command is CREATE_ID.
+#[doc(hidden)]
+pub fn creates_id(command: &[u8]) -> bool {
+    command.starts_with(&CREATE_ID.to_ne_bytes())
+}
+
+/// Whether it is GET_EVENT, the one command for which the caller may have to wait.
+#[doc(hidden)]
+pub fn awaits_event(command: &[u8]) -> bool {
+    command.starts_with(&GET_EVENT.to_ne_bytes())
+}
+
 /// The process that wrote a command. Its methods may be called with a channel locked.
 #[doc(hidden)]
 pub trait Caller {
