@@ -293,7 +293,7 @@ MUTANTS = [
     Mutant(
         "a destroyed CQ's events stay queued",
         "cq-event-vs-destroy",
-        [Edit("verbs/src/completion.rs", "|source| *source == id", "|_| false")],
+        [Edit("verbs/src/completion.rs", "[channel].events.forget(id)", "[channel].users += 0")],
     ),
     Mutant(
         "a completion is not shown to pollers",

@@ -209,3 +209,25 @@ CASE(device_unsupported) {
     SHOW_VERB(ibv_query_rt_values_ex(context, &(struct ibv_values_ex){0}));
     SHOW_VERB(ibv_query_ece(id->qp, &(struct ibv_ece){0}));
 }
+
+CASE(device_shared_queue_too_short) {
+    struct rdma_cm_id *from = add_qp(bound(new_udp_id("from"), device(0)));
+    struct rdma_cm_id *to = bound(new_udp_id("to"), device(0));
+    struct ibv_qp_init_attr *shape = on_shared_queue(to);
+    shape->qp_type = IBV_QPT_UD;
+    MUST(rdma_create_qp(to, NULL, shape));
+    struct span inbox = buffer(to->pd, ALL_ACCESS);
+    struct ibv_sge sge = {(uintptr_t)inbox.bytes, 0, inbox.lkey};
+    struct ibv_recv_wr receive = {.sg_list = &sge, .num_sge = 1}, *bad;
+    struct ibv_send_wr send = {.opcode = IBV_WR_SEND};
+    send.wr.ud = (typeof(send.wr.ud)){path_to_self(from, &from->route.addr.addr.ibaddr.sgid),
+                                      to->qp->qp_num, RDMA_UDP_QKEY};
+    for (receive.wr_id = 1; receive.wr_id <= 2; receive.wr_id++) {
+        section(receive.wr_id == 1 ? "no room after the header" : "enough room");
+        sge.length = receive.wr_id * 40;
+        MUST(ibv_post_srq_recv(shape->srq, &receive, &bad));
+        MUST(post_request(from->qp, send, text_buffer(from->pd, "ping")));
+        NEXT_WC(shape->recv_cq);
+        QP_STATE(to->qp);
+    }
+}

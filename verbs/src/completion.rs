@@ -192,7 +192,7 @@ impl<H: Host> Engine<H> {
         cq.retired = true;
         let context = cq.context;
         if let Some(channel) = cq.channel {
-            resources.channels[channel].events.forget(|source| *source == id);
+            resources.channels[channel].events.forget(id);
         }
         resources.forget_events(context, Subject::Cq(id));
         Ok(())
@@ -226,7 +226,7 @@ impl<H> Resources<H> {
         let cq = &mut self.cqs[id];
         cq.armed = Armed::No;
         if let Some(channel) = cq.channel {
-            self.channels[channel].events.push(id);
+            self.channels[channel].events.push(id, ());
         }
     }
 

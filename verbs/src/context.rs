@@ -1,15 +1,15 @@
 //! Open devices and protection domains: the objects that own the others.
 
 use crate::engine::Resources;
-use crate::events::EventQueue;
+use crate::event_queue::EventQueue;
 use crate::keys::Kind;
-use crate::{AsyncEvent, Bell, ContextId, Engine, Error, Host, PdId, Plug, Result, Subject};
+use crate::{Bell, ContextId, Engine, Error, Host, PdId, Plug, Result, Subject};
 use softcm_abi::EventType;
 use softcm_sync::Arc;
 
 pub(crate) struct Context {
     pub device: Plug,
-    pub events: EventQueue<AsyncEvent>,
+    pub events: EventQueue<Subject, (EventType, usize)>,
     removed: bool,
 }
 

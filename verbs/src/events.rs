@@ -1,20 +1,13 @@
 //! Completion events and asynchronous events: queueing them, and counting their acknowledgements.
 
 use crate::engine::Resources;
+use crate::event_queue::{Bell, EventQueue};
 use crate::{ChannelId, ContextId, CqId, Engine, Error, Host, Qpn, Result, SrqId};
 use softcm_abi::EventType;
 use softcm_sync::Arc;
-use std::collections::VecDeque;
-
-/// Keeps a descriptor readable while a queue has something to report. Called under the engine's
-/// lock.
-pub trait Bell: Send + Sync {
-    fn ring(&self);
-    fn silence(&self);
-}
 
 /// The object that an asynchronous event is about.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Subject {
     Device,
     Cq(CqId),
@@ -43,51 +36,6 @@ impl Tally {
     }
 }
 
-pub(crate) struct EventQueue<T> {
-    events: VecDeque<T>,
-    bell: Arc<dyn Bell>,
-    closed: bool,
-}
-
-impl<T> EventQueue<T> {
-    pub(crate) fn new(bell: Arc<dyn Bell>) -> Self {
-        Self { events: VecDeque::new(), bell, closed: false }
-    }
-
-    pub(crate) fn push(&mut self, event: T) {
-        if !self.closed {
-            self.events.push_back(event);
-            self.bell.ring();
-        }
-    }
-
-    fn pop(&mut self) -> Result<T> {
-        let none = if self.closed { Error::Removed } else { Error::Empty };
-        let event = self.events.pop_front().ok_or(none)?;
-        self.silence_if_empty();
-        Ok(event)
-    }
-
-    pub(crate) fn forget(&mut self, unwanted: impl Fn(&T) -> bool) {
-        if !self.events.is_empty() {
-            self.events.retain(|event| !unwanted(event));
-            self.silence_if_empty();
-        }
-    }
-
-    /// From now on a reader gets what is queued and then an error, and never waits.
-    pub(crate) fn close(&mut self) {
-        self.closed = true;
-        self.bell.ring();
-    }
-
-    fn silence_if_empty(&self) {
-        if self.events.is_empty() && !self.closed {
-            self.bell.silence();
-        }
-    }
-}
-
 pub(crate) struct Channel {
     pub context: ContextId,
     pub events: EventQueue<CqId>,
@@ -109,18 +57,18 @@ impl<H: Host> Engine<H> {
 
     /// The next CQ to have raised an event, and its cookie.
     pub fn take_cq_event(&mut self, channel: ChannelId) -> Result<(CqId, usize)> {
-        let id = self.resources.channels.get_mut(channel)?.events.pop()?;
+        let (id, ()) = self.resources.channels.get_mut(channel)?.events.pop()?;
         let cq = &mut self.resources.cqs[id];
         cq.completion_events.fetched = cq.completion_events.fetched.wrapping_add(1);
         Ok((id, cq.cookie))
     }
 
     pub fn take_async_event(&mut self, context: ContextId) -> Result<AsyncEvent> {
-        let event = self.resources.contexts.get_mut(context)?.events.pop()?;
-        if let Some(tally) = self.async_tally(event.subject) {
+        let (subject, (kind, cookie)) = self.resources.contexts.get_mut(context)?.events.pop()?;
+        if let Some(tally) = self.async_tally(subject) {
             tally.fetched = tally.fetched.wrapping_add(1);
         }
-        Ok(event)
+        Ok(AsyncEvent { kind, subject, cookie })
     }
 
     pub(crate) fn async_tally(&mut self, subject: Subject) -> Option<&mut Tally> {
@@ -142,13 +90,13 @@ impl<H> Resources<H> {
         cookie: usize,
     ) {
         if let Ok(context) = self.contexts.get_mut(context) {
-            context.events.push(AsyncEvent { kind, subject, cookie });
+            context.events.push(subject, (kind, cookie));
         }
     }
 
     pub(crate) fn forget_events(&mut self, context: ContextId, subject: Subject) {
         if let Ok(context) = self.contexts.get_mut(context) {
-            context.events.forget(|event| event.subject == subject);
+            context.events.forget(subject);
         }
     }
 }

@@ -33,11 +33,16 @@ impl ReceiveQueue {
     }
 
     #[inline(always)]
-    pub(crate) fn post(&mut self, wr_id: u64, list: &[ibv_sge]) -> Result<()> {
+    pub(crate) fn check(&self, list: &[ibv_sge]) -> Result<()> {
         if self.posted.len() >= self.depth as usize {
             return Err(Error::Full);
         }
-        require(list.len() <= self.max_sge as usize)?;
+        require(list.len() <= self.max_sge as usize)
+    }
+
+    #[inline(always)]
+    pub(crate) fn post(&mut self, wr_id: u64, list: &[ibv_sge]) -> Result<()> {
+        self.check(list)?;
         let list = match list {
             [only] => SmallVec::from_buf([*only]),
             _ => SmallVec::from_slice(list),

@@ -84,8 +84,11 @@ impl<H: Host> Engine<H> {
     #[inline]
     pub fn post_srq_recv(&mut self, id: SrqId, wr_id: u64, list: &[ibv_sge]) -> Result<()> {
         self.resources.srqs.get_mut(id)?.queue.post(wr_id, list)?;
-        if let Some(qpn) = self.resources.srqs[id].starved.pop_front() {
-            self.with_qp(qpn, |qp, resources| qp.invite_retry(resources));
+        // Some may have failed, gone or been served since.
+        while let Some(qpn) = self.resources.srqs[id].starved.pop_front() {
+            if self.qps.get_mut(qpn).is_ok_and(|qp| qp.invite_retry(&mut self.resources)) {
+                break;
+            }
         }
         Ok(())
     }

@@ -170,6 +170,43 @@ fn a_local_sender_need_not_wait_out_the_rnr_timer() {
 }
 
 #[test]
+fn an_invitation_to_retry_follows_the_replies_before_it() {
+    let mut pair = Pair::new(Wire::Local);
+    let slow = ibv_qp_attr { min_rnr_timer: 0, ..usual_attributes() };
+    let (qa, qb) = pair.connect_with(QpType::Rc, slow);
+    pair.a.post(qa, pair.a.request(1, WrOpcode::Read, (0, 8), pair.b.target(0)));
+    pair.a.send(qa, 2, (0, 8));
+    let room = std::mem::take(&mut pair.b.engine().host().capacity);
+    pair.carry(0);
+    pair.b.post_recv(qb, 3, (0, 8));
+    pair.b.engine().host().capacity = room;
+    pair.carry(1);
+    pair.run_for(Duration::ZERO);
+    assert_eq!(pair.a.outcomes(), [(1, Success), (2, Success)]);
+}
+
+#[test]
+fn a_shared_receive_invites_a_qp_that_still_waits() {
+    let mut pair = Pair::new(Wire::Local);
+    let Pair { a, b, .. } = &pair;
+    let slow = ibv_qp_attr { min_rnr_timer: 0, ..usual_attributes() };
+    let sizes = ibv_srq_attr { max_wr: 8, max_sge: 1, srq_limit: 0 };
+    let (srq, _) = b.engine().create_srq(b.pd, sizes, 0).unwrap();
+    let [first, _] = [1, 2].map(|wr_id| {
+        let (qa, qb) = (a.create_qp(QpType::Rc, None), b.create_qp(QpType::Rc, Some(srq)));
+        a.start_qp(qa, QpType::Rc, qb, slow);
+        b.start_qp(qb, QpType::Rc, qa, slow);
+        a.send(qa, wr_id, (0, 8));
+        qb
+    });
+    pair.run_for(Duration::ZERO);
+    pair.b.move_to(first, QpState::Err);
+    pair.b.engine().post_srq_recv(srq, 3, &[pair.b.element(0, 8)]).unwrap();
+    pair.run_for(Duration::ZERO);
+    assert_eq!(pair.a.outcomes(), [(2, Success)]);
+}
+
+#[test]
 fn qps_share_a_receive_queue_and_hear_of_its_limit() {
     on_every_wire(|pair| {
         let Pair { a, b, .. } = &*pair;

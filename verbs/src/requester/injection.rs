@@ -1,20 +1,11 @@
 //! Sends that a fault rule makes fail.
 
-use super::Work;
 use crate::engine::Resources;
 use crate::qp::Qp;
-use crate::{Engine, Header, Host, Op, Psn, Qpn, Result, Route, SendRequest, Syndrome};
-use softcm_abi::{QpState, QpType, WcStatus};
+use crate::{Engine, Header, Host, Op, Qpn, Result, Route, SendRequest, Syndrome};
+use softcm_abi::{QpType, WcStatus};
 
 impl<H: Host> Engine<H> {
-    /// Whether the QP would take all of these requests.
-    #[cold]
-    pub fn check_sends(&mut self, qpn: Qpn, requests: &[SendRequest]) -> Result<()> {
-        let qp = self.qps.get_mut(qpn)?;
-        let mut numbered = requests.iter().enumerate();
-        numbered.try_for_each(|(ahead, request)| qp.check_send(request, ahead).map(drop))
-    }
-
     /// Posts a request that is never carried out. Once all earlier work has completed it completes
     /// with `status`, and the QP fails.
     #[cold]
@@ -25,18 +16,8 @@ impl<H: Host> Engine<H> {
         status: WcStatus,
     ) -> Result<()> {
         let qp = self.qps.get_mut(qpn)?;
-        let (length, failure) = (qp.check_send(&request, 0)?, Some(status));
-        qp.requester.queue.push_back(Work {
-            request,
-            length,
-            first_psn: Psn::default(),
-            packets: 0,
-            failure,
-        });
-        match qp.state {
-            QpState::Err => qp.flush_sends(&mut self.resources),
-            _ => qp.transmit(&mut self.resources),
-        }
+        let length = qp.check_send(&request, 0)?;
+        qp.queue_behind(&mut self.resources, request, length, Some(status));
         Ok(())
     }
 }

@@ -97,17 +97,22 @@ impl<H: Host> Engine<H> {
         match qp.try_express(resources, &request, length) {
             Some(Express::Complete) => {}
             Some(Express::Sent) => qp.await_ack(build, length),
-            None => qp.queue_behind(resources, build(), length),
+            None => qp.queue_behind(resources, build(), length, None),
         }
         Ok(())
     }
 
+    /// Whether the QP would take all of these requests.
+    pub fn check_sends(&mut self, qpn: Qpn, requests: &[SendRequest]) -> Result<()> {
+        let qp = self.qps.get_mut(qpn)?;
+        let mut numbered = requests.iter().enumerate();
+        numbered.try_for_each(|(ahead, request)| qp.check_send(request, ahead).map(drop))
+    }
+
     /// Posts every request, or none.
     pub fn post_sends(&mut self, qpn: Qpn, requests: &mut Vec<SendRequest>) -> Result<()> {
+        self.check_sends(qpn, requests)?;
         let qp = self.qps.get_mut(qpn)?;
-        for (ahead, request) in requests.iter().enumerate() {
-            qp.check_send(request, ahead)?;
-        }
         for request in requests.drain(..) {
             let length = request.length() as u32;
             qp.queue_send(&mut self.resources, request, length);
@@ -144,7 +149,7 @@ impl Qp {
         match self.try_express(resources, &request, length) {
             Some(Express::Complete) => {}
             Some(Express::Sent) => self.await_ack(|| request, length),
-            None => self.queue_behind(resources, request, length),
+            None => self.queue_behind(resources, request, length, None),
         }
     }
 
@@ -166,8 +171,9 @@ impl Qp {
         resources: &mut Resources<H>,
         request: SendRequest,
         length: u32,
+        failure: Option<WcStatus>,
     ) {
-        let work = Work { request, length, first_psn: Psn::default(), packets: 0, failure: None };
+        let work = Work { request, length, first_psn: Psn::default(), packets: 0, failure };
         self.requester.queue.push_back(work);
         match self.state {
             QpState::Err => self.flush_sends(resources),

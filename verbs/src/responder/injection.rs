@@ -3,10 +3,21 @@
 use super::execute::Refusal;
 use crate::engine::Resources;
 use crate::qp::Qp;
-use crate::{Engine, Header, Host, Qpn, SrqId, Syndrome};
-use softcm_abi::{EventType, WcStatus};
+use crate::{Engine, Header, Host, Qpn, Result, SrqId, Syndrome};
+use softcm_abi::{EventType, WcStatus, ibv_sge};
 
 impl<H: Host> Engine<H> {
+    /// Whether the QP would take this receive.
+    #[cold]
+    pub fn check_recv(&mut self, qpn: Qpn, list: &[ibv_sge]) -> Result<()> {
+        self.qps.get_mut(qpn)?.own_receives()?.check(list)
+    }
+
+    #[cold]
+    pub fn check_srq_recv(&self, id: SrqId, list: &[ibv_sge]) -> Result<()> {
+        self.resources.srqs.get(id)?.queue.check(list)
+    }
+
     /// The receive just posted completes with `status` when a message comes for it.
     #[cold]
     pub fn doom_last_recv(&mut self, qpn: Qpn, status: WcStatus) {

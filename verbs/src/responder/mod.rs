@@ -64,17 +64,22 @@ impl<H: Host> Engine<H> {
     #[inline(always)]
     pub fn post_recv(&mut self, qpn: Qpn, wr_id: u64, list: &[ibv_sge]) -> Result<()> {
         let qp = self.qps.get_mut(qpn)?;
-        require(qp.state != QpState::Reset && qp.srq.is_none())?;
-        qp.responder.receives.post(wr_id, list)?;
+        qp.own_receives()?.post(wr_id, list)?;
         match qp.state {
             QpState::Err => qp.flush_receives(&mut self.resources),
-            _ => qp.invite_retry(&mut self.resources),
+            _ => _ = qp.invite_retry(&mut self.resources),
         }
         Ok(())
     }
 }
 
 impl Qp {
+    #[inline(always)]
+    fn own_receives(&mut self) -> Result<&mut ReceiveQueue> {
+        require(self.state != QpState::Reset && self.srq.is_none())?;
+        Ok(&mut self.responder.receives)
+    }
+
     #[inline(never)]
     pub(crate) fn take_request<H: Host>(
         &mut self,
@@ -229,6 +234,11 @@ impl Qp {
         let status = match refusal {
             Refusal::ReceiveUnwritable => WcStatus::LocProtErr,
             Refusal::Injected(status) => status,
+            // A receive cannot go back to a shared queue, so it ends. The QP goes on.
+            Refusal::ReceiveTooShort if self.srq.is_some() => {
+                self.fail_receive(resources, WcStatus::RemInvReqErr);
+                return false;
+            }
             _ => return false,
         };
         self.fail_receive(resources, status);
@@ -245,13 +255,16 @@ impl Qp {
         }
     }
 
-    /// A receive has been posted: a local peer need not wait out its RNR timer.
+    /// A receive has been posted: a local peer need not wait out its RNR timer. Returns whether
+    /// one was waiting.
     #[inline]
-    pub(crate) fn invite_retry<H: Host>(&mut self, resources: &mut Resources<H>) {
-        if self.responder.starved {
+    pub(crate) fn invite_retry<H: Host>(&mut self, resources: &mut Resources<H>) -> bool {
+        let is_waiting = self.responder.starved;
+        if is_waiting {
             self.responder.starved = false;
-            resources.host.send_control(self.route, &self.header(Op::Resume), &[]);
+            self.send_resume(resources);
         }
+        is_waiting
     }
 
     /// Ends the receive being filled, if there is one.

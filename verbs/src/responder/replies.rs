@@ -27,6 +27,7 @@ enum Kind {
     Atomic(u64),
     AtomicWrite,
     Nak(Syndrome),
+    Resume,
 }
 
 impl Reply {
@@ -101,6 +102,14 @@ impl Qp {
         self.send_replies(resources);
     }
 
+    /// It must not overtake the NAK that it takes back.
+    #[cold]
+    pub(super) fn send_resume<H: Host>(&mut self, resources: &mut Resources<H>) {
+        let resume = Reply { psn: self.responder.expected, attempt: 0, kind: Kind::Resume };
+        self.responder.replies.push_back(resume);
+        self.send_replies(resources);
+    }
+
     /// The requester missed the answer to a request that has been carried out.
     pub(super) fn answer_again<H: Host>(
         &mut self,
@@ -138,6 +147,9 @@ impl Qp {
                 Kind::Atomic(old) => reply(Op::AtomicResponse, Syndrome::Ack, &old.to_ne_bytes()),
                 Kind::AtomicWrite => reply(Op::ReadResponse, Syndrome::Ack, &[]),
                 Kind::Nak(syndrome) => reply(Op::Ack, syndrome, &[]),
+                Kind::Resume => {
+                    resources.host.send_control(self.route, &self.header(Op::Resume), &[])
+                }
                 Kind::Read { key, address, length, begun } => {
                     let size = length.min(self.segment);
                     let mut flags = Flags::empty();
