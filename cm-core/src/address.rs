@@ -106,7 +106,7 @@ impl Address {
     }
 
     /// The GID that stands for this address on RoCEv2.
-    pub fn gid(&self) -> Gid {
+    pub(crate) fn gid(&self) -> Gid {
         match self {
             Self::Ip(address) => address.ip().into(),
             Self::Ib(address) => address.gid,

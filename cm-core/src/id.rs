@@ -160,7 +160,8 @@ impl IdRef {
         self.with(|engine, key| engine.accept(key, Some(params)))
     }
 
-    /// Confirms the peer's reply, after `ConnectResponse`. It fails if a REJ has come since.
+    /// Confirms the peer's reply, after `ConnectResponse`. It fails if a REJ has come since. A
+    /// failure rejects the connection, if that is still possible.
     pub fn establish(&self) -> Result<()> {
         self.with(|engine, key| engine.accept(key, None))
     }

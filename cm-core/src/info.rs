@@ -25,6 +25,7 @@ pub struct IdNumber(pub u64);
 
 /// Where an id is in its life: Linux's `enum rdma_cm_state`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum IdState {
     /// Just created.
     Idle,

@@ -268,3 +268,13 @@ fn a_service_lookup_finds_the_qp() {
     assert_eq!(target.route.destination.ip(), world.server.address());
     assert_eq!(passive.future(), NONE);
 }
+
+#[test]
+fn a_killed_node_hears_nothing_more() {
+    let world = World::new();
+    let pair = world.established();
+    world.client.kill();
+    world.server.fail_over();
+    world.server.kill();
+    assert!(pair.active.future().is_empty());
+}

@@ -165,3 +165,14 @@ fn a_handler_that_panics_loses_only_its_id() {
     assert_eq!(id.info(), Err(Errno::ENXIO));
     world.established();
 }
+
+#[test]
+fn a_failed_address_resolution_can_be_tried_again() {
+    let world = World::new();
+    let id = world.id(&world.client, PortSpace::Tcp);
+    world.client.fail_addresses(Some(Errno::EHOSTUNREACH));
+    id.resolve_addr(None, (world.server.address(), PORT), PATIENCE).unwrap();
+    assert_eq!(id.events(), ["ADDR_ERROR (status -113)"]);
+    world.client.fail_addresses(None);
+    world.route(id);
+}

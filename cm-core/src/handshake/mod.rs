@@ -19,6 +19,7 @@ use crate::ReadLimits;
 
 /// Where one side is in the exchange of messages: Linux's `enum ib_cm_state`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum HandshakeState {
     /// The exchange is over.
     Idle,

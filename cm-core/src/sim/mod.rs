@@ -5,68 +5,20 @@
 //! same bytes. Threads may also share a simulator, to race its [`Node`]s' calls for real.
 
 mod network;
+mod packet;
 
-use std::fmt;
 use std::net::IpAddr;
 use std::time::Duration;
 
 use softcm_sync::{Arc, Mutex};
-use softcm_wire::cm::MadBytes;
 
 use self::network::{Network, NodeHost};
-use crate::host::{Envelope, Peer};
-use crate::{Cm, Device, Errno, MessageKind};
+pub use self::packet::Packet;
+use crate::host::Peer;
+use crate::{Cm, Device, Errno};
 
 /// Beyond this many steps in one call, the handlers are taken to be answering each other for ever.
 const STEP_LIMIT: usize = 10_000_000;
-
-/// A connection message on its way.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Packet {
-    from: IpAddr,
-    to: IpAddr,
-    kind: MessageKind,
-    sent_at: Duration,
-    bytes: MadBytes,
-}
-
-impl Packet {
-    /// The sender's address.
-    pub fn from(&self) -> IpAddr {
-        self.from
-    }
-
-    /// The receiver's address.
-    pub fn to(&self) -> IpAddr {
-        self.to
-    }
-
-    /// Which message it is.
-    pub fn kind(&self) -> MessageKind {
-        self.kind
-    }
-
-    /// The virtual time at which it left.
-    pub fn sent_at(&self) -> Duration {
-        self.sent_at
-    }
-
-    /// The management datagram, as it would travel between real adapters.
-    pub fn bytes(&self) -> &[u8; 256] {
-        &self.bytes
-    }
-
-    /// For corrupting or rewriting it. [`kind`](Self::kind) stays what was sent.
-    pub fn bytes_mut(&mut self) -> &mut [u8; 256] {
-        &mut self.bytes
-    }
-}
-
-impl fmt::Display for Packet {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} from {} to {}", self.kind, self.from, self.to)
-    }
-}
 
 /// What the network does with a packet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -147,7 +99,7 @@ impl Simulator {
     pub fn deliver(&self, packet: &Packet) {
         let arrival = self.0.network.lock().arrival(packet);
         if let Some((index, envelope)) = arrival {
-            self.manager(index).receive(&envelope, &packet.bytes);
+            self.manager(index).receive(&envelope, packet.bytes());
         }
     }
 
@@ -155,13 +107,16 @@ impl Simulator {
         self.0.managers.lock()[index].clone()
     }
 
-    fn managers(&self) -> Vec<Cm> {
-        self.0.managers.lock().clone()
+    /// Of the living nodes, with their indices.
+    fn managers(&self) -> Vec<(usize, Cm)> {
+        let all = self.0.managers.lock().clone();
+        let network = self.0.network.lock();
+        all.into_iter().enumerate().filter(|(index, _)| !network.machines[*index].is_dead).collect()
     }
 
     /// Runs the handlers that are ready, then moves one packet. Gives `false` if there was none.
     pub fn step(&self) -> bool {
-        self.managers().iter().for_each(Cm::run_pending);
+        self.managers().iter().for_each(|(_, cm)| cm.run_pending());
         let Some(packet) = self.0.network.lock().sent.pop_front() else { return false };
         let fate = self.0.filter.lock().as_mut().map_or(Fate::Deliver, |filter| filter(&packet));
         match fate {
@@ -258,7 +213,8 @@ impl Node {
         }
     }
 
-    /// Removes the device. When this returns, every id on it has been told and destroyed.
+    /// Removes the device. When this returns, every id on it is destroyed, and those with a
+    /// handler have been told.
     pub fn unplug(&self) {
         if let Some(device) = self.machine(|machine| machine.device.take()) {
             self.cm.remove_device(device.id);
@@ -266,12 +222,12 @@ impl Node {
     }
 
     /// Raises `AddrChange` on the device's ids, and `Unreachable` on other nodes' ids that resolved
-    /// a route here: a failover that changes the link address.
+    /// a route here: a failover that changes the link address. Their handlers run before it returns.
     pub fn fail_over(&self) {
         if let Some(device) = self.device() {
             self.cm.address_changed(device.id);
         }
-        for (index, cm) in self.simulator.managers().iter().enumerate() {
+        for (index, cm) in self.simulator.managers() {
             if index != self.index {
                 cm.neighbour_changed(self.address);
             }
@@ -279,13 +235,14 @@ impl Node {
     }
 
     /// Kills the process. Its peers get what Linux would send for it; after that the node is silent.
+    ///
+    /// The network [settles](Simulator::settle) first, and the peers' handlers run before this
+    /// returns. For a death in mid-handshake, [intercept](Simulator::intercept) what is under way.
     pub fn kill(&self) {
         self.simulator.settle();
         self.machine(|machine| machine.is_dead = true);
-        for (index, cm) in self.simulator.managers().iter().enumerate() {
-            if index != self.index {
-                cm.peer_died(Peer(self.index as u64));
-            }
+        for (_, cm) in self.simulator.managers() {
+            cm.peer_died(Peer(self.index as u64));
         }
     }
 
@@ -302,12 +259,5 @@ impl Node {
     /// How many ids, table entries and ports the node holds: zero once every id is destroyed.
     pub fn footprint(&self) -> usize {
         self.cm.footprint() + self.machine(|machine| machine.claims.len())
-    }
-}
-
-impl Packet {
-    fn new(envelope: &Envelope, bytes: &MadBytes, sent_at: Duration) -> Option<Self> {
-        let kind = MessageKind::of(bytes).ok()?;
-        Some(Self { from: envelope.source, to: envelope.destination, kind, sent_at, bytes: *bytes })
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use softcm_sync::{Arc, Mutex};
 use softcm_wire::cm::{CommId, MadBytes};
 
-use super::Packet;
+use super::packet::Packet;
 use crate::host::{ClaimId, Envelope, Host, Interface, Peer, PortClaim, PortPolicy, Resolution};
 use crate::{Device, DeviceId, Errno, PortSpace, Result};
 
@@ -96,12 +96,12 @@ impl Network {
     }
 
     pub(super) fn arrival(&self, packet: &Packet) -> Option<(usize, Envelope)> {
-        let receiver = self.find(packet.to).filter(|&index| !self.machines[index].is_dead)?;
+        let receiver = self.find(packet.to()).filter(|&index| !self.machines[index].is_dead)?;
         let envelope = Envelope {
             device: self.machines[receiver].device?.id,
-            source: packet.from,
-            destination: packet.to,
-            peer: Peer(self.find(packet.from)? as u64),
+            source: packet.from(),
+            destination: packet.to(),
+            peer: Peer(self.find(packet.from())? as u64),
         };
         Some((receiver, envelope))
     }

@@ -46,6 +46,7 @@ macro_rules! messages {
     ($($(#[$doc:meta])* $variant:ident = $attribute:literal, $name:literal;)*) => {
         /// Which message a datagram holds.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+        #[non_exhaustive]
         pub enum Kind {
             $($(#[$doc])* $variant,)*
         }
@@ -58,6 +59,7 @@ macro_rules! messages {
 
         impl Kind {
             /// By rising attribute id.
+            #[doc(hidden)]
             pub const ALL: &[Kind] = &[$(Kind::$variant),*];
 
             /// The specification's name, such as `SIDR_REQ`.

@@ -107,6 +107,7 @@ impl RejectReason {
     pub const VENDOR_OPTION: Self = Self(35);
 
     /// A few words for the reasons named above.
+    #[doc(hidden)]
     pub const fn meaning(self) -> Option<&'static str> {
         Some(match self {
             Self::NO_QP => "no QP available",
