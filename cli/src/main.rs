@@ -7,9 +7,11 @@ mod doctor;
 mod exit;
 mod lab;
 mod manual;
+mod procfs;
 mod roce;
 mod run;
 mod runtime;
+mod supervised;
 
 use clap::{CommandFactory, Parser};
 use exit::Exit;

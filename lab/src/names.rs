@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use softcm_abi::WcStatus;
+use softcm_abi::{WcStatus, WrOpcode};
 
 /// Declares an enum whose variants are read and written by name.
 macro_rules! names {
@@ -201,3 +201,17 @@ pub(crate) const COMPLETION_ERRORS: &[(&str, WcStatus)] = &[
     ("FATAL_ERR", WcStatus::FatalErr),
     ("GENERAL_ERR", WcStatus::GeneralErr),
 ];
+
+impl Work {
+    /// `None` for work that stays within its host.
+    pub fn of(opcode: WrOpcode) -> Option<Self> {
+        use WrOpcode::*;
+        match opcode {
+            Send | SendWithImm | SendWithInv => Some(Self::Send),
+            Write | WriteWithImm => Some(Self::Write),
+            Read => Some(Self::Read),
+            CompareSwap | FetchAdd | AtomicWrite => Some(Self::Atomic),
+            LocalInv | BindMw => None,
+        }
+    }
+}

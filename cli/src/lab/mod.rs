@@ -3,7 +3,6 @@
 mod journal;
 pub(crate) mod list;
 mod options;
-mod procfs;
 mod run;
 mod supervisor;
 pub(crate) mod sweep;

@@ -15,9 +15,9 @@ use tempfile::TempDir;
 
 use super::Options;
 use super::journal::{Journal, create_trace};
-use super::supervisor::{Supervisor, kill_descendants, note};
+use super::supervisor::{Supervisor, note};
 use crate::exit::{Exit, say};
-use crate::run::Supervised;
+use crate::supervised::Supervised;
 
 const TURN: Duration = Duration::from_millis(10);
 const LOOK: Duration = Duration::from_millis(50);
@@ -67,7 +67,7 @@ impl Lab {
         let ending = self.watch(child);
         let is_over = matches!(ending, Ok(Ending::Exited { .. } | Ending::Signalled { .. }));
         if !is_over || self.sweep_case.is_some() {
-            kill_descendants();
+            child.kill_all();
         }
         let exit = child.wait()?;
         let ending = ending?;
@@ -84,6 +84,8 @@ impl Lab {
         let findings = self.supervisor.findings;
         let exit = match (findings, unfired.len()) {
             (0, 0) => exit,
+            // A shell's loop stops at Ctrl-C only if its command dies of it.
+            _ if exit == Exit::Signal(libc::SIGINT) => exit,
             (0, _) => Exit::OWN_FAILURE,
             _ => Exit::FINDING,
         };

@@ -5,16 +5,15 @@ use std::io::{self, BufWriter, Write};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use rustix::process::{Pid, Signal, kill_process};
 use softcm_fabric::lab::{Session, ask_for_backtrace, now};
 use softcm_lab::check::{Backtrace, Bug, Checker, Finding, Frame, Standstill, Thread};
 use softcm_lab::trace::{Ending, Entry, Record};
 
 use super::journal::Journal;
 use super::options::Level;
-use super::procfs;
 use super::symbols::Symbols;
 use crate::exit::say;
+use crate::procfs;
 
 /// The most that one turn spends reading, so that a flood of records cannot hide a time-out.
 const READING: Duration = Duration::from_millis(500);
@@ -57,6 +56,12 @@ impl Supervisor {
 
     /// Takes what has been written. Returns whether it caught up.
     pub(super) fn read(&mut self) -> io::Result<bool> {
+        // The checker would take a missing record for a bug, or miss one.
+        if let Some(error) = self.session().loss() {
+            return Err(io::Error::other(format!(
+                "a process could not write its records: {error}"
+            )));
+        }
         let began = Instant::now();
         let mut caught_up = false;
         while !caught_up && began.elapsed() < READING {
@@ -164,7 +169,7 @@ impl Supervisor {
         if self.checker.pids().any(|pid| procfs::catches(pid, libc::SIGALRM)) {
             return None;
         }
-        let mut others = procfs::descendants(std::process::id());
+        let mut others = procfs::descendants(&[]);
         others.retain(|pid| self.checker.pids().all(|known| known != *pid));
         let others = others.into_iter().filter_map(procfs::threads);
         let others = others.flat_map(|threads| threads.program).collect();
@@ -203,22 +208,4 @@ fn interrupted(frames: Vec<Frame>) -> Vec<Frame> {
 /// A record of the supervisor's own.
 pub(super) fn note(pid: u32, entry: Entry) -> Record {
     Record { time: now(), pid, tid: 0, entry, stack: Vec::new() }
-}
-
-/// Stops them all first, so that none sees another die and acts on it.
-pub(super) fn kill_descendants() {
-    const ROUNDS: usize = 1000;
-    for _ in 0..ROUNDS {
-        let pids = procfs::descendants(std::process::id());
-        if pids.is_empty() {
-            return;
-        }
-        for signal in [Signal::STOP, Signal::KILL] {
-            for pid in pids.iter().filter_map(|&pid| Pid::from_raw(pid as i32)) {
-                // It may have ended meanwhile.
-                let _ = kill_process(pid, signal);
-            }
-        }
-        std::thread::sleep(PAUSE);
-    }
 }

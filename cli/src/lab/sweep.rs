@@ -24,6 +24,8 @@ use crate::exit::{Exit, print, say};
 /// The least time-out that is chosen by itself, and how many clean runs fit in it otherwise.
 const LEAST_TIMEOUT: Duration = Duration::from_secs(10);
 const CLEAN_RUNS_IN_TIMEOUT: u32 = 5;
+/// Added to it, divided by the time scale: a handshake's and a disconnection's retransmissions.
+const PROTOCOL_TIMEOUTS: Duration = Duration::from_secs(150);
 const CLEAN_ATTEMPTS: usize = 5;
 const CLEAN_TIMEOUT: Duration = Duration::from_secs(120);
 
@@ -35,7 +37,8 @@ pub(crate) struct Sweep {
     #[arg(short, long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=256))]
     jobs: u16,
 
-    /// When a run counts as hung [default: 5 times the clean run, and at least 10]
+    /// When a run counts as hung [default: 5 times the clean run and at least 10, plus the
+    /// protocol's time-outs]
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     timeout: Option<Duration>,
 
@@ -80,7 +83,7 @@ impl Sweep {
             None => Ok(()),
         };
         // A bad path is better found now than after the last run.
-        write_junit(String::new())?;
+        write_junit(sweep::junit(&[]))?;
         let timeout = self.timeout.unwrap_or(CLEAN_TIMEOUT);
         let mut runner = Runner { sweep: self, folder: self.folder()?, timeout, clean: None };
 
@@ -105,7 +108,8 @@ impl Sweep {
             bail!("the command fails with no fault ({}):\n{}", clean.outcome.headline, tail(&log));
         }
         let ample = Duration::from_secs((clean.duration * CLEAN_RUNS_IN_TIMEOUT).as_secs() + 1);
-        runner.timeout = self.timeout.unwrap_or(ample.max(LEAST_TIMEOUT));
+        let ample = ample.max(LEAST_TIMEOUT) + PROTOCOL_TIMEOUTS / self.time_scale;
+        runner.timeout = self.timeout.unwrap_or(ample);
         runner.clean = Some(clean.outcome.clone());
         say(&format!(
             "without faults: {} in {:.2?}. {} to try; traces and output go to {}",
@@ -204,6 +208,11 @@ impl Runner<'_> {
         let (trace_path, log_path) = (self.file(number, "jsonl"), self.file(number, "log"));
         let log = File::create(&log_path)
             .with_context(|| format!("cannot write {}", log_path.display()))?;
+        // An earlier sweep's trace must not pass for this run's.
+        let _ = fs::remove_file(&trace_path);
+        // AddressSanitizer would otherwise turn a crash into a clean exit with status 1.
+        let mut asan_options = OsString::from("abort_on_error=1:");
+        asan_options.extend(std::env::var_os("ASAN_OPTIONS"));
 
         let began = Instant::now();
         let status = process::Command::new(std::env::current_exe()?)
@@ -211,6 +220,7 @@ impl Runner<'_> {
             .arg(format!("--sweep-case={}", self.timeout.as_secs_f64()))
             .args(["--trace".as_ref(), trace_path.as_os_str(), "--".as_ref()])
             .args(&self.sweep.command)
+            .env("ASAN_OPTIONS", asan_options)
             .stdin(Stdio::null())
             .stdout(log.try_clone()?)
             .stderr(log)

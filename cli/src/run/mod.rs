@@ -2,15 +2,14 @@
 
 mod environment;
 mod program;
-mod supervised;
 
 pub(crate) use environment::set_environment;
 pub(crate) use program::locate;
-pub(crate) use supervised::Supervised;
 
 use crate::exit::{CannotStart, Exit, say};
 use crate::lab::{self, Lab};
 use crate::runtime::{Fabric, FabricName, LIBRARY_BYTES, Library};
+use crate::supervised::Supervised;
 use anyhow::Result;
 use softcm_fabric::roce::ROCE_VARIABLE;
 use softcm_fabric::roce::gateway::Hold;

@@ -138,12 +138,30 @@ static void leave_main_thread(void) {
     pthread_exit(NULL);
 }
 
+// Verbs are no cancellation points, so the request stays pending through all of them.
+static void cancel_pending(void) {
+    int state;
+    struct pair pair = start_pair();
+    pthread_cancel(pthread_self());
+    struct ibv_comp_channel *channel = ibv_create_comp_channel(open_device());
+    connect_qp(pair.qp, pair.peer_qp);
+    post_send(pair.qp);
+    struct ibv_wc completion;
+    while (!ibv_poll_cq(pair.qp->send_cq, 1, &completion)) {}
+    assert(!ibv_destroy_qp(pair.qp));
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &state);
+    assert(channel);
+    puts(ibv_wc_status_str(completion.status));
+}
+
 int main(int count, char **arguments) {
     assert(count == 2);
     if (!strcmp(arguments[1], "short-of-descriptors"))
         short_of_descriptors();
     if (!strcmp(arguments[1], "sockets-held-by-child"))
         sockets_held_by_child();
+    if (!strcmp(arguments[1], "cancel-pending"))
+        cancel_pending();
     if (!strcmp(arguments[1], "main-leaves-late"))
         open_device();
     if (strstr(arguments[1], "main-leaves"))

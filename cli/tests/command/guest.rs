@@ -24,3 +24,8 @@ fn a_process_ends_with_the_programs_last_thread() {
         assert_eq!(run(case), "the last thread ends");
     }
 }
+
+#[test]
+fn a_pending_cancellation_waits_for_a_verb_to_return() {
+    assert_eq!(run("cancel-pending"), "success");
+}

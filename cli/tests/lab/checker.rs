@@ -76,3 +76,21 @@ fn a_librdmacm_that_came_with_a_plug_in_is_found() {
 fn without_a_finding_the_status_is_the_commands() {
     shell(&format!("{CHECKED} sh -c 'pair 2>/dev/null && exit 3'")).exits(3);
 }
+
+#[test]
+fn ending_a_run_spares_the_reader_of_its_report() {
+    shell(
+        "mkfifo done
+         softcm run --private --check -- bugs destroy_after_rejected 2> >(cat; echo >done) || true
+         cat done",
+    )
+    .says("1 finding; the run was ended");
+}
+
+#[test]
+fn records_that_cannot_be_written_fail_the_run() {
+    let limited = "trap '' XFSZ; ulimit -f 16384; truncate -s 16M $SOFTCM_LAB/journal; pair";
+    shell(&format!("softcm run --private --check -- bash -c '{}'", limited.replace('\'', "\"")))
+        .exits(125)
+        .says("could not write its records: File too large");
+}

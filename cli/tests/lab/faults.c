@@ -299,6 +299,17 @@ CASE(receive_is_too_short) {
     release_link(&link);
 }
 
+CASE(refused_receives_do_not_count) {
+    struct link link = established();
+    struct ibv_sge list[8] = {0};
+    struct ibv_recv_wr too_many = {.sg_list = list, .num_sge = 8}, *refused;
+    REQUIRE(ibv_post_recv(link.server.id->qp, &too_many, &refused) == EINVAL);
+    MUST(post_recv(link.server));
+    MUST(post_send(link.client));
+    REQUIRE(next_completion(link.server).status == IBV_WC_LOC_LEN_ERR);
+    release_link(&link);
+}
+
 CASE(second_write_of_a_batch_is_denied) {
     struct link link = {.listener = listener()};
     struct end *client = &link.client;

@@ -49,6 +49,7 @@ faults! {
     hundredth_send_fails_then_disconnected: "--fault wc=RETRY_EXC_ERR:send@100";
     disconnected_then_send_fails: "--time-scale 50 --fault 'kill:ESTABLISHED in faults#1'";
     receive_is_too_short: "--fault wc=LOC_LEN_ERR:recv@1";
+    refused_receives_do_not_count: "--fault wc=LOC_LEN_ERR:recv@1";
     second_write_of_a_batch_is_denied: "--fault wc=REM_ACCESS_ERR:write@2";
 }
 
@@ -98,4 +99,24 @@ fn a_rule_meets_messages_that_leave_the_run() {
     .exits(0)
     .says("REJECTED, status 10")
     .says("3 messages echoed");
+}
+
+#[test]
+fn an_interrupted_run_dies_of_the_signal_though_a_rule_never_fired() {
+    let python = "import subprocess, sys; print('status', subprocess.call(sys.argv[1:]))";
+    shell(&format!(
+        "python3 -c \"{python}\" softcm run --private --fault drop:REQ -- \
+         env --default-signal=INT sh -c 'kill -INT $$'"
+    ))
+    .says("status -2");
+}
+
+#[test]
+fn the_lab_does_not_change_who_may_bind_a_low_port() {
+    shell(
+        "unshare -r softcm run --private --check -- bash -o pipefail -c \
+         'server 127.0.0.1 80 1 | { read -r port; client 127.0.0.1 $port; cat; }'",
+    )
+    .exits(0)
+    .says("messages echoed");
 }

@@ -44,3 +44,24 @@ fn no_process_outlives_a_time_out_or_the_sweep_itself() {
     ))
     .exits(0);
 }
+
+#[test]
+fn a_crash_that_address_sanitizer_catches_is_a_crash() {
+    let sources = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/lab");
+    shell(&format!(
+        "cc -fsanitize=address -o sanitized '{sources}'/{{fragile,support}}.c -lrdmacm -libverbs
+         ASAN_OPTIONS=detect_leaks=0 softcm sweep -- ./sanitized listen_once"
+    ))
+    .exits(1)
+    .says("crashed: sanitized died of SIGABRT");
+}
+
+#[test]
+fn an_earlier_sweeps_traces_are_not_judged() {
+    shell(
+        "softcm sweep --out out -- fragile listen_once || true
+         softcm sweep --out out --junit j.xml -- ./missing || echo status $?; cat j.xml",
+    )
+    .says("status 125")
+    .says("<testsuite");
+}

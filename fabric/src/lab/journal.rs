@@ -3,14 +3,13 @@
 use super::Lab;
 use crate::sys::stack;
 use softcm_lab::names::Call;
+use softcm_lab::sweep::CRASH_SIGNALS;
 use softcm_lab::trace::{Entry, Micros, Object, Record};
 use std::ffi::{c_int, c_void};
 use std::io::Write;
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-const CRASHES: [c_int; 5] =
-    [libc::SIGSEGV, libc::SIGBUS, libc::SIGABRT, libc::SIGILL, libc::SIGFPE];
 /// Linux never raises it.
 const WHERE_ARE_YOU: c_int = libc::SIGSTKFLT;
 
@@ -95,7 +94,7 @@ impl Lab {
             stack::at_exit(note_exit);
         }
         if self.checks() {
-            CRASHES.into_iter().for_each(|signal| stack::catch_once(signal, note_crash));
+            CRASH_SIGNALS.into_iter().for_each(|signal| stack::catch_once(signal, note_crash));
             stack::catch_once(WHERE_ARE_YOU, note_standing);
         }
     }

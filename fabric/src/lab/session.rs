@@ -32,6 +32,7 @@ mod at {
     pub(super) const WRITTEN: usize = 0;
     pub(super) const READ: usize = 1;
     pub(super) const NEIGHBOUR_CHANGES: usize = 2;
+    pub(super) const LOSS: usize = 3;
     pub(super) const COUNTERS: usize = 8;
     pub(super) const MEMBERS: usize = COUNTERS + MAX_RULES * size_of::<Counters>() / 8;
     /// A process's id, and a bit for each rule that applies to it.
@@ -140,9 +141,21 @@ impl Session {
             }
             super::sleep(Duration::from_millis(1));
         }
-        if let Ok(count) = rustix::io::retry_on_intr(|| rustix::io::write(&self.journal, line)) {
-            written.fetch_add(count as u64, Relaxed);
-        }
+        let errno = match rustix::io::retry_on_intr(|| rustix::io::write(&self.journal, line)) {
+            Ok(count) if count == line.len() => {
+                written.fetch_add(count as u64, Relaxed);
+                return;
+            }
+            Ok(_) => rustix::io::Errno::NOSPC,
+            Err(errno) => errno,
+        };
+        self.word(at::LOSS).store(errno.raw_os_error() as u64, Relaxed);
+    }
+
+    /// Why a record could not be written, if one could not.
+    pub fn loss(&self) -> Option<io::Error> {
+        let errno = self.word(at::LOSS).load(Relaxed);
+        (errno != 0).then(|| io::Error::from_raw_os_error(errno as i32))
     }
 
     /// The reader has come this many bytes into the journal.

@@ -3,7 +3,6 @@
 //! A mistake that shows in one call is reported at that call. A hang is reported as soon as no
 //! thread could end it, or else after a few seconds' grace.
 
-mod finding;
 mod hangs;
 mod ledger;
 mod misuse;
@@ -12,7 +11,7 @@ mod threads;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-pub use finding::{Backtrace, Bug, Finding, Frame};
+pub use crate::trace::{Backtrace, Bug, Finding, Frame};
 pub use standstill::Standstill;
 pub use threads::{Thread, Wait};
 

@@ -4,6 +4,6 @@ mod outcome;
 mod plan;
 mod report;
 
-pub use outcome::{Outcome, Verdict};
+pub use outcome::{CRASH_SIGNALS, Outcome, Verdict};
 pub use plan::{OCCURRENCES_TRIED, plan};
 pub use report::{Case, junit, table};

@@ -36,7 +36,7 @@ pub struct Outcome {
     pub(super) details: String,
 }
 
-const CRASH_SIGNALS: [i32; 5] =
+pub const CRASH_SIGNALS: [i32; 5] =
     [libc::SIGSEGV, libc::SIGBUS, libc::SIGABRT, libc::SIGILL, libc::SIGFPE];
 
 impl Outcome {

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::Object;
-use crate::check::{Finding, Frame};
+use super::{Finding, Frame};
 use crate::names::{Call, Event, names};
 
 /// Microseconds on the machine's monotonic clock.

@@ -4,9 +4,9 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use super::Object;
 use crate::names::names;
 use crate::text::printable;
-use crate::trace::Object;
 
 names! {
     /// A kind of bug.

@@ -37,14 +37,18 @@ fn numbered(folder: &str) -> Vec<u32> {
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
 }
 
-/// Every living process below `root`.
-pub(super) fn descendants(root: u32) -> Vec<u32> {
+/// Every living process below this one, but for `spared` and those below them.
+pub(crate) fn descendants(spared: &[u32]) -> Vec<u32> {
     let parent = |pid| {
         let status = Status::of(&format!("/proc/{pid}"))?;
         (!status.is_dead() || status.number("Threads") > 1).then(|| (pid, status.number("PPid")))
     };
-    let all: Vec<(u32, u64)> = numbered("/proc").into_iter().filter_map(parent).collect();
-    let mut found = vec![root];
+    let all: Vec<(u32, u64)> = numbered("/proc")
+        .into_iter()
+        .filter(|pid| !spared.contains(pid))
+        .filter_map(parent)
+        .collect();
+    let mut found = vec![std::process::id()];
     let mut next = 0;
     while let Some(&pid) = found.get(next) {
         found
@@ -55,20 +59,20 @@ pub(super) fn descendants(root: u32) -> Vec<u32> {
 }
 
 /// Whether the process has a handler for `signal`.
-pub(super) fn catches(pid: u32, signal: i32) -> bool {
+pub(crate) fn catches(pid: u32, signal: i32) -> bool {
     let caught = Status::of(&format!("/proc/{pid}"))
         .and_then(|status| u64::from_str_radix(status.field("SigCgt"), 16).ok());
     caught.is_some_and(|caught| caught >> (signal - 1) & 1 == 1)
 }
 
 #[derive(Default)]
-pub(super) struct Threads {
-    pub(super) program: Vec<Thread>,
-    pub(super) softcm: Vec<Thread>,
+pub(crate) struct Threads {
+    pub(crate) program: Vec<Thread>,
+    pub(crate) softcm: Vec<Thread>,
 }
 
 /// `None` if the process has ended.
-pub(super) fn threads(pid: u32) -> Option<Threads> {
+pub(crate) fn threads(pid: u32) -> Option<Threads> {
     let tids = numbered(&format!("/proc/{pid}/task"));
     let mut alive = false;
     let mut threads = Threads::default();

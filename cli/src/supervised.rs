@@ -1,9 +1,13 @@
 //! A command that runs as our child, and gets the signals that are sent to us.
 
 use crate::exit::{CannotStart, Exit};
+use crate::procfs;
 use anyhow::{Context, Result};
 use rustix::io::Errno;
-use rustix::process::{Pid, Signal, WaitOptions, getpid, getsid, set_child_subreaper, wait};
+use rustix::process::{
+    Pid, Signal, WaitId, WaitIdOptions, WaitOptions, getpid, getsid, kill_process,
+    set_child_subreaper, wait, waitid,
+};
 use softcm_fabric::sys::launch::{self, HeldSignals, Received};
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitStatus};
@@ -14,6 +18,8 @@ pub(crate) struct Supervised {
     pid: Pid,
     state: State,
     has_children: bool,
+    /// Children that we were started with, such as the shell's `2> >(tee log)`.
+    bystanders: Vec<u32>,
     /// We were told to stop, and will when the command has.
     owed_stop: Option<i32>,
 }
@@ -33,10 +39,19 @@ impl Supervised {
         // Emulators lack this, and then only orphans are overlooked.
         let _ = set_child_subreaper(Some(getpid()));
         launch::signal_when_orphaned(command, Signal::KILL);
+        let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+        let bystanders = waitid(WaitId::All, peek).map_or(Vec::new(), |_| procfs::descendants(&[]));
         let program = command.get_program().into();
         let pid =
             Pid::from_child(&command.spawn().map_err(|source| CannotStart { program, source })?);
-        Ok(Self { signals, pid, state: State::Running, has_children: true, owed_stop: None })
+        Ok(Self {
+            signals,
+            pid,
+            state: State::Running,
+            has_children: true,
+            bystanders,
+            owed_stop: None,
+        })
     }
 
     pub(crate) fn wait(&mut self) -> Result<Exit> {
@@ -67,6 +82,27 @@ impl Supervised {
     /// Whether something that the command started has outlived it.
     pub(crate) fn left_descendants(&self) -> bool {
         self.has_children
+            && (self.bystanders.is_empty() || !procfs::descendants(&self.bystanders).is_empty())
+    }
+
+    /// Ends the command and all that it started. They are stopped first, so that none sees another
+    /// die and acts on it.
+    pub(crate) fn kill_all(&self) {
+        const ROUNDS: usize = 1000;
+        const PAUSE: Duration = Duration::from_millis(2);
+        for _ in 0..ROUNDS {
+            let pids = procfs::descendants(&self.bystanders);
+            if pids.is_empty() {
+                return;
+            }
+            for signal in [Signal::STOP, Signal::KILL] {
+                for pid in pids.iter().filter_map(|&pid| Pid::from_raw(pid as i32)) {
+                    // It may have ended meanwhile.
+                    let _ = kill_process(pid, signal);
+                }
+            }
+            std::thread::sleep(PAUSE);
+        }
     }
 
     fn reap(&mut self) -> Result<()> {
