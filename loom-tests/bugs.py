@@ -102,8 +102,8 @@ MUTANTS = [
         [
             Edit(
                 "cm-core/src/engine/resolve.rs",
-                "self.ids[key].state != IdState::AddrBound",
-                "self.ids[key].state == IdState::Idle",
+                "self.ids[key].state == IdState::AddrBound",
+                "self.ids[key].state != IdState::Idle",
             )
         ],
     ),
