@@ -97,6 +97,7 @@ soak-quick: setup-test
 # ROWS='send-* connect' measures only those.
 bench: release
 	@conformance/setup conformance
+	@conformance/on-kernel --fetch
 	@set -f; PATH=$(abspath $(dir $(SOFTCM))):$$PATH conformance/in-netns conformance/bench/run $(ROWS:%=--only %)
 
 .PHONY: lab
