@@ -23,7 +23,7 @@ pub use folder::{FABRIC_VARIABLE, Folder};
 pub use gate::{Gate, Sleeper};
 pub use kernel_files::{channel_device_number, is_kernel_path};
 pub use network::GidEntry;
-pub use node::{ChannelFile, Node, Station};
+pub use node::{ChannelFile, Node, Station, list};
 pub use registry::{
     DEFAULT_DEVICE, DeviceEntry, DeviceError, LAYOUT_VERSION, MAX_DEVICES, MAX_PROCESSES,
     ProcessId, Registry,

@@ -33,7 +33,7 @@ Examples:
 impl List {
     pub(crate) fn run(self) -> Result<Exit> {
         let fabric = Fabric::shared(self.fabric.as_ref())?;
-        let processes = softcm_fabric::lab::list(fabric.registry(), PATIENCE);
+        let processes = softcm_fabric::list(fabric.registry(), PATIENCE);
         let listed = |(address, counters): (_, Counters)| ListedAddress {
             address,
             counters: Counter::ALL.iter().map(|it| (it.name(), counters.get(*it))).collect(),

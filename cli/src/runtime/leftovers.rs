@@ -115,8 +115,7 @@ fn spare_those_in_environments(unused: &mut Vec<(PathBuf, Option<Lease>)>) {
     if unused.is_empty() {
         return;
     }
-    for process in fs::read_dir("/proc").into_iter().flatten().flatten() {
-        let Ok(environment) = fs::read(process.path().join("environ")) else { continue };
+    for environment in softcm_fabric::sys::environments() {
         let values: Vec<_> = environment.split(|byte| b"\0=:".contains(byte)).collect();
         unused.retain(|(path, _)| {
             let last_part = path.as_os_str().as_bytes().rsplit(|byte| b"=:".contains(byte)).next();

@@ -177,7 +177,7 @@ impl Lab {
             let is_free =
                 |held: &mut Held| held.due <= now && held.bursts.iter().all(Firing::has_gathered);
             for held in waiting.extract_if(.., is_free) {
-                self.node().command(|| self.pass_on(&held.passage));
+                self.node().act_and_settle(&|| self.pass_on(&held.passage));
             }
             let wait = |held: &Held| held.due.checked_duration_since(now).unwrap_or(BURST_CHECK);
             waiting.extend(match waiting.iter().map(wait).min() {

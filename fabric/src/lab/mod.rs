@@ -6,24 +6,23 @@
 mod faults;
 mod ids;
 mod journal;
-mod listing;
 mod messages;
 mod objects;
 mod session;
 
 pub use ids::Wrapped;
 pub use journal::{Waiting, ask_for_backtrace, now};
-pub(crate) use listing::answer_if_asked;
-pub use listing::list;
 pub use session::{SESSION_VARIABLE, Session, Settings, inherited_session};
 
-use crate::Node;
-use crate::registry::ProcessId;
+use crate::registry::{ProcessId, Registry};
+use rustix::fd::RawFd;
 use rustix::thread::{NanosleepRelativeResult, Timespec, nanosleep};
 use softcm_cm_core::IdNumber;
+use softcm_cm_core::host::Envelope;
 use softcm_lab::fault::{MAX_RULES, Point, Rule, Schedule};
 use softcm_lab::trace::Entry;
 use softcm_sync::{Arc, Mutex};
+use softcm_wire::cm::MadBytes;
 use std::cell::Cell;
 use std::collections::HashMap;
 use std::sync::atomic::AtomicU64;
@@ -39,12 +38,24 @@ pub fn overlook_thread(is_overlooked: bool) {
     IS_OVERLOOKED.set(is_overlooked);
 }
 
+/// What a lab needs of the node that it watches.
+pub(crate) trait Subject: Send + Sync {
+    fn registry(&self) -> &Registry;
+    fn send_past_lab(&self, envelope: &Envelope, mad: &MadBytes);
+    fn receive_past_lab(&self, envelope: &Envelope, mad: &MadBytes);
+    /// Acts on what has been announced. Hold none of the node's locks.
+    fn follow_news(&self);
+    /// Runs `act`, and then the work that it gave rise to.
+    fn act_and_settle(&self, act: &dyn Fn());
+    fn event_channel_number(&self, fd: RawFd) -> Option<u64>;
+}
+
 pub struct Lab {
     session: &'static Session,
     schedule: Schedule<'static>,
     process: ProcessId,
     pid: u32,
-    node: OnceLock<Arc<Node>>,
+    node: OnceLock<Arc<dyn Subject>>,
     /// To the thread that holds messages back, if a rule needs one.
     held: OnceLock<mpsc::Sender<messages::Held>>,
     /// How many files had been loaded when they were last listed.
@@ -90,8 +101,8 @@ impl Lab {
     }
 
     /// Call it before the node is used.
-    pub(crate) fn start(&'static self, node: &Arc<Node>) -> rustix::io::Result<()> {
-        self.node.get_or_init(|| node.clone());
+    pub(crate) fn start(&'static self, node: Arc<dyn Subject>) -> rustix::io::Result<()> {
+        self.node.get_or_init(|| node);
         self.start_holding_messages()?;
         if self.session.settings.records {
             self.watch_for_the_end();
@@ -99,8 +110,8 @@ impl Lab {
         Ok(())
     }
 
-    fn node(&self) -> &Node {
-        self.node.get().expect("a node starts its lab before it does anything else")
+    fn node(&self) -> &dyn Subject {
+        &**self.node.get().expect("a node starts its lab before it does anything else")
     }
 
     pub(crate) fn time_scale(&self) -> u32 {
@@ -119,9 +130,14 @@ impl Lab {
 }
 
 /// `process` is a folder of `/proc`.
-fn command_line(process: &str) -> Vec<String> {
+pub(crate) fn command_line(process: &str) -> Vec<String> {
     let bytes = fs::read(format!("/proc/{process}/cmdline")).unwrap_or_default();
     String::from_utf8_lossy(&bytes).split_terminator('\0').map(str::to_owned).collect()
+}
+
+/// As in C, such as `RTS`.
+pub(crate) fn name(constant: impl std::fmt::Debug) -> String {
+    format!("{constant:?}").to_uppercase()
 }
 
 /// Unlike the C library's, this is no cancellation point.

@@ -61,7 +61,7 @@ impl Lab {
 
     /// The event channel or completion channel behind a descriptor.
     pub fn channel_at(&self, fd: RawFd) -> Option<Object> {
-        let events = self.node().channel_at(fd).map(|file| channel_object(file.channel().number()));
+        let events = self.node().event_channel_number(fd).map(channel_object);
         events.or_else(|| self.objects.lock().completion_channels.get(&fd).copied())
     }
 
@@ -87,6 +87,6 @@ impl Lab {
     #[cold]
     pub(crate) fn qp_changed(&self, qp: Qpn, state: QpState) {
         let object = Object { kind: ObjectKind::Qp, number: qp.0.into() };
-        self.record(Entry::State { object, layer: Layer::Qp, state: super::listing::name(state) });
+        self.record(Entry::State { object, layer: Layer::Qp, state: super::name(state) });
     }
 }

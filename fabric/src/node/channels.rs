@@ -81,7 +81,7 @@ impl Node {
     }
 
     /// Runs a command of the connection manager, and then whatever it has set going.
-    pub(crate) fn command<T>(&self, act: impl FnOnce() -> T) -> T {
+    pub(super) fn command<T>(&self, act: impl FnOnce() -> T) -> T {
         self.follow_devices();
         let outcome = act();
         self.ucma.cm().run_pending();

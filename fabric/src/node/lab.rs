@@ -2,14 +2,14 @@
 
 use super::{Core, Node};
 use crate::Registry;
-use crate::lab::Lab;
+use crate::lab::{Lab, Subject};
+use rustix::fd::RawFd;
 use softcm_cm_core::host::{
     Attempt, ClaimId, Envelope, Host, Interface, Observation, Peer, PortClaim, PortPolicy,
     Resolution,
 };
 use softcm_cm_core::{CommId, DeviceId, PortSpace, Result};
 use softcm_sync::Arc;
-use softcm_ucma_shim::Ucma;
 use softcm_wire::cm::MadBytes;
 use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
@@ -35,19 +35,20 @@ impl Node {
             None => self.ucma.cm().receive(envelope, mad),
         }
     }
+}
 
-    pub(crate) fn receive_past_lab(&self, envelope: &Envelope, mad: &MadBytes) {
+impl Subject for Node {
+    fn receive_past_lab(&self, envelope: &Envelope, mad: &MadBytes) {
         // A rule may just have removed the device.
         self.follow_devices();
         self.ucma.cm().receive(envelope, mad);
     }
 
-    pub(crate) fn send_past_lab(&self, envelope: &Envelope, mad: &MadBytes) {
+    fn send_past_lab(&self, envelope: &Envelope, mad: &MadBytes) {
         self.core.send(envelope, mad);
     }
 
-    /// Acts on what has been announced. Hold none of the node's locks.
-    pub(crate) fn follow_news(&self) {
+    fn follow_news(&self) {
         self.follow_devices();
         if self.lab().is_some_and(Lab::take_neighbour_change) {
             let cm = self.ucma.cm();
@@ -57,12 +58,16 @@ impl Node {
         }
     }
 
-    pub(crate) fn registry(&self) -> &Registry {
+    fn registry(&self) -> &Registry {
         &self.core.base.registry
     }
 
-    pub(crate) fn ucma(&self) -> &Ucma {
-        &self.ucma
+    fn act_and_settle(&self, act: &dyn Fn()) {
+        self.command(act);
+    }
+
+    fn event_channel_number(&self, fd: RawFd) -> Option<u64> {
+        self.channel_at(fd).map(|file| file.channel().number())
     }
 }
 

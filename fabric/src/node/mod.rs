@@ -10,6 +10,7 @@ mod channels;
 mod cm_host;
 mod devices;
 mod lab;
+mod listing;
 mod progress;
 mod receive;
 mod remote;
@@ -17,6 +18,7 @@ mod station;
 mod waiting;
 
 pub use channels::ChannelFile;
+pub use listing::list;
 pub use station::Station;
 
 use crate::network::Network;
@@ -116,7 +118,7 @@ impl Node {
             has_one_cpu,
             polls_per_yield,
         });
-        node.lab().map_or(Ok(()), |lab| lab.start(&node))?;
+        node.lab().map_or(Ok(()), |lab| lab.start(node.clone()))?;
         node.follow_devices();
         let progress = Progress::new(node.clone(), door);
         threads::spawn_deaf(c"softcm", move || progress.run())?;

@@ -3,6 +3,7 @@
 use super::attention::Rest;
 use super::base::{Deadline, Mail};
 use super::{Node, receive, remote};
+use crate::lab::Subject;
 use crate::poller::Source;
 use crate::registry::ProcessId;
 use crate::sys::descriptors::Hidden;
@@ -190,7 +191,7 @@ impl Progress {
                 // The announcer is waiting for us to hang up.
                 Ok(Some(announcement)) => {
                     self.node.follow_news();
-                    crate::lab::answer_if_asked(&self.node, &announcement);
+                    super::listing::answer_if_asked(&self.node, &announcement);
                 }
                 Ok(None) => {}
                 Err(caller) => {

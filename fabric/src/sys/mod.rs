@@ -21,6 +21,12 @@ pub(crate) mod udp;
 
 use rustix::io::Errno;
 
+/// The environment that each process started with, where it may be read. A zero ends each entry.
+pub fn environments() -> impl Iterator<Item = Vec<u8>> {
+    let processes = std::fs::read_dir("/proc").into_iter().flatten().flatten();
+    processes.filter_map(|process| std::fs::read(process.path().join("environ")).ok())
+}
+
 /// For the few calls that `rustix` lacks.
 fn last_errno() -> Errno {
     Errno::from_io_error(&std::io::Error::last_os_error()).unwrap_or(Errno::IO)

@@ -79,8 +79,7 @@ fn bind_when_free(endpoint: &Endpoint) -> Result<OwnedFd, Errno> {
 pub(super) fn is_expected(folder: &Folder, address: IpAddr) -> bool {
     let fabric = [crate::FABRIC_VARIABLE.as_bytes(), folder.path().as_os_str().as_bytes()];
     let wanted = [fabric.join(&b'='), format!("{ROCE_VARIABLE}={address}").into_bytes()];
-    std::fs::read_dir("/proc").into_iter().flatten().flatten().any(|process| {
-        let environment = std::fs::read(process.path().join("environ")).unwrap_or_default();
+    crate::sys::environments().any(|environment| {
         wanted.iter().all(|wanted| environment.split(|byte| *byte == 0).any(|it| it == wanted))
     })
 }

@@ -1,12 +1,13 @@
-//! `softcm ls`: the question, and a process's answer. It needs no [`Lab`](super::Lab).
+//! `softcm ls`: the question, and a process's answer. It needs no [`Lab`](crate::lab::Lab).
 //!
 //! The question is one byte after an announcement. The answer comes as a memory file, so that the
 //! progress thread never waits for a slow reader.
 
-use super::command_line;
+use super::Node;
+use crate::Registry;
+use crate::lab::{command_line, name};
 use crate::link::announce_to;
 use crate::sys::descriptors::Hidden;
-use crate::{Node, Registry};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::fd::AsFd;
 use rustix::io::{IoSlice, IoSliceMut};
@@ -23,11 +24,6 @@ use std::mem::MaybeUninit;
 use std::time::{Duration, Instant};
 
 const QUESTION: [u8; 1] = *b"?";
-
-/// As in C, such as `RTS`.
-pub(super) fn name(constant: impl std::fmt::Debug) -> String {
-    format!("{constant:?}").to_uppercase()
-}
 
 /// Every live process, with what it holds if it answered within `patience`.
 pub fn list(registry: &Registry, patience: Duration) -> Vec<ListedProcess> {
@@ -68,7 +64,7 @@ fn take_answer(call: &Hidden, deadline: Instant) -> Option<Holdings> {
     serde_json::from_reader(BufReader::new(File::from(files.next()?))).ok()
 }
 
-pub(crate) fn answer_if_asked(node: &Node, call: &Hidden) {
+pub(super) fn answer_if_asked(node: &Node, call: &Hidden) {
     let mut question = [0];
     if rustix::net::recv(call, &mut question, RecvFlags::DONTWAIT).is_ok() && question == QUESTION {
         // The asker shows that there was no answer.
@@ -89,9 +85,9 @@ fn answer(call: &Hidden, holdings: &Holdings) -> io::Result<()> {
 }
 
 fn holdings(node: &Node) -> Holdings {
-    let (contexts, devices) = (node.ucma().snapshot(), node.devices());
+    let (contexts, devices) = (node.ucma.snapshot(), node.devices());
     let living: HashMap<_, _> =
-        node.ucma().cm().snapshot().into_iter().map(|info| (info.number, info)).collect();
+        node.ucma.cm().snapshot().into_iter().map(|info| (info.number, info)).collect();
     let mut ids: Vec<_> = (contexts.iter().filter(|id| id.removed || living.contains_key(&id.id)))
         .map(|context| {
             let info = living.get(&context.id);
