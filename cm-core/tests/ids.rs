@@ -39,6 +39,23 @@ fn port_conflicts() {
 }
 
 #[test]
+fn the_newest_holder_of_a_port_decides_the_error() {
+    let world = World::new();
+    let (any, specific) =
+        (Address::from((ANY, PORT)), Address::from((world.server.address(), PORT)));
+    for (order, errno) in
+        [([any, specific], Errno::EADDRINUSE), ([specific, any], Errno::EADDRNOTAVAIL)]
+    {
+        let _holders = order.map(|address| {
+            let id = world.id(&world.server, PortSpace::Tcp);
+            id.set_reuse_address(true).and_then(|()| id.bind(address)).unwrap();
+            id
+        });
+        assert_eq!(world.id(&world.server, PortSpace::Tcp).bind(specific), Err(errno));
+    }
+}
+
+#[test]
 fn ephemeral_ports_are_shared_between_destinations() {
     let world = World::new();
     let resolve = |port| {

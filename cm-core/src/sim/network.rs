@@ -35,8 +35,9 @@ impl Machine {
 
     fn store(&mut self, id: u64, claim: &PortClaim) -> Result<()> {
         let serial = u64::from(u32::MAX);
+        // The newest rival's objection counts, as on Linux.
         let mut rivals =
-            self.claims.range(id & !serial..=id | serial).filter(|(own, _)| **own != id);
+            self.claims.range(id & !serial..=id | serial).rev().filter(|(own, _)| **own != id);
         if let Some(errno) = rivals.find_map(|(_, held)| claim.conflicts(held)) {
             return Err(errno);
         }

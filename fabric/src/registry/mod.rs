@@ -34,6 +34,7 @@ mod at {
     pub(super) const NEXT_BLOCK: usize = 10;
     pub(super) const NEXT_COMM_ID: usize = 11;
     pub(super) const NEXT_CLAIM: usize = 12;
+    pub(super) const NEXT_CLAIM_SERIAL: usize = 13;
     pub(super) const DEVICES: usize = 16;
     pub(super) const PROCESSES: usize = DEVICES + super::devices::WORDS;
     pub(super) const BLOCKS: usize = PROCESSES + super::processes::SLOT_TABLE_WORDS;

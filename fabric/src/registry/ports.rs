@@ -15,12 +15,14 @@ const CHAINS: usize = 1 << 13;
 pub(super) const CHAIN_TABLE_WORDS: usize = CHAINS * 2;
 const MAX_CLAIMS: usize = 1 << 20;
 const RESERVED_AT_ONCE: usize = 64;
-const NODE_WORDS: usize = 2 + PortClaim::WORDS;
+const NODE_WORDS: usize = 3 + PortClaim::WORDS;
 pub(super) const CLAIM_TABLE_WORDS: usize = MAX_CLAIMS * NODE_WORDS;
 
 const NEXT: usize = 0;
 const STATE: usize = 1;
-const CLAIM: usize = 2;
+/// Orders the claims by age, which their place in the chain does not.
+const SERIAL: usize = 2;
+const CLAIM: usize = 3;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Phase {
@@ -168,13 +170,14 @@ impl Registry {
     ) -> Result<ClaimId> {
         let node = self.private_node(owner, claim.port())?;
         node.write(claim);
+        node.words[SERIAL].store(self.word(at::NEXT_CLAIM_SERIAL).fetch_add(1, Relaxed), Relaxed);
         loop {
             let pending = node.set(Phase::Pending);
             let version = self.chain_version(claim.port()).load(SeqCst);
             let others = self.chain(claim.port()).filter(|other| {
                 other.number != node.number && Some(ClaimId(other.number)) != except
             });
-            if let Some(errno) = others.filter_map(|other| self.contest(claim, other)).next() {
+            if let Some(errno) = self.newest_objection(claim, others) {
                 node.set(Phase::Free);
                 return Err(errno);
             }
@@ -183,6 +186,22 @@ impl Registry {
                 return Ok(ClaimId(node.number));
             }
         }
+    }
+
+    /// Rivals may object with different errors, and Linux gives that of the one bound last.
+    fn newest_objection<'a>(
+        &self,
+        claim: &PortClaim,
+        others: impl Iterator<Item = Node<'a>>,
+    ) -> Option<Errno> {
+        let mut newest = None;
+        for other in others {
+            let serial = other.words[SERIAL].load(Relaxed);
+            if newest.is_none_or(|(newest, _)| serial > newest) {
+                newest = self.contest(claim, other).map(|errno| (serial, errno)).or(newest);
+            }
+        }
+        newest.map(|(_, errno)| errno)
     }
 
     /// Why `other` defeats the claim, if it does. If not, it never will.
