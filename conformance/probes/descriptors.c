@@ -69,7 +69,11 @@ CASE(chan_many_waiters) {
 
 CASE(chan_out_of_descriptors) {
     struct link c = established();
-    MUST(setrlimit(RLIMIT_NOFILE, &(struct rlimit){64, 64}));
+    struct rlimit before;
+    MUST(getrlimit(RLIMIT_NOFILE, &before));
+    // valgrind lets only the soft limit change.
+    if (setrlimit(RLIMIT_NOFILE, &(struct rlimit){64, 64}))
+        MUST(setrlimit(RLIMIT_NOFILE, &(struct rlimit){64, before.rlim_max}));
     while (dup(STDIN_FILENO) >= 0) {}
     SHOW_MADE(rdma_create_event_channel);
     SHOW_MADE(ibv_create_comp_channel, c.client->verbs);

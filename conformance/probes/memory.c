@@ -7,6 +7,8 @@
 #include <sys/wait.h>
 
 enum { LARGE = (3 << 20) + 13, ROUNDS = 4 };
+// Without the padding, which valgrind knows to be unset.
+enum { SPAN_BYTES = offsetof(struct span, rkey) + sizeof(uint32_t) };
 
 static struct span large_buffer(struct ibv_pd *pd) {
     struct ibv_mr *mr = ibv_reg_mr(pd, calloc(1, LARGE), LARGE, ALL_ACCESS);
@@ -36,7 +38,7 @@ static void offer_buffers(int fd) {
         MUST(post_recv(server->qp, i, inbox));
     MUST(rdma_accept(server, usual()));
     skip_event(server->channel, RDMA_CM_EVENT_ESTABLISHED);
-    REQUIRE(write(fd, &window, sizeof window) == sizeof window);
+    REQUIRE(write(fd, &window, SPAN_BYTES) == SPAN_BYTES);
     for (int asked = 0; asked <= ROUNDS; asked++) {
         int round = hear(fd);
         tell(fd, holds(inbox, round) && holds(window, round));
@@ -49,7 +51,7 @@ CASE(verbs_large_messages) {
     MUST(rdma_connect(client, usual()));
     skip_event(client->channel, RDMA_CM_EVENT_ESTABLISHED);
     struct span source = large_buffer(client->pd), echo = large_buffer(client->pd), window;
-    REQUIRE(read(server.fd, &window, sizeof window) == sizeof window);
+    REQUIRE(read(server.fd, &window, SPAN_BYTES) == SPAN_BYTES);
 
     for (int round = 0; round < ROUNDS; round++) {
         fill(source, round);

@@ -69,10 +69,13 @@ static bool is_intact(const struct message *message, struct note note) {
     return !differences && !memcmp(message->payload + note.size / 8, &last, note.size % 8);
 }
 
-static struct rdma_cm_event *next_event(struct rdma_event_channel *channel) {
+// librdmacm allocates the event before it asks for one, so a shortage loses none.
+static struct rdma_cm_event *next_event(struct side *side, struct rdma_event_channel *channel) {
     struct rdma_cm_event *event;
-    while (rdma_get_cm_event(channel, &event))
-        require(errno == EINTR);
+    while (rdma_get_cm_event(channel, &event)) {
+        require(errno == EINTR || (errno == ENOMEM && side->may_lack == ENOMEM));
+        side->refused += errno == ENOMEM;
+    }
     return event;
 }
 
@@ -84,7 +87,7 @@ static void hear(struct session *s, struct rdma_cm_event *event) {
 }
 
 static bool expect_event(struct session *s, enum rdma_cm_event_type wanted) {
-    struct rdma_cm_event *event = next_event(s->channel);
+    struct rdma_cm_event *event = next_event(s->side, s->channel);
     bool is_wanted = event->event == wanted;
     if (!is_wanted && !s->side->may_break)
         fail("got %s, status %d, for %s", rdma_event_str(event->event), event->status,
@@ -235,7 +238,7 @@ static bool dial(struct session *s) {
 }
 
 static bool answer(struct session *s) {
-    struct rdma_cm_event *event = next_event(s->side->channel);
+    struct rdma_cm_event *event = next_event(s->side, s->side->channel);
     s->side->phase = HANDSHAKE;
     require(event->event == RDMA_CM_EVENT_CONNECT_REQUEST);
     s->id = event->id;
