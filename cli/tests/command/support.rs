@@ -68,8 +68,9 @@ pub(crate) struct Running {
 
 impl Running {
     pub(crate) fn start(flag: &str, script: &str) -> Self {
-        let mut softcm = command(SOFTCM);
-        softcm.args(["run", flag, "--", "bash", "-c", script]);
+        // A script cannot trap a signal that it inherits ignored, as under `nohup`.
+        let mut softcm = command("env");
+        softcm.args(["--default-signal", SOFTCM, "run", flag, "--", "bash", "-c", script]);
         // In an orphaned process group, SIGTSTP would do nothing.
         std::os::unix::process::CommandExt::process_group(&mut softcm, 0);
         let mut child = softcm.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
