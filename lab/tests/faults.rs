@@ -66,6 +66,8 @@ fn a_refusal_names_the_cause_and_the_nearest_rule() {
         ("drop:ibv_reg_mr", "applies to messages", "fail=ENOMEM:ibv_reg_mr"),
         ("fail=12:ibv_reg_mr", "by its name", "fail=ENOMEM:ibv_reg_mr"),
         ("fail=ENOMEN:create_cq", "not an error name", "fail=ENOMEM:ibv_create_cq"),
+        // As near to ibv_create_qp. Of equals, the first in the list is offered.
+        ("fail=ENOMEN:create_qp", "not an error name", "fail=ENOMEM:rdma_create_qp"),
         ("fail=EINVAL:connect", "not a point", "fail=EINVAL:rdma_connect"),
         ("fail=EIO:resolve_addr", "not a point", "fail=EIO:resolve-addr"),
         ("wc=IBV_WC_REM_OP_ERR:send", "not a completion error", "wc=REM_OP_ERR:send"),
