@@ -38,7 +38,7 @@ pub(super) struct Records {
 
 impl Records {
     fn store(&mut self, id: u64, claim: &PortClaim) -> Result<()> {
-        let mut rivals = self.claims.iter().filter(|(own, _)| **own != id);
+        let mut rivals = self.claims.iter().rev().filter(|(own, _)| **own != id);
         if let Some(errno) = rivals.find_map(|(_, held)| claim.conflicts(held)) {
             return Err(errno);
         }
