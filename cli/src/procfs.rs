@@ -2,12 +2,17 @@
 //! for a thread that is running, so a closed `/proc` delays reports and never invents one.
 
 use std::fs::{self, File};
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, FileTypeExt};
+
+use rustix::net::sockopt::{Timeout, socket_timeout};
+use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 
 use softcm_lab::check::{Thread, Wait};
 
-/// softcm's own threads in a program have names that start with this.
-const OWN_THREADS: &str = "softcm";
+/// softcm's own threads in a program have names that start with this. No file's name can.
+const OWN_THREADS: &str = "softcm/";
+/// How deep one epoll set can lie in another.
+const MAX_NESTING: usize = 5;
 const MAX_DESCRIPTORS: u64 = 1 << 16;
 
 /// A `status` file.
@@ -25,6 +30,14 @@ impl Status {
 
     fn number(&self, name: &str) -> u64 {
         self.field(name).parse().unwrap_or(0)
+    }
+
+    fn inner_tid(&self, outer: u32) -> u32 {
+        self.field("NSpid")
+            .split_whitespace()
+            .next_back()
+            .and_then(|tid| tid.parse().ok())
+            .unwrap_or(outer)
     }
 
     fn is_dead(&self) -> bool {
@@ -58,52 +71,67 @@ pub(crate) fn descendants(spared: &[u32]) -> Vec<u32> {
     found.split_off(1)
 }
 
-/// Whether the process has a handler for `signal`.
-pub(crate) fn catches(pid: u32, signal: i32) -> bool {
-    let caught = Status::of(&format!("/proc/{pid}"))
-        .and_then(|status| u64::from_str_radix(status.field("SigCgt"), 16).ok());
-    caught.is_some_and(|caught| caught >> (signal - 1) & 1 == 1)
+/// The wait status of a process that has ended and has not been reaped.
+pub(crate) fn zombie_status(pid: u32) -> Option<i32> {
+    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
+    String::from_utf8_lossy(&stat).split_whitespace().next_back()?.parse().ok()
+}
+
+/// The id in our own pid namespace of the thread that knows itself as `tid`.
+pub(crate) fn outer_tid(pid: u32, tid: u32) -> Option<u32> {
+    let inner = |outer| Some(Status::of(&format!("/proc/{pid}/task/{outer}"))?.inner_tid(outer));
+    numbered(&format!("/proc/{pid}/task")).into_iter().find(|outer| inner(*outer) == Some(tid))
 }
 
 #[derive(Default)]
 pub(crate) struct Threads {
     pub(crate) program: Vec<Thread>,
     pub(crate) softcm: Vec<Thread>,
+    /// The signals that have a handler or are being waited for, with signal 1 as the lowest bit.
+    pub(crate) noticed_signals: u64,
 }
 
-/// `None` if the process has ended.
+/// `None` if the process has ended. Threads have the ids by which they know themselves.
 pub(crate) fn threads(pid: u32) -> Option<Threads> {
-    let tids = numbered(&format!("/proc/{pid}/task"));
-    let mut alive = false;
+    let living = numbered(&format!("/proc/{pid}/task")).into_iter().filter_map(|outer| {
+        let path = format!("/proc/{pid}/task/{outer}");
+        let status = Status::of(&path).filter(|status| !status.is_dead())?;
+        Some((status.inner_tid(outer), path, status))
+    });
+    let living: Vec<_> = living.collect();
+    let tids: Vec<_> = living.iter().map(|(tid, ..)| *tid).collect();
     let mut threads = Threads::default();
-    for &tid in &tids {
-        let path = format!("/proc/{pid}/task/{tid}");
-        let Some(status) = Status::of(&path).filter(|status| !status.is_dead()) else { continue };
-        alive = true;
+    for (tid, path, status) in living {
+        let mut sleeper = Sleeper { pid, path, tids: &tids, awaited_signals: 0 };
         let wait = match status.field("State").chars().next() {
             Some('T' | 't') => Wait::Continue,
-            Some('S') => Sleeper { path, tids: &tids }.wait().unwrap_or(Wait::Nothing),
+            Some('S') => sleeper.wait().unwrap_or(Wait::Nothing),
             _ => Wait::Nothing,
         };
+        let caught = u64::from_str_radix(status.field("SigCgt"), 16).unwrap_or(0);
+        threads.noticed_signals |= caught | sleeper.awaited_signals;
         let switches =
             status.number("voluntary_ctxt_switches") + status.number("nonvoluntary_ctxt_switches");
-        let is_ours = tid != pid && status.field("Name").starts_with(OWN_THREADS);
+        let is_ours = status.field("Name").starts_with(OWN_THREADS);
         let list = if is_ours { &mut threads.softcm } else { &mut threads.program };
         list.push(Thread { tid, wait, switches });
     }
-    alive.then_some(threads)
+    (!tids.is_empty()).then_some(threads)
 }
 
 /// A thread that is asleep in a system call.
 struct Sleeper<'a> {
+    pid: u32,
     path: String,
+    /// By `sigwait` or through a signalfd.
+    awaited_signals: u64,
     /// Of its whole process.
     tids: &'a [u32],
 }
 
 impl Sleeper<'_> {
     /// `None` if it may wake by itself.
-    fn wait(&self) -> Option<Wait> {
+    fn wait(&mut self) -> Option<Wait> {
         let line = fs::read_to_string(format!("{}/syscall", self.path)).ok()?;
         let mut words = line.split_whitespace();
         let call: libc::c_long = words.next()?.parse().ok()?;
@@ -113,10 +141,23 @@ impl Sleeper<'_> {
 
         let descriptors = match call {
             libc::SYS_futex if d == 0 => return self.futex(b as i32, c as u32),
+            libc::SYS_accept
+            | libc::SYS_accept4
+            | libc::SYS_read
+            | libc::SYS_readv
+            | libc::SYS_recvfrom
+            | libc::SYS_recvmsg
+                if self.has_time_out(a as i32) =>
+            {
+                return None;
+            }
             libc::SYS_accept | libc::SYS_accept4 => return Some(Wait::Caller),
             libc::SYS_wait4 | libc::SYS_waitid => return Some(Wait::Child),
             libc::SYS_rt_sigsuspend => Vec::new(),
-            libc::SYS_rt_sigtimedwait if c == 0 => Vec::new(),
+            libc::SYS_rt_sigtimedwait if c == 0 => {
+                self.awaited_signals |= u64::from_ne_bytes(self.memory(a, 8)?.try_into().ok()?);
+                Vec::new()
+            }
             libc::SYS_read | libc::SYS_readv | libc::SYS_recvfrom | libc::SYS_recvmsg => {
                 vec![a as i32]
             }
@@ -134,15 +175,45 @@ impl Sleeper<'_> {
             libc::SYS_epoll_wait if endless(d) => self.epolled(a)?,
             _ => return None,
         };
-        let is_timer = |fd: &i32| {
-            fs::read_link(format!("{}/fd/{fd}", self.path))
-                .is_ok_and(|target| target.as_os_str() == "anon_inode:[timerfd]")
-        };
-        match descriptors.as_slice() {
-            [] => Some(Wait::Signal),
-            some if some.iter().any(is_timer) => None,
-            _ => Some(Wait::Input(descriptors)),
+        let mut inputs = Vec::new();
+        for fd in descriptors {
+            inputs.extend(self.can_bring_input(fd, MAX_NESTING)?.then_some(fd));
         }
+        Some(if inputs.is_empty() { Wait::Signal } else { Wait::Input(inputs) })
+    }
+
+    /// False for a timerfd that is not set. `None` for one that is, or an epoll set that has one.
+    fn can_bring_input(&mut self, fd: i32, nesting: usize) -> Option<bool> {
+        let target = fs::read_link(format!("{}/fd/{fd}", self.path)).unwrap_or_default();
+        let info = || fs::read_to_string(format!("{}/fdinfo/{fd}", self.path)).ok().map(Status);
+        match target.to_str() {
+            Some("anon_inode:[timerfd]") => {
+                return (info()?.field("it_value") == "(0, 0)").then_some(false);
+            }
+            Some("anon_inode:[signalfd]") => {
+                self.awaited_signals |= u64::from_str_radix(info()?.field("sigmask"), 16).ok()?;
+            }
+            Some("anon_inode:[eventpoll]") if nesting > 0 => {
+                for inner in self.epolled(fd as u64)? {
+                    self.can_bring_input(inner, nesting - 1)?;
+                }
+            }
+            _ => {}
+        }
+        Some(true)
+    }
+
+    /// Whether the descriptor is a socket with `SO_RCVTIMEO`. A sandbox may forbid asking.
+    fn has_time_out(&self, fd: i32) -> bool {
+        // Closing a copy of any other kind of file may do more than that.
+        let is_socket = fs::metadata(format!("{}/fd/{fd}", self.path))
+            .is_ok_and(|it| it.file_type().is_socket());
+        let time_out = || {
+            let process = pidfd_open(Pid::from_raw(self.pid as i32)?, PidfdFlags::empty()).ok()?;
+            socket_timeout(pidfd_getfd(process, fd, PidfdGetfdFlags::empty()).ok()?, Timeout::Recv)
+                .ok()?
+        };
+        is_socket && time_out().is_some()
     }
 
     /// Another process can wake a shared futex, unless it is the one that `pthread_join` uses,

@@ -22,6 +22,8 @@ pub(crate) struct Supervised {
     bystanders: Vec<u32>,
     /// We were told to stop, and will when the command has.
     owed_stop: Option<i32>,
+    /// Children that have died of a signal, with that signal.
+    deaths: Vec<(u32, i32)>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -51,6 +53,7 @@ impl Supervised {
             has_children: true,
             bystanders,
             owed_stop: None,
+            deaths: Vec::new(),
         })
     }
 
@@ -77,6 +80,11 @@ impl Supervised {
                 None => return Ok(None),
             }
         }
+    }
+
+    /// The command, or an orphan of its, if they have died of a signal since this was last asked.
+    pub(crate) fn take_deaths(&mut self) -> Vec<(u32, i32)> {
+        std::mem::take(&mut self.deaths)
     }
 
     /// Whether something that the command started has outlived it.
@@ -107,7 +115,13 @@ impl Supervised {
 
     fn reap(&mut self) -> Result<()> {
         loop {
-            match wait(WaitOptions::NOHANG | WaitOptions::UNTRACED | WaitOptions::CONTINUED) {
+            let news = wait(WaitOptions::NOHANG | WaitOptions::UNTRACED | WaitOptions::CONTINUED);
+            if let Ok(Some((pid, status))) = news {
+                self.deaths.extend(
+                    status.terminating_signal().map(|signal| (pid.as_raw_pid() as u32, signal)),
+                );
+            }
+            match news {
                 Ok(Some((pid, _))) if pid != self.pid => {}
                 Ok(Some((_, status))) if status.stopped() => self.state = State::Stopped,
                 Ok(Some((_, status))) if status.continued() => self.state = State::Running,

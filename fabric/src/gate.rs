@@ -31,10 +31,9 @@ impl Gate {
     /// Returns the gate and the program's descriptor, which is closed on `exec`.
     pub fn new() -> Result<(Arc<Self>, OwnedFd)> {
         let descriptor = epoll::create(epoll::CreateFlags::CLOEXEC)?;
-        let event = Hidden::new(rustix::event::eventfd(
-            0,
-            EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK,
-        )?)?;
+        let event = Hidden::open(|| {
+            rustix::event::eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)
+        })?;
         epoll::add(&descriptor, &event, epoll::EventData::new_u64(0), epoll::EventFlags::IN)?;
         let gate = Self {
             is_open: AtomicBool::new(false),
@@ -97,11 +96,12 @@ impl Gate {
     /// Runs `watch`, which spins on [`is_open`](Self::is_open) and takes the event itself.
     pub(crate) fn watched<T>(&self, watch: impl FnOnce() -> T) -> T {
         self.state.lock().watchers += 1;
-        let outcome = watch();
-        let mut state = self.state.lock();
-        state.watchers -= 1;
-        self.tell(&mut state);
-        outcome
+        scopeguard::defer! {
+            let mut state = self.state.lock();
+            state.watchers -= 1;
+            self.tell(&mut state);
+        }
+        watch()
     }
 }
 

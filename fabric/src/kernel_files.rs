@@ -3,6 +3,7 @@
 //! They are a real tree in the fabric's folder, named after its contents. A tree never changes, so
 //! a process writes one only if no other has, and nobody sees half of one.
 
+use crate::sys::shareable::file_size_limit;
 use crate::{DeviceEntry, Folder, GidEntry};
 use rustix::fs::{Mode, OFlags};
 use softcm_abi::Mtu;
@@ -160,6 +161,10 @@ impl Tree {
             let path = root.join(&name[1..]);
             make_folder(path.parent().unwrap_or(root))?;
             match content {
+                // Writing past the limit would raise SIGXFSZ.
+                Content::Line(line) if line.len() as u64 >= file_size_limit() => {
+                    return Err(rustix::io::Errno::FBIG.into());
+                }
                 Content::Line(line) => std::fs::write(path, format!("{line}\n"))?,
                 Content::CharacterDevice => symlink("/dev/null", path)?,
             }

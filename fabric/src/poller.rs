@@ -52,8 +52,8 @@ pub(crate) struct Poller {
 impl Poller {
     pub(crate) fn new() -> Result<Self> {
         let poller = Self {
-            epoll: Hidden::new(epoll::create(epoll::CreateFlags::CLOEXEC)?)?,
-            kick: Hidden::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?)?,
+            epoll: Hidden::open(|| epoll::create(epoll::CreateFlags::CLOEXEC))?,
+            kick: Hidden::open(|| eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK))?,
         };
         poller.watch(&poller.kick, Source::Kick)?;
         Ok(poller)
@@ -83,6 +83,18 @@ impl Poller {
     ) {
         let data = epoll::EventData::new_u64(source.encode());
         let _ = epoll::modify(&self.epoll, descriptor, data, flags | epoll::EventFlags::ONESHOT);
+    }
+
+    /// Says whether a descriptor that is already watched also wakes the thread when it is writable.
+    pub(crate) fn watch_for_room(&self, descriptor: impl AsFd, source: Source, wants_room: bool) {
+        let mut flags = epoll::EventFlags::IN;
+        flags.set(epoll::EventFlags::OUT, wants_room);
+        let _ = epoll::modify(
+            &self.epoll,
+            descriptor,
+            epoll::EventData::new_u64(source.encode()),
+            flags,
+        );
     }
 
     /// Closing is not enough while a child process has a copy of the descriptor.

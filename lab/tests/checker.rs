@@ -41,7 +41,7 @@ impl Run {
     }
 
     fn feed(&mut self, tid: u32, entry: Entry) {
-        let record = Record { time: self.now, pid: PID, tid, entry, stack: vec![] };
+        let record = Record { time: self.now, pid: PID, namespace: 0, tid, entry, stack: vec![] };
         self.found.extend(self.checker.feed(&record));
     }
 

@@ -9,7 +9,10 @@
 
 #include <dlfcn.h>
 #include <errno.h>
+#include <limits.h>
+#include <link.h>
 #include <semaphore.h>
+#include <signal.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <sys/types.h>
@@ -52,8 +55,31 @@ sem_t *softcm_semaphore(struct waiter *waiter);
 struct outcome softcm_resume(struct waiter *waiter);
 void softcm_abandon(void *waiter);
 
+// The calling thread's state. These are in the `guest.c` of another crate.
+void softcm_mask_changed(void);
+void softcm_cancel_type_changes(int type);
+bool softcm_put_off(int number, siginfo_t *info, void *interrupted);
+void softcm_run_handler(void (*handler)(int, siginfo_t *, void *), int number, siginfo_t *info,
+                        void *context);
+
+void softcm_own_signals(void);
 bool softcm_recover(void *context);
-void softcm_guard_memory(void);
+void softcm_faulted(int number);
+void softcm_crashing(int number, bool is_fault);
+void softcm_reaped(pid_t child, int number);
+
+// An entry of the loader's list. The segments are valid while the file stays loaded.
+struct loaded_file {
+    char path[PATH_MAX];
+    const ElfW(Phdr) *segments;
+    size_t segment_count;
+};
+
+bool softcm_loaded_file(size_t index, struct loaded_file *file);
+bool softcm_share_a_file(void *one, void *other);
+void softcm_loading(void);
+void *softcm_load_deeply(void *(*load)(const char *, int), const char *name, int flags,
+                         void *caller);
 
 // Until this is set, every descriptor is the program's.
 extern __attribute__((visibility("hidden"))) bool softcm_is_in_use;

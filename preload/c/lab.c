@@ -2,16 +2,12 @@
 // more than write one. Without the lab each is a jump to the real function.
 #include "entry.h"
 
-#include <limits.h>
-#include <link.h>
-#include <stdio.h>
-
 enum wrapped { GET_CM_EVENT, DESTROY_ID, MIGRATE_ID, DISCONNECT, CREATE_QP };
 
 bool softcm_has_lab(void);
 void softcm_probing(bool begins);
-void *softcm_enter(enum wrapped call, void *id);
-void softcm_leave(void **wrapped);
+void *softcm_enter_wrapped(enum wrapped call, void *id);
+void softcm_leave_wrapped(void **wrapped);
 void softcm_event_returned(void *event);
 void softcm_event_acked(void *event);
 int softcm_qp_refusal(void *id);
@@ -19,40 +15,19 @@ void softcm_failed(enum wrapped call, void *id, int error);
 
 // Until the end of the block, even if the thread is cancelled.
 #define INSIDE(call, id)                                                                           \
-    __attribute__((cleanup(softcm_leave), unused)) void *inside = softcm_enter(call, id)
-
-struct search {
-    size_t skip;
-    char path[PATH_MAX];
-};
-
-static int copy_path(struct dl_phdr_info *file, size_t size, void *argument) {
-    struct search *search = argument;
-    (void)size;
-    if (search->skip--)
-        return 0;
-    snprintf(search->path, sizeof search->path, "%s", file->dlpi_name);
-    return 1;
-}
-
-static bool share_a_file(void *one, void *other) {
-    Dl_info first, second;
-    return dladdr(one, &first) && dladdr(other, &second) && first.dli_fbase == second.dli_fbase;
-}
+    __attribute__((cleanup(softcm_leave_wrapped), unused)) void *inside =                          \
+        softcm_enter_wrapped(call, id)
 
 // A librdmacm that came with a plug-in is not "next", since it is outside the global scope. The
 // handle that finds it stays open, so that the function stays where it is.
 __attribute__((noinline)) static void *in_any_library(void **cache, const char *name) {
     int saved = errno;
     void *found = next_definition(cache, name);
-    struct search search;
-    for (size_t index = 1; !found; index++) {
-        search.skip = index;
-        if (!dl_iterate_phdr(copy_path, &search))
-            break;
-        void *library = dlopen(search.path, RTLD_LAZY | RTLD_NOLOAD);
+    struct loaded_file file;
+    for (size_t index = 1; !found && softcm_loaded_file(index, &file); index++) {
+        void *library = dlopen(file.path, RTLD_LAZY | RTLD_NOLOAD);
         found = library ? dlsym(library, name) : NULL;
-        if (found && share_a_file(found, copy_path))
+        if (found && softcm_share_a_file(found, in_any_library))
             found = NULL;
         if (library && !found)
             dlclose(library);
@@ -75,7 +50,7 @@ int rdma_create_id(void *channel, void **id, void *context, int space) {
     enum { PS_IB = 0x13f };
     FIND_REAL(rdma_create_id);
     if (channel || space != PS_IB || !softcm_has_lab() ||
-        !share_a_file(__builtin_return_address(0), real))
+        !softcm_share_a_file(__builtin_return_address(0), real))
         return real(channel, id, context, space);
     softcm_probing(true);
     int result = real(channel, id, context, space);

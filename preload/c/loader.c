@@ -21,6 +21,9 @@ __attribute__((noinline)) static const char *substitute(const char *path) {
 
 // A tail call: the loader finds whose RUNPATH to search from the return address.
 void *dlopen(const char *path, int flags) {
+    softcm_loading();
+    if (path && flags & RTLD_DEEPBIND && !(flags & RTLD_NOLOAD))
+        return softcm_load_deeply(NEXT(dlopen), substitute(path), flags, __builtin_return_address(0));
     return NEXT(dlopen)(substitute(path), flags);
 }
 

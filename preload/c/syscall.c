@@ -45,7 +45,10 @@ long syscall(long number, ...) {
 #endif
     if (number == SYS_close && softcm_role(a) != ROLE_PROGRAM)
         return close(a);
-    return softcm_system_call(number, a, b, c, d, e, f);
+    long result = softcm_system_call(number, a, b, c, d, e, f);
+    if (number == SYS_rt_sigprocmask)
+        softcm_mask_changed();
+    return result;
 }
 #else
 long softcm_system_call(long number, long a, long b, long c, long d, long e, long f) {

@@ -6,6 +6,7 @@ use crate::waiting::{Outcome, take_event};
 use rustix::fd::BorrowedFd;
 use rustix::fs::OFlags;
 use softcm_cm_core as cm;
+use softcm_entry_point::entry_point;
 use softcm_fabric::sys::descriptors::{self, Role};
 use softcm_fabric::sys::memory;
 use softcm_fabric::{ChannelFile, Node};
@@ -34,6 +35,7 @@ extern "C" fn softcm_is_reserved(fd: c_int) -> bool {
 }
 
 #[unsafe(no_mangle)]
+#[entry_point]
 extern "C" fn softcm_open_channel(flags: c_int) -> c_int {
     let flags = OFlags::from_bits_retain(flags as c_uint);
     let open = || require_memory().and_then(|()| Ok(process::node()?.open_channel(flags)?));
@@ -42,6 +44,7 @@ extern "C" fn softcm_open_channel(flags: c_int) -> c_int {
 
 /// Called just before the descriptors are closed.
 #[unsafe(no_mangle)]
+#[entry_point]
 extern "C" fn softcm_closed(first: c_int, last: c_uint) {
     for fd in descriptors::with_role(Role::Channel, first, clamp(last)) {
         reassign(fd, None);
@@ -49,6 +52,7 @@ extern "C" fn softcm_closed(first: c_int, last: c_uint) {
 }
 
 #[unsafe(no_mangle)]
+#[entry_point]
 extern "C" fn softcm_duplicated(fd: c_int, copy: c_int) {
     reassign(copy, Some(fd).filter(|fd| descriptors::role(*fd) == Role::Channel));
 }
@@ -81,12 +85,14 @@ fn is_still_channel(fd: c_int) -> bool {
 }
 
 #[unsafe(no_mangle)]
+#[entry_point]
 extern "C" fn softcm_channel_device(fd: c_int, device: &mut libc::dev_t) -> bool {
     let number = control(|| Ok(is_still_channel(fd).then(softcm_fabric::channel_device_number)));
     number.ok().flatten().map(|number| *device = number).is_some()
 }
 
 #[unsafe(no_mangle)]
+#[entry_point]
 extern "C" fn softcm_write(
     fd: c_int,
     bytes: u64,

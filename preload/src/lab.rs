@@ -2,6 +2,7 @@
 
 use crate::boundary::{Errno, Result, control};
 use crate::process;
+use softcm_entry_point::entry_point;
 use softcm_fabric::Node;
 use softcm_fabric::lab::{Lab, Waiting, Wrapped};
 use softcm_lab::fault::Point;
@@ -66,7 +67,8 @@ extern "C" fn softcm_probing(begins: bool) {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn softcm_enter(call: u32, id: *const c_void) -> Option<Box<Wrapped>> {
+#[entry_point]
+extern "C" fn softcm_enter_wrapped(call: u32, id: *const c_void) -> Option<Box<Wrapped>> {
     with_lab(|lab| {
         let call = *WRAPPED.get(call as usize)?;
         if call == Call::DestroyId {
@@ -77,11 +79,13 @@ extern "C" fn softcm_enter(call: u32, id: *const c_void) -> Option<Box<Wrapped>>
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn softcm_leave(wrapped: &mut Option<Box<Wrapped>>) {
+#[entry_point]
+extern "C" fn softcm_leave_wrapped(wrapped: &mut Option<Box<Wrapped>>) {
     with_lab(|_| wrapped.take().map(drop));
 }
 
 #[unsafe(no_mangle)]
+#[entry_point]
 extern "C" fn softcm_event_returned(event: &CmEvent) {
     with_lab(|lab| {
         let (id, charged) = lab.event_returned(Event::from_code(event.event)?, event.status)?;
@@ -92,6 +96,7 @@ extern "C" fn softcm_event_returned(event: &CmEvent) {
 }
 
 #[unsafe(no_mangle)]
+#[entry_point]
 extern "C" fn softcm_event_acked(event: *const c_void) {
     with_lab(|lab| {
         let object = forget(lab, event.addr()).filter(|_| lab.checks())?;
@@ -102,16 +107,40 @@ extern "C" fn softcm_event_acked(event: *const c_void) {
 
 /// The error with which `rdma_create_qp` must fail, or zero.
 #[unsafe(no_mangle)]
+#[entry_point]
 extern "C" fn softcm_qp_refusal(id: *const c_void) -> c_int {
     let point = Point::Call(Call::CreateIdQp);
     with_lab(|lab| lab.pass(point, lab.object_at(id.addr())).err()).map_or(0, |errno| errno.0)
 }
 
 #[unsafe(no_mangle)]
+#[entry_point]
 extern "C" fn softcm_failed(call: u32, id: *const c_void, errno: c_int) {
     with_lab(|lab| {
         let (call, object) = (*WRAPPED.get(call as usize)?, lab.object_at(id.addr()));
         lab.record_call(Entry::Failed { call, object, errno });
         Some(())
     });
+}
+
+// These four may be called from a signal handler.
+
+#[unsafe(no_mangle)]
+extern "C" fn softcm_faulted(signal: c_int) {
+    current().inspect(|lab| lab.note_fault(signal));
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn softcm_crashing(signal: c_int, is_fault: bool) {
+    current().inspect(|lab| lab.note_crash(signal, is_fault));
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn softcm_reaped(child: u32, signal: c_int) {
+    softcm_fabric::lab::note_reaped(child, signal);
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn softcm_loading() {
+    current().inspect(|lab| lab.note_loading());
 }

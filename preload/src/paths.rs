@@ -3,6 +3,7 @@
 use crate::boundary::{Errno, Report, control, require};
 use crate::process;
 use rustix::fs::{Mode, OFlags};
+use softcm_entry_point::entry_point;
 use softcm_fabric::is_kernel_path;
 use std::ffi::{CStr, c_char, c_int};
 
@@ -22,6 +23,7 @@ unsafe extern "C" fn softcm_is_channel_path(path: *const c_char) -> bool {
 
 /// Gives `path`, or what stands in for it, written to `room`.
 #[unsafe(no_mangle)]
+#[entry_point]
 unsafe extern "C" fn softcm_redirect(
     path: *const c_char,
     room: *mut c_char,
@@ -50,6 +52,7 @@ extern "C" fn ibv_get_sysfs_path() -> *const c_char {
 
 /// Gives the file's length without its last newline.
 #[unsafe(no_mangle)]
+#[entry_point]
 unsafe extern "C" fn ibv_read_sysfs_file(
     folder: *const c_char,
     name: *const c_char,

@@ -1,12 +1,18 @@
 //! This process's node: joined on first use, and abandoned in a forked child.
 
-use crate::boundary::{Errno, IS_ROUTINE, Result};
+use crate::boundary::{Errno, IS_ROUTINE, Report, Result, control};
 use crate::device::Device;
-use softcm_fabric::sys::descriptors;
+use rustix::mm::MlockAllFlags;
+use softcm_entry_point::entry_point;
+use softcm_fabric::lab::Lab;
+use softcm_fabric::sys::{
+    command, descriptors, fork, guest, heap, last_thread, own_memory, threads,
+};
 use softcm_fabric::{Folder, Node};
 use softcm_sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use softcm_sync::atomic::{AtomicBool, AtomicI32, AtomicPtr};
 use std::cell::Cell;
+use std::ffi::c_int;
 use std::sync::{Arc, Mutex, MutexGuard, Once, OnceLock, PoisonError};
 
 type Devices = Vec<Arc<Device>>;
@@ -22,12 +28,23 @@ static DEVICES: Mutex<Devices> = Mutex::new(Vec::new());
 
 thread_local!(static FORKING: Cell<Option<MutexGuard<'static, Devices>>> = const { Cell::new(None) });
 
-/// Reads the environment before the program can clear it.
+unsafe extern "C" {
+    safe fn softcm_adopt_signals(records_crashes: bool);
+    safe fn softcm_own_signals();
+}
+
+/// Notes how the process was started, before the program can change that.
 #[unsafe(no_mangle)]
+#[entry_point]
 extern "C" fn softcm_loaded() {
-    FOLDER.get_or_init(Folder::inherited);
-    softcm_fabric::lab::inherited_session();
-    softcm_fabric::sys::last_thread::watch_main_thread();
+    let _ = control(|| {
+        FOLDER.get_or_init(Folder::inherited);
+        softcm_fabric::lab::inherited_session();
+        command::line();
+        threads::note_affinity();
+        last_thread::watch_main_thread();
+        Ok(())
+    });
 }
 
 pub(crate) fn devices() -> MutexGuard<'static, Devices> {
@@ -58,7 +75,13 @@ fn join() -> Result<&'static Node> {
     if joined().is_none() {
         note_pid();
         IS_IN_USE.store(true, Relaxed);
-        NODE.store(Arc::into_raw(Node::join(folder)?).cast_mut(), Release);
+        heap::set_reserve_aside();
+        softcm_adopt_signals(false);
+        let node = Node::join(folder)?;
+        if node.lab().is_some_and(Lab::checks) {
+            softcm_adopt_signals(true);
+        }
+        NODE.store(Arc::into_raw(node).cast_mut(), Release);
     }
     let node = joined().ok_or(Errno(libc::EIO))?;
     IS_ROUTINE.store(node.lab().is_none(), Relaxed);
@@ -71,6 +94,7 @@ fn name_our_panics() {
     std::panic::set_hook(Box::new(move |panic| {
         let _ = rustix::io::write(std::io::stderr(), b"softcm: internal error; please report it:");
         report(panic);
+        joined().and_then(Node::lab).inspect(|lab| lab.note_internal_error());
     }));
 }
 
@@ -83,20 +107,33 @@ pub(crate) fn owns_descriptors() -> bool {
 }
 
 extern "C" fn before_fork() {
+    guest::enter();
     let _ = FORKING.try_with(|held| held.set(Some(devices())));
+    fork::begin();
 }
 
 extern "C" fn after_fork() {
+    fork::end();
     let _ = FORKING.try_with(Cell::take);
+    // SAFETY: `before_fork` entered, and nothing is held any more.
+    unsafe { guest::leave() };
 }
 
 extern "C" fn in_child() {
     NODE.store(std::ptr::null_mut(), Release);
     IS_ROUTINE.store(false, Relaxed);
     note_pid();
+    softcm_own_signals();
     // SAFETY: the parent's node is leaked, and `Owner` keeps its objects from reaching it.
     unsafe { descriptors::close_all_hidden() };
     after_fork();
+}
+
+#[unsafe(no_mangle)]
+#[entry_point]
+extern "C" fn mlockall(flags: c_int) -> c_int {
+    let flags = MlockAllFlags::from_bits_retain(flags as u32);
+    control(|| Ok(own_memory::lock_all_but_ours(flags).map(|()| 0)?)).or_minus_one()
 }
 
 /// The node that made an object.

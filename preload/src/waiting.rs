@@ -3,6 +3,7 @@
 use crate::boundary::{Errno, Result, control, routine};
 use rustix::fd::{BorrowedFd, RawFd};
 use rustix::fs::OFlags;
+use softcm_entry_point::entry_point;
 use softcm_fabric::{Gate, Node, Sleeper};
 use std::sync::Arc;
 
@@ -67,6 +68,7 @@ extern "C" fn softcm_semaphore(waiter: &Waiter) -> *mut libc::sem_t {
 }
 
 #[unsafe(no_mangle)]
+#[entry_point]
 extern "C" fn softcm_resume(mut waiter: Box<Waiter>) -> Outcome {
     Outcome::of(|| match (waiter.retry)() {
         Some(result) => result.map(Outcome::done),
@@ -76,6 +78,7 @@ extern "C" fn softcm_resume(mut waiter: Box<Waiter>) -> Outcome {
 
 /// The thread was cancelled or interrupted.
 #[unsafe(no_mangle)]
+#[entry_point]
 extern "C" fn softcm_abandon(waiter: Box<Waiter>) {
     let _ = control(|| {
         drop(waiter);

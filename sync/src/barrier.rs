@@ -1,9 +1,9 @@
 //! A pair of fences that order as two `SeqCst` ones would, with all the cost in one of them.
 
 #[cfg(loom)]
-pub(crate) use modelled::*;
+pub use modelled::*;
 #[cfg(not(loom))]
-pub(crate) use real::*;
+pub use real::*;
 
 #[cfg(not(loom))]
 mod real {
@@ -41,7 +41,7 @@ mod real {
     }
 
     /// Waits a little for another thread, which in the end may be of lower priority.
-    pub(crate) fn back_off(attempts: &mut u32) {
+    pub fn back_off(attempts: &mut u32) {
         *attempts = attempts.saturating_add(1);
         match attempts.checked_sub(SPINS) {
             None => std::hint::spin_loop(),
@@ -68,7 +68,7 @@ mod modelled {
         true
     }
 
-    pub(crate) fn back_off(_attempts: &mut u32) {
+    pub fn back_off(_attempts: &mut u32) {
         loom::thread::yield_now();
     }
 }

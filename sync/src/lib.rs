@@ -20,6 +20,7 @@ mod reclaimed;
 mod revocable;
 mod thread_token;
 
+pub use barrier::back_off;
 pub use biased::{BiasedGuard, BiasedMutex};
 pub use handle_table::HandleTable;
 pub use locks::{Condvar, Mutex, MutexGuard};

@@ -4,15 +4,11 @@ use crate::engine::Resources;
 use crate::error::require;
 use crate::events::Tally;
 use crate::limits::{MAX_CQ_DEPTH, round_depth};
-use crate::{ChannelId, ContextId, CqId, Engine, Error, Host, Result, Subject};
-use softcm_abi::{EventType, WcOpcode, WcStatus, ibv_wc};
+use crate::{ChannelId, ContextId, CqId, Engine, Error, Host, Qpn, Result, Subject};
+use softcm_abi::{EventType, WcStatus, ibv_wc};
 use softcm_sync::Arc;
 use softcm_sync::atomic::{AtomicBool, Ordering};
 use std::collections::VecDeque;
-use std::time::Duration;
-
-/// Polls this close together are taken for one loop that empties the CQ.
-const ONE_LOOP: Duration = Duration::from_micros(50);
 
 /// Tells a poller, without the engine's lock, whether a CQ holds completions.
 #[derive(Clone)]
@@ -47,44 +43,6 @@ pub(crate) struct Cq {
     backlog: Backlog,
     armed: Armed,
     overrun: bool,
-    pace: Pace,
-}
-
-/// A loop that takes one completion at a time gets one write with immediate data from another
-/// process, and then finds the CQ empty once, as if the next were still on the wire.
-///
-/// We deliver a burst faster than its receiver can use it. rsockets would then see the peer's
-/// shutdown together with the data before it, and programs take that POLLHUP for an error.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Pace {
-    Free,
-    /// When the last such write was handed over.
-    Served(Duration),
-    /// A poll found nothing although there was something. For arming, it has yet to arrive.
-    Withheld,
-}
-
-fn is_paced(completion: &ibv_wc) -> bool {
-    completion.opcode == WcOpcode::RecvWriteWithImm as u32
-        && completion.status == WcStatus::Success as u32
-}
-
-impl Cq {
-    /// Whether a poll for one completion is to find none.
-    #[inline(never)]
-    fn pauses(&mut self, host: &impl Host) -> bool {
-        let (pace, is_next) = (self.pace, self.entries.front().map(is_paced));
-        self.pace = match (is_next, pace) {
-            (Some(false), Pace::Served(_)) => pace,
-            (Some(true), _) if self.armed == Armed::No && host.hears_other_processes() => {
-                let now = host.now();
-                let is_same_loop = matches!(pace, Pace::Served(then) if now - then < ONE_LOOP);
-                if is_same_loop { Pace::Withheld } else { Pace::Served(now) }
-            }
-            _ => Pace::Free,
-        };
-        self.pace == Pace::Withheld
-    }
 }
 
 fn checked_capacity(wanted: u32) -> Result<u32> {
@@ -121,7 +79,6 @@ impl<H: Host> Engine<H> {
             backlog: backlog.clone(),
             armed: Armed::No,
             overrun: false,
-            pace: Pace::Free,
         })?;
         if let Some(channel) = channel {
             resources.channels[channel].users += 1;
@@ -142,9 +99,7 @@ impl<H: Host> Engine<H> {
     pub fn arm_cq(&mut self, id: CqId, solicited_only: bool) -> Result<()> {
         let cq = self.resources.cqs.get_mut(id)?;
         cq.armed = cq.armed.max(if solicited_only { Armed::ForSolicited } else { Armed::ForAny });
-        if std::mem::replace(&mut cq.pace, Pace::Free) == Pace::Withheld {
-            self.resources.notify(id);
-        }
+
         Ok(())
     }
 
@@ -162,13 +117,7 @@ impl<H: Host> Engine<H> {
         mut deliver: impl FnMut(ibv_wc),
     ) -> Result<usize> {
         let cq = self.resources.cqs.get_mut(id)?;
-        if limit != 1 {
-            cq.pace = Pace::Free;
-        } else if (cq.pace != Pace::Free || cq.entries.front().is_some_and(is_paced))
-            && cq.pauses(&self.resources.host)
-        {
-            return Ok(0);
-        }
+
         let mut count = 0;
         while count < limit
             && let Some(completion) = cq.entries.pop_front()
@@ -228,6 +177,13 @@ impl<H> Resources<H> {
         if let Some(channel) = cq.channel {
             self.channels[channel].events.push(id, ());
         }
+    }
+
+    /// Takes a QP's completions off a CQ. An event that they raised stays.
+    pub(crate) fn remove_completions(&mut self, id: CqId, qp: Qpn) {
+        let cq = &mut self.cqs[id];
+        cq.entries.retain(|completion| completion.qp_num != qp.0);
+        cq.backlog.0.store(!cq.entries.is_empty(), Ordering::Release);
     }
 
     /// The completion is lost.

@@ -105,7 +105,7 @@ impl<H: Host> Device<H> {
     fn wait_while(&self, is_pending: impl Fn(&mut Engine<H>) -> bool) {
         let mut waiting = self.waiting.lock();
         while is_pending(&mut self.lock()) {
-            waiting = self.acknowledged.wait(waiting);
+            waiting = H::interruptibly(|| self.acknowledged.wait(waiting));
         }
     }
 

@@ -12,13 +12,12 @@ pub trait Host {
     /// Asks for [`Engine::run_timers`](crate::Engine::run_timers) to be called by `deadline`.
     fn wake_at(&mut self, deadline: Duration);
 
-    /// Whether another process on this machine has sent to this one.
-    fn hears_other_processes(&self) -> bool {
-        false
+    /// Runs a wait for the program. The caller does not have the engine's lock, so the program's
+    /// signal handlers may run meanwhile.
+    fn interruptibly<T>(wait: impl FnOnce() -> T) -> T {
+        wait()
     }
 
-    /// Checks that the program's memory exists, as pinning it would.
-    fn pin(&mut self, span: Span, writable: bool) -> Result<()>;
     /// Copies into registered memory, the last bytes last: programs watch them.
     fn write(&mut self, address: u64, bytes: &[u8]) -> std::result::Result<(), Fault>;
     /// Applies `op` to an aligned word of registered memory and returns the old value.

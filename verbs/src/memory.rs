@@ -20,6 +20,11 @@ pub struct RegionSpec {
 const REMOTE_CHANGE: Access = Access::REMOTE_WRITE.union(Access::REMOTE_ATOMIC);
 
 impl RegionSpec {
+    /// Whether the device may write to the memory.
+    pub fn is_writable(&self) -> bool {
+        Access::from_bits_truncate(self.access).intersects(Access::LOCAL_WRITE | Access::MW_BIND)
+    }
+
     fn checked_access(&self) -> Result<Access> {
         let access = Access::from_bits(self.access & !OPTIONAL_ACCESS).ok_or(Error::Invalid)?;
         require(access.contains(Access::LOCAL_WRITE) || !access.intersects(REMOTE_CHANGE))?;
@@ -29,6 +34,18 @@ impl RegionSpec {
 }
 
 impl<H: Host> Engine<H> {
+    /// Whether a region could be registered. It does not look at the memory: the caller does that
+    /// next, without the engine's lock, since faulting pages in can take seconds.
+    pub fn check_region(&self, spec: RegionSpec) -> Result<()> {
+        self.resources.check_region(spec).map(drop)
+    }
+
+    /// What a region was registered with, if it could be changed now.
+    pub fn region(&self, id: KeyId) -> Result<RegionSpec> {
+        let Grant { pd, base, length, iova, access, .. } = self.resources.unused_region(id)?;
+        Ok(RegionSpec { pd, span: Span { address: base, length }, iova, access: access.bits() })
+    }
+
     /// Returns the region's key, which is both its local and its remote one.
     pub fn register(&mut self, spec: RegionSpec) -> Result<u32> {
         let resources = &mut self.resources;
@@ -41,12 +58,10 @@ impl<H: Host> Engine<H> {
     }
 
     /// Changes a region and keeps its key. On failure the region is as it was.
-    pub fn reregister(&mut self, id: KeyId, change: impl FnOnce(&mut RegionSpec)) -> Result<()> {
+    pub fn reregister(&mut self, id: KeyId, spec: RegionSpec) -> Result<()> {
         let resources = &mut self.resources;
         let old = resources.unused_region(id)?;
-        let span = Span { address: old.base, length: old.length };
-        let mut spec = RegionSpec { pd: old.pd, span, iova: old.iova, access: old.access.bits() };
-        change(&mut spec);
+
         let grant = resources.check_region(spec)?;
         resources.host.withdraw_key(old.key);
         resources.pds[old.pd].users -= 1;
@@ -90,10 +105,10 @@ impl<H: Host> Engine<H> {
 
 impl<H: Host> Resources<H> {
     /// The grant for a new region, without its key.
-    fn check_region(&mut self, spec: RegionSpec) -> Result<Grant> {
+    fn check_region(&self, spec: RegionSpec) -> Result<Grant> {
         self.live_pd(spec.pd)?;
         let access = spec.checked_access()?;
-        self.host.pin(spec.span, access.intersects(Access::LOCAL_WRITE | Access::MW_BIND))?;
+
         let iova = if access.contains(Access::ZERO_BASED) { 0 } else { spec.iova };
         let Span { address: base, length } = spec.span;
         Ok(Grant {

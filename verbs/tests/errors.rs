@@ -48,7 +48,10 @@ fn a_wrong_key_range_right_or_domain_is_an_access_error() {
         },
         |b| {
             let pd = b.engine().alloc_pd(b.context).unwrap();
-            b.engine().reregister(KeyId::of(b.key), |region| region.pd = pd).unwrap();
+            let region = b.engine().region(KeyId::of(b.key)).unwrap();
+            b.engine()
+                .reregister(KeyId::of(b.key), softcm_verbs::RegionSpec { pd, ..region })
+                .unwrap();
             (BASE, b.key)
         },
     ];

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use rustix::process::getppid;
 use softcm_fabric::Folder;
-use softcm_fabric::lab::{SESSION_VARIABLE, Session, Settings};
+use softcm_fabric::lab::{SESSION_VARIABLE, Session, Settings, pid_namespace};
 use softcm_lab::fault::Rule;
 use softcm_lab::text::{counted, printable};
 use softcm_lab::trace::{Ending, Entry};
@@ -46,6 +46,7 @@ impl Lab {
             records: options.check.is_some() || options.trace.is_some(),
             checks: options.check.is_some(),
             surveys: sweep_case.is_some() && rules.is_empty(),
+            namespace: pid_namespace(),
         };
         let open = || -> io::Result<_> {
             let folder = tempfile::Builder::new().prefix("lab-").tempdir_in(fabric.path())?;
@@ -55,7 +56,8 @@ impl Lab {
         let trace = (options.trace.as_deref())
             .map(|path| create_trace(path).with_context(|| format!("cannot write {path:?}")));
         let supervisor =
-            Supervisor::new(journal, trace.transpose()?, options.check, sweep_case.is_some());
+            Supervisor::new(journal, trace.transpose()?, options.check, sweep_case.is_some())
+                .context("cannot set up the failure lab")?;
         Ok(Some(Self { rules, supervisor, sweep_case, folder }))
     }
 
@@ -108,6 +110,12 @@ impl Lab {
                 std::thread::sleep(if is_news { Duration::ZERO } else { patience });
             }
             let caught_up = self.supervisor.read()?;
+            if caught_up {
+                child
+                    .take_deaths()
+                    .into_iter()
+                    .for_each(|(pid, signal)| self.supervisor.note_death(pid, signal));
+            }
             patience = if caught_up { TURN } else { Duration::ZERO };
             let mut verdict = None;
             if ended.is_some() || looked.elapsed() >= interval {

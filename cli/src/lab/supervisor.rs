@@ -1,19 +1,24 @@
 //! Watches a run from outside: reads its records, runs the checker, and ends what is stuck.
 
+use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use softcm_fabric::lab::{Session, ask_for_backtrace, now};
-use softcm_lab::check::{Backtrace, Bug, Checker, Finding, Frame, Standstill, Thread};
+use softcm_lab::check::{Backtrace, Bug, Checker, Finding, Frame, Standstill, Thread, Wait};
 use softcm_lab::trace::{Ending, Entry, Record};
 
+use super::crashes::Crashes;
 use super::journal::Journal;
+use super::members::Members;
 use super::options::Level;
 use super::symbols::Symbols;
 use crate::exit::say;
-use crate::procfs;
+use crate::procfs::{self, Threads};
 
 /// The most that one turn spends reading, so that a flood of records cannot hide a time-out.
 const READING: Duration = Duration::from_millis(500);
@@ -22,6 +27,10 @@ const PAUSE: Duration = Duration::from_millis(2);
 
 pub(super) struct Supervisor {
     journal: Journal,
+    members: Members,
+    crashes: Crashes,
+    /// For each process, its threads when it was last asked about its timers, and the answer.
+    timers: HashMap<u32, (Vec<Thread>, u64)>,
     trace: Option<BufWriter<File>>,
     trace_failure: Option<io::Error>,
     level: Option<Level>,
@@ -40,8 +49,11 @@ impl Supervisor {
         trace: Option<BufWriter<File>>,
         level: Option<Level>,
         for_sweep: bool,
-    ) -> Self {
-        Self {
+    ) -> io::Result<Self> {
+        Ok(Self {
+            members: Members::new(&journal.session)?,
+            crashes: Crashes::default(),
+            timers: HashMap::new(),
             journal,
             trace,
             trace_failure: None,
@@ -51,7 +63,7 @@ impl Supervisor {
             symbols: Symbols::default(),
             standing: None,
             findings: 0,
-        }
+        })
     }
 
     /// Takes what has been written. Returns whether it caught up.
@@ -62,16 +74,35 @@ impl Supervisor {
                 "a process could not write its records: {error}"
             )));
         }
+        if self.session().has_internal_error() {
+            return Err(io::Error::other(
+                "softcm had an internal error, so this run proves nothing",
+            ));
+        }
         let began = Instant::now();
+        self.members.receive(Duration::ZERO)?;
+        let sent = self.members.records.len();
         let mut caught_up = false;
         while !caught_up && began.elapsed() < READING {
             match self.journal.next_record()? {
-                Some(record) => self.take(record),
+                Some(record) => self.take_written(record)?,
                 None => caught_up = true,
             }
         }
+        if caught_up {
+            let records: Vec<_> = self.members.records.drain(..sent).collect();
+            records.into_iter().try_for_each(|record| self.take_written(record))?;
+        }
         self.flush();
-        Ok(caught_up)
+        Ok(caught_up && self.members.records.is_empty())
+    }
+
+    /// A process has died of `signal`. All that it wrote must have been read.
+    pub(super) fn note_death(&mut self, pid: u32, signal: i32) {
+        if let Some(crash) = self.level.and_then(|_| self.crashes.note_death(pid, signal)) {
+            say(&format!("crash: {}", crash.report));
+            self.keep(note(pid, Entry::Crash { signal, frames: crash.frames }));
+        }
     }
 
     pub(super) fn session(&self) -> &Session {
@@ -96,13 +127,26 @@ impl Supervisor {
         }
     }
 
-    fn take(&mut self, mut record: Record) {
+    fn take_written(&mut self, mut record: Record) -> io::Result<()> {
+        self.members.translate(&mut record)?;
+        self.take(record);
+        Ok(())
+    }
+
+    fn take(&mut self, record: Record) {
         let findings = self.checker.feed(&record);
-        match &mut record.entry {
+        match record.entry {
             Entry::Standing => self.standing = Some(record.clone()),
-            Entry::Crash { frames, .. } => {
-                *frames = interrupted(self.checker.frames(record.pid, &record.stack));
-                self.symbols.name(frames);
+            Entry::Process { ref command } => self.crashes.note_process(record.pid, command),
+            Entry::Faulted { signal } => {
+                let mut frames = interrupted(self.checker.frames(record.pid, &record.stack));
+                self.symbols.name(&mut frames);
+                self.crashes.note_fault(record.pid, signal, frames);
+            }
+            Entry::Crash { signal, .. } => return self.note_death(record.pid, signal),
+            Entry::Reaped { child, signal } => {
+                self.crashes.note_parent(record.pid, signal);
+                self.note_death(child, signal);
             }
             _ => {}
         }
@@ -138,7 +182,11 @@ impl Supervisor {
 
     /// Looks at every process. Returns how the run ends if it cannot go on.
     pub(super) fn look(&mut self) -> io::Result<Option<Ending>> {
-        let seen: Vec<_> = self.checker.pids().map(|pid| (pid, procfs::threads(pid))).collect();
+        let mut seen = Vec::new();
+        for pid in self.checker.pids().collect::<Vec<_>>() {
+            let threads = procfs::threads(pid).map(|threads| self.allow_for_timers(pid, threads));
+            seen.push((pid, threads.transpose()?));
+        }
         let time = now();
         if !self.read()? {
             return Ok(None);
@@ -146,6 +194,12 @@ impl Supervisor {
         let (mut hang, mut helpers) = (None, Vec::new());
         for (pid, threads) in seen {
             let Some(threads) = threads else {
+                let status = self.members.take_exit_status(pid).map(ExitStatus::from_raw);
+                status
+                    .and_then(|status| status.signal())
+                    .into_iter()
+                    .for_each(|signal| self.note_death(pid, signal));
+                self.timers.remove(&pid);
                 self.take(note(pid, Entry::Gone));
                 continue;
             };
@@ -163,12 +217,27 @@ impl Supervisor {
         Ok(Some(Ending::Finding))
     }
 
+    /// Threads that all sleep are not stuck if a timer is set whose signal the process will notice.
+    fn allow_for_timers(&mut self, pid: u32, mut threads: Threads) -> io::Result<Threads> {
+        let runs = |thread: &Thread| matches!(thread.wait, Wait::Nothing | Wait::Continue);
+        if self.level.is_none() || threads.program.iter().any(runs) {
+            return Ok(threads);
+        }
+        // A timer is set only by a thread that has run since.
+        let signals = match self.timers.get(&pid).filter(|(then, _)| *then == threads.program) {
+            Some((_, signals)) => Some(*signals),
+            None => self.members.timers(pid)?,
+        };
+        self.timers.extend(signals.map(|signals| (pid, (threads.program.clone(), signals))));
+        if signals.is_none_or(|signals| signals & threads.noticed_signals != 0) {
+            threads.program.iter_mut().for_each(|thread| thread.wait = Wait::Nothing);
+        }
+        Ok(threads)
+    }
+
     fn standstill(&mut self, helpers: Vec<Thread>, time: u64) -> Option<Ending> {
         let standstill = self.standstill.as_mut()?;
-        // An alarm would wake such a process, and when it rings cannot be seen.
-        if self.checker.pids().any(|pid| procfs::catches(pid, libc::SIGALRM)) {
-            return None;
-        }
+
         let mut others = procfs::descendants(&[]);
         others.retain(|pid| self.checker.pids().all(|known| known != *pid));
         let others = others.into_iter().filter_map(procfs::threads);
@@ -180,7 +249,7 @@ impl Supervisor {
     fn add_missing_backtrace(&mut self, pid: u32, finding: &mut Finding) -> io::Result<()> {
         let Some(tid) = finding.blocked_thread else { return Ok(()) };
         let began = Instant::now();
-        ask_for_backtrace(pid, tid);
+        procfs::outer_tid(pid, tid).inspect(|tid| ask_for_backtrace(pid, *tid));
         while self.standing.is_none() && began.elapsed() < BACKTRACE_PATIENCE {
             std::thread::sleep(PAUSE);
             self.read()?;
@@ -207,5 +276,5 @@ fn interrupted(frames: Vec<Frame>) -> Vec<Frame> {
 
 /// A record of the supervisor's own.
 pub(super) fn note(pid: u32, entry: Entry) -> Record {
-    Record { time: now(), pid, tid: 0, entry, stack: Vec::new() }
+    Record { time: now(), pid, namespace: 0, tid: 0, entry, stack: Vec::new() }
 }

@@ -70,8 +70,8 @@ struct Runner<'a> {
     sweep: &'a Sweep,
     folder: PathBuf,
     timeout: Duration,
-    /// Of the run without faults.
-    clean: Option<Outcome>,
+    /// The findings and crashes of the run without faults.
+    known: Vec<Outcome>,
 }
 
 impl Sweep {
@@ -85,7 +85,7 @@ impl Sweep {
         // A bad path is better found now than after the last run.
         write_junit(sweep::junit(&[]))?;
         let timeout = self.timeout.unwrap_or(CLEAN_TIMEOUT);
-        let mut runner = Runner { sweep: self, folder: self.folder()?, timeout, clean: None };
+        let mut runner = Runner { sweep: self, folder: self.folder()?, timeout, known: Vec::new() };
 
         let (mut cases, (mut clean, mut trace)) = (Vec::new(), runner.case(0, None)?);
         // A race can crash a run with no fault. That is a result, and need not end the sweep.
@@ -110,7 +110,7 @@ impl Sweep {
         let ample = Duration::from_secs((clean.duration * CLEAN_RUNS_IN_TIMEOUT).as_secs() + 1);
         let ample = ample.max(LEAST_TIMEOUT) + PROTOCOL_TIMEOUTS / self.time_scale;
         runner.timeout = self.timeout.unwrap_or(ample);
-        runner.clean = Some(clean.outcome.clone());
+        runner.known = Outcome::bugs(&trace);
         say(&format!(
             "without faults: {} in {:.2?}. {} to try; traces and output go to {}",
             clean.outcome.verdict,
@@ -211,16 +211,15 @@ impl Runner<'_> {
         // An earlier sweep's trace must not pass for this run's.
         let _ = fs::remove_file(&trace_path);
         // AddressSanitizer would otherwise turn a crash into a clean exit with status 1.
-        let mut asan_options = OsString::from("abort_on_error=1:");
-        asan_options.extend(std::env::var_os("ASAN_OPTIONS"));
+        let mut run = process::Command::new(std::env::current_exe()?);
+        crate::run::prepend_option(&mut run, "ASAN_OPTIONS", "abort_on_error=1");
 
         let began = Instant::now();
-        let status = process::Command::new(std::env::current_exe()?)
+        let status = run
             .args(&flags)
             .arg(format!("--sweep-case={}", self.timeout.as_secs_f64()))
             .args(["--trace".as_ref(), trace_path.as_os_str(), "--".as_ref()])
             .args(&self.sweep.command)
-            .env("ASAN_OPTIONS", asan_options)
             .stdin(Stdio::null())
             .stdout(log.try_clone()?)
             .stderr(log)
@@ -228,7 +227,7 @@ impl Runner<'_> {
             .status()?;
         let duration = began.elapsed();
 
-        let judge = |trace: Trace| Some((Outcome::of(&trace, self.clean.as_ref())?, trace));
+        let judge = |trace: Trace| Some((Outcome::of(&trace, rule.map(|_| &*self.known))?, trace));
         let Some((mut outcome, trace)) = trace::read(&trace_path).ok().and_then(judge) else {
             bail!("a run could not be made ({status}):\n{}", tail(&log_path));
         };

@@ -11,12 +11,16 @@ use std::process::Command;
 /// AddressSanitizer otherwise refuses to start when any library is preloaded.
 const ANY_LINK_ORDER: &str = "verify_asan_link_order=0";
 
+/// Because of our thread, ThreadSanitizer would otherwise end a forked child that uses RDMA.
+const THREADS_AFTER_FORK: &str = "die_after_fork=0";
+
 pub(crate) fn set_environment(command: &mut Command, fabric: &Folder, library: &Path) {
     let inherited = |name| env::var_os(name).unwrap_or_default();
     command
         .env(FABRIC_VARIABLE, fabric.path())
-        .env("LD_PRELOAD", preload(&inherited("LD_PRELOAD"), library))
-        .env("ASAN_OPTIONS", asan_options(&inherited("ASAN_OPTIONS")));
+        .env("LD_PRELOAD", preload(&inherited("LD_PRELOAD"), library));
+    prepend_option(command, "ASAN_OPTIONS", ANY_LINK_ORDER);
+    prepend_option(command, "TSAN_OPTIONS", THREADS_AFTER_FORK);
 }
 
 /// The user's libraries come first, so that one which wraps a call finds ours as the next. An
@@ -27,11 +31,13 @@ fn preload(inherited: &OsStr, library: &Path) -> OsString {
     kept.chain([library.as_os_str()]).collect::<Vec<_>>().join(OsStr::new(":"))
 }
 
-/// Ours comes first, because the last value given for an option counts.
-fn asan_options(inherited: &OsStr) -> OsString {
-    match inherited.as_bytes() {
-        [] => ANY_LINK_ORDER.into(),
-        options if options.starts_with(ANY_LINK_ORDER.as_bytes()) => inherited.into(),
-        _ => [ANY_LINK_ORDER.as_ref(), inherited].join(OsStr::new(":")),
-    }
+/// Gives a sanitizer an option. It comes first, because the last value given for an option counts.
+pub(crate) fn prepend_option(command: &mut Command, variable: &str, option: &str) {
+    let inherited = env::var_os(variable).unwrap_or_default();
+    let options: OsString = match inherited.as_bytes() {
+        [] => option.into(),
+        options if options.starts_with(option.as_bytes()) => inherited,
+        _ => [option.as_ref(), &*inherited].join(OsStr::new(":")),
+    };
+    command.env(variable, options);
 }

@@ -3,7 +3,7 @@
 mod environment;
 mod program;
 
-pub(crate) use environment::set_environment;
+pub(crate) use environment::{prepend_option, set_environment};
 pub(crate) use program::locate;
 
 use crate::exit::{CannotStart, Exit, say};
@@ -13,7 +13,7 @@ use crate::supervised::Supervised;
 use anyhow::Result;
 use softcm_fabric::roce::ROCE_VARIABLE;
 use softcm_fabric::roce::gateway::Hold;
-use softcm_fabric::sys::launch::pass_on_inheritance;
+use softcm_fabric::sys::launch::{pass_on_inheritance, raise_limits};
 use std::ffi::{OsStr, OsString};
 use std::io;
 use std::net::IpAddr;
@@ -60,6 +60,7 @@ rule never fired, 126 if the command cannot be run, and 127 if it is not found."
 impl Run {
     pub(crate) fn run(self) -> Result<Exit> {
         explain_obstacle(&self.command[0])?;
+        raise_limits();
         let mut fabric =
             if self.private { Fabric::private()? } else { Fabric::shared(self.fabric.as_ref())? };
         let library = Library::provide()?;

@@ -103,6 +103,9 @@ fn explain(errno: Errno) -> anyhow::Error {
         Errno::PROTO => {
             anyhow!("its registry is damaged, or was made by another version of softcm")
         }
+        Errno::FBIG => {
+            anyhow!("the hard limit on the size of files (`ulimit -f`) is too low for a registry")
+        }
         errno => errno.into(),
     }
 }

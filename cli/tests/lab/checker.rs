@@ -89,8 +89,8 @@ fn ending_a_run_spares_the_reader_of_its_report() {
 
 #[test]
 fn records_that_cannot_be_written_fail_the_run() {
-    let limited = r#"trap "" XFSZ; ulimit -f 16384; truncate -s 16M $SOFTCM_LAB/journal; pair"#;
-    shell(&format!("softcm run --private --check -- bash -c '{limited}'"))
+    let full = "ln -sf /dev/full $SOFTCM_LAB/journal; pair";
+    shell(&format!("softcm run --private --check -- bash -c '{full}'"))
         .exits(125)
-        .says("could not write its records: File too large");
+        .says("could not write its records: No space left on device");
 }

@@ -18,6 +18,7 @@ impl Lab {
         if super::IS_OVERLOOKED.get() {
             return Ok(None);
         }
+        self.await_reader();
         self.survey(point, false);
         // A rule that drops an event has acted before the event was queued.
         let firings = self.schedule.reach(point, |_, rule| rule.action != Action::Drop);

@@ -1,17 +1,23 @@
 //! Writing records.
 
 use super::Lab;
-use crate::sys::stack;
+use super::session::{inherited_journal, pid_namespace};
+use crate::sys::shareable::file_size_limit;
+use crate::sys::{fork, guest, stack};
+use rustix::fs::{Mode, OFlags};
 use softcm_lab::names::Call;
 use softcm_lab::sweep::CRASH_SIGNALS;
 use softcm_lab::trace::{Entry, Micros, Object, Record};
 use std::ffi::{c_int, c_void};
+use std::fmt::Arguments;
 use std::io::Write;
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 /// Linux never raises it.
 const WHERE_ARE_YOU: c_int = libc::SIGSTKFLT;
+
+const FAULTS_TRACED: u64 = 4;
 
 /// For the handlers, which a forked child inherits.
 static LATEST: AtomicPtr<Lab> = AtomicPtr::new(std::ptr::null_mut());
@@ -57,12 +63,32 @@ impl Lab {
         if !self.checks() || super::IS_OVERLOOKED.get() {
             return self.record(entry);
         }
-        let loads = stack::loads();
-        if self.loads_listed.load(Relaxed) != loads {
-            self.record(Entry::Modules { modules: stack::modules() });
-            self.loads_listed.store(loads, Relaxed);
+        // An older unwinder takes the loader's lock, which a child must not inherit.
+        let stack = fork::excluded(stack::Stack::here);
+        let mut code = self.listed_code.lock();
+        let is_listed = |address: &u64| code.iter().any(|range| range.contains(address));
+        if self.has_loaded.swap(false, Relaxed) || !stack.addresses().iter().all(is_listed) {
+            let modules;
+            (modules, *code) = stack::modules();
+            self.record(Entry::Modules { modules });
         }
-        self.write(entry, stack::Stack::here().addresses().to_vec());
+        drop(code);
+        self.write(entry, stack.addresses().to_vec());
+    }
+
+    /// The program is loading a library, perhaps where another one was.
+    pub fn note_loading(&self) {
+        self.has_loaded.store(true, Relaxed);
+    }
+
+    /// A panic in softcm: whatever the run shows from here on proves nothing.
+    pub fn note_internal_error(&self) {
+        self.session.note_internal_error();
+    }
+
+    /// Waits while the run's supervisor is far behind. Hold no lock.
+    pub fn await_reader(&self) {
+        self.session.await_reader();
     }
 
     /// For what only the checker needs.
@@ -79,9 +105,64 @@ impl Lab {
 
     fn write(&self, entry: Entry, stack: Vec<u64>) {
         if self.session.settings.records && !super::IS_OVERLOOKED.get() {
-            let record = Record { time: now(), pid: self.pid, tid: thread(), entry, stack };
-            self.session.append(&record.to_line());
+            let (pid, namespace) = (self.pid, self.namespace);
+            self.append(
+                &Record { time: now(), pid, namespace, tid: thread(), entry, stack }.to_line(),
+            );
         }
+    }
+
+    /// Async-signal-safe.
+    fn append(&self, line: &[u8]) {
+        // Writing past the limit would raise SIGXFSZ. There is no going back, to keep the order.
+        if file_size_limit() < u64::MAX {
+            self.avoids_files.store(true, Relaxed);
+        }
+        match self.supervisor.as_ref().filter(|_| self.avoids_files.load(Relaxed)) {
+            Some(supervisor) => self.session.note_write(supervisor.send_record(line)),
+            None => self.session.append(line),
+        }
+    }
+
+    /// The program's own handler is about to get a fault. If that only logs it and raises it again,
+    /// this is the backtrace that counts. Some programs take faults all the time, so few get one.
+    pub fn note_fault(&self, signal: c_int) {
+        if !self.is_ours() {
+            return;
+        }
+        let is_traced = self.faults.fetch_add(1, Relaxed) < FAULTS_TRACED;
+        self.traced_fault.store(if is_traced { signal } else { 0 }, Relaxed);
+        if is_traced {
+            self.write_faulted(signal);
+        }
+    }
+
+    /// The process is about to die of `signal`.
+    pub fn note_crash(&self, signal: c_int, is_fault: bool) {
+        if !self.is_ours() {
+            return;
+        }
+        if is_fault || self.traced_fault.load(Relaxed) != signal {
+            self.write_faulted(signal);
+        }
+        self.write_from_handler(thread(), format_args!(r#""crash","signal":{signal}"#), &[]);
+    }
+
+    /// Unwinding a damaged stack can fault too, which must not change how the process dies.
+    fn write_faulted(&self, signal: c_int) {
+        let tid = thread();
+        stack::in_a_copy(|| {
+            let stack = stack::Stack::here();
+            self.write_from_handler(
+                tid,
+                format_args!(r#""faulted","signal":{signal}"#),
+                stack.addresses(),
+            );
+        });
+    }
+
+    fn write_from_handler(&self, tid: u32, entry: Arguments<'_>, stack: &[u64]) {
+        spell((self.pid, self.namespace, tid), entry, stack, |line| self.append(line));
     }
 
     /// False in a forked child.
@@ -94,7 +175,6 @@ impl Lab {
             stack::at_exit(note_exit);
         }
         if self.checks() {
-            CRASH_SIGNALS.into_iter().for_each(|signal| stack::catch_once(signal, note_crash));
             stack::catch_once(WHERE_ARE_YOU, note_standing);
         }
     }
@@ -106,35 +186,52 @@ fn current() -> Option<&'static Lab> {
 }
 
 extern "C" fn note_exit(status: c_int, _: *mut c_void) {
-    if let Some(lab) = current() {
-        lab.record(Entry::Exit { status: status & 0xff });
-    }
-}
-
-extern "C" fn note_crash(signal: c_int) {
-    write_from_handler(format_args!(r#""crash","signal":{signal}"#));
-    // It is blocked until this returns, and by then has its default action again.
-    stack::signal_thread(std::process::id(), thread(), signal);
+    guest::enter();
+    current().inspect(|lab| lab.record(Entry::Exit { status: status & 0xff }));
+    // SAFETY: it was entered above, and nothing is held.
+    unsafe { guest::leave() };
 }
 
 extern "C" fn note_standing(_: c_int) {
-    write_from_handler(format_args!(r#""standing""#));
+    if let Some(lab) = current() {
+        lab.write_from_handler(
+            thread(),
+            format_args!(r#""standing""#),
+            stack::Stack::here().addresses(),
+        );
+    }
     loop {
         rustix::event::pause();
     }
 }
 
-/// Spells the record out, because the signal may have come inside `malloc`.
-fn write_from_handler(entry: std::fmt::Arguments<'_>) {
-    let Some(lab) = current() else { return };
-    let (time, pid, tid, stack) = (now(), lab.pid, thread(), stack::Stack::here());
-    let mut line = std::io::Cursor::new([0; 128 + stack::DEPTH * 22]);
-    let stack = stack.addresses();
+/// For any process of the run, whether or not it uses RDMA: its child has died of `signal`.
+/// Async-signal-safe.
+pub fn note_reaped(child: u32, signal: c_int) {
+    let is_wanted = CRASH_SIGNALS.contains(&signal) && file_size_limit() == u64::MAX;
+    let flags = OFlags::WRONLY | OFlags::APPEND | OFlags::CLOEXEC;
+    let open = |path| rustix::fs::open(path, flags, Mode::empty()).ok();
+    if let Some(journal) = inherited_journal().filter(|_| is_wanted).and_then(open) {
+        let who = (std::process::id(), pid_namespace(), thread());
+        spell(who, format_args!(r#""reaped","child":{child},"signal":{signal}"#), &[], |line| {
+            let _ = rustix::io::write(&journal, line);
+        });
+    }
+}
+
+/// Writes a record out by hand, because a signal may have come inside `malloc`.
+fn spell(
+    (pid, namespace, tid): (u32, u64, u32),
+    entry: Arguments<'_>,
+    stack: &[u64],
+    write: impl FnOnce(&[u8]),
+) {
+    let (time, mut line) = (now(), std::io::Cursor::new([0; 192 + stack::DEPTH * 22]));
     let spelt = writeln!(
         line,
-        r#"{{"time_us":{time},"pid":{pid},"tid":{tid},"type":{entry},"stack":{stack:?}}}"#
+        r#"{{"time_us":{time},"pid":{pid},"namespace":{namespace},"tid":{tid},"type":{entry},"stack":{stack:?}}}"#
     );
     if spelt.is_ok() {
-        lab.session.append(&line.get_ref()[..line.position() as usize]);
+        write(&line.get_ref()[..line.position() as usize]);
     }
 }

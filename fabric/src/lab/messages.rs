@@ -167,7 +167,7 @@ impl Lab {
         }
         let (sender, arrivals) = mpsc::channel();
         self.held.get_or_init(|| sender);
-        threads::spawn_deaf(c"softcm-lab", move || self.release_when_due(&arrivals))
+        threads::spawn_deaf(c"softcm/delay", move || self.release_when_due(&arrivals))
     }
 
     fn release_when_due(&self, arrivals: &Receiver<Held>) {

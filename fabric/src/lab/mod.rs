@@ -3,6 +3,7 @@
 //! A node has a [`Lab`] only under a `softcm run` with one of the lab's flags. The checker and the
 //! trace are in that command, which reads the journal.
 
+mod connection;
 mod faults;
 mod ids;
 mod journal;
@@ -10,11 +11,14 @@ mod messages;
 mod objects;
 mod session;
 
+pub use connection::{Listener, Message, ToProcess};
 pub use ids::Wrapped;
-pub use journal::{Waiting, ask_for_backtrace, now};
-pub use session::{SESSION_VARIABLE, Session, Settings, inherited_session};
+pub use journal::{Waiting, ask_for_backtrace, note_reaped, now};
+pub use session::{SESSION_VARIABLE, Session, Settings, inherited_session, pid_namespace};
 
 use crate::registry::{ProcessId, Registry};
+use crate::sys::{command, guest, threads};
+use connection::ToSupervisor;
 use rustix::fd::RawFd;
 use rustix::thread::{NanosleepRelativeResult, Timespec, nanosleep};
 use softcm_cm_core::IdNumber;
@@ -25,11 +29,12 @@ use softcm_sync::{Arc, Mutex};
 use softcm_wire::cm::MadBytes;
 use std::cell::Cell;
 use std::collections::HashMap;
-use std::sync::atomic::AtomicU64;
+use std::io;
+use std::ops::Range;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64};
 use std::sync::{OnceLock, mpsc};
 use std::time::Duration;
-use std::{fs, io};
 
 thread_local!(static IS_OVERLOOKED: Cell<bool> = const { Cell::new(false) });
 
@@ -58,8 +63,17 @@ pub struct Lab {
     node: OnceLock<Arc<dyn Subject>>,
     /// To the thread that holds messages back, if a rule needs one.
     held: OnceLock<mpsc::Sender<messages::Held>>,
-    /// How many files had been loaded when they were last listed.
-    loads_listed: AtomicU64,
+    /// Of pids, as [`Record::namespace`](softcm_lab::trace::Record::namespace) has it.
+    namespace: u64,
+    /// `None` if the run records nothing, or is over.
+    supervisor: Option<ToSupervisor>,
+    avoids_files: AtomicBool,
+    /// Where there was code when the process's files were last listed.
+    listed_code: Mutex<Vec<Range<u64>>>,
+    has_loaded: AtomicBool,
+    /// How many faults the program's handlers have had, and the last one's signal if it was traced.
+    faults: AtomicU64,
+    traced_fault: AtomicI32,
     neighbour_changes: AtomicU64,
     occurrences: Mutex<HashMap<Point, u64>>,
     ids: Mutex<HashMap<IdNumber, ids::Known>>,
@@ -80,7 +94,16 @@ impl Lab {
         };
         let rules = session.settings.rules.iter().take(MAX_RULES).map(|rule| rule.parse());
         let rules: Vec<Rule> = rules.collect::<Result<_, _>>().or(Err(rustix::io::Errno::PROTO))?;
-        let command = command_line("self");
+        let command = command::line().to_vec();
+        let namespace = Some(session::pid_namespace())
+            .filter(|own| *own != session.settings.namespace)
+            .unwrap_or(0);
+        let supervisor =
+            match session.settings.records.then(|| ToSupervisor::greet(&session.folder, namespace))
+            {
+                None | Some(Err(rustix::io::Errno::CONNREFUSED | rustix::io::Errno::NOENT)) => None,
+                Some(greeted) => Some(greeted?),
+            };
         let schedule = Schedule::join(rules.leak(), session.counters(), &command);
         session.enrol(process, schedule.positions());
         let lab: &Self = Box::leak(Box::new(Self {
@@ -90,7 +113,13 @@ impl Lab {
             pid: std::process::id(),
             node: OnceLock::new(),
             held: OnceLock::new(),
-            loads_listed: AtomicU64::new(0),
+            namespace,
+            supervisor,
+            avoids_files: AtomicBool::new(false),
+            listed_code: Mutex::new(Vec::new()),
+            has_loaded: AtomicBool::new(false),
+            faults: AtomicU64::new(0),
+            traced_fault: AtomicI32::new(0),
             neighbour_changes: AtomicU64::new(session.neighbour_changes().load(SeqCst)),
             occurrences: Mutex::new(HashMap::new()),
             ids: Mutex::new(HashMap::new()),
@@ -107,7 +136,12 @@ impl Lab {
         if self.session.settings.records {
             self.watch_for_the_end();
         }
-        Ok(())
+        match self.supervisor.as_ref().filter(|_| self.checks()) {
+            Some(supervisor) => {
+                threads::spawn_deaf(c"softcm/lab", || supervisor.answer_questions())
+            }
+            None => Ok(()),
+        }
     }
 
     fn node(&self) -> &dyn Subject {
@@ -129,12 +163,6 @@ impl Lab {
     }
 }
 
-/// `process` is a folder of `/proc`.
-pub(crate) fn command_line(process: &str) -> Vec<String> {
-    let bytes = fs::read(format!("/proc/{process}/cmdline")).unwrap_or_default();
-    String::from_utf8_lossy(&bytes).split_terminator('\0').map(str::to_owned).collect()
-}
-
 /// As in C, such as `RTS`.
 pub(crate) fn name(constant: impl std::fmt::Debug) -> String {
     format!("{constant:?}").to_uppercase()
@@ -143,7 +171,8 @@ pub(crate) fn name(constant: impl std::fmt::Debug) -> String {
 /// Unlike the C library's, this is no cancellation point.
 fn sleep(time: Duration) {
     let mut left = Timespec::try_from(time).unwrap_or_default();
-    while let NanosleepRelativeResult::Interrupted(rest) = nanosleep(&left) {
+    while let NanosleepRelativeResult::Interrupted(rest) = guest::interruptibly(|| nanosleep(&left))
+    {
         left = rest;
     }
 }

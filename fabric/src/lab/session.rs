@@ -1,6 +1,7 @@
 //! What the processes of one `softcm run` share when it has any of the lab's flags: a folder with
 //! the settings, the rules' counters and the journal.
 
+use crate::Folder;
 use crate::registry::{MAX_PROCESSES, ProcessId};
 use crate::sys::descriptors::Hidden;
 use crate::sys::mapping::Mapping;
@@ -8,6 +9,7 @@ use crate::sys::range_lock;
 use rustix::fs::{Mode, OFlags};
 use serde::{Deserialize, Serialize};
 use softcm_lab::fault::{Counters, MAX_RULES};
+use std::ffi::{CStr, CString};
 use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -33,6 +35,7 @@ mod at {
     pub(super) const READ: usize = 1;
     pub(super) const NEIGHBOUR_CHANGES: usize = 2;
     pub(super) const LOSS: usize = 3;
+    pub(super) const INTERNAL_ERRORS: usize = 4;
     pub(super) const COUNTERS: usize = 8;
     pub(super) const MEMBERS: usize = COUNTERS + MAX_RULES * size_of::<Counters>() / 8;
     /// A process's id, and a bit for each rule that applies to it.
@@ -50,10 +53,12 @@ pub struct Settings {
     pub checks: bool,
     /// Whether it includes the first occurrences of each fault point.
     pub surveys: bool,
+    /// The supervisor's pid namespace.
+    pub namespace: u64,
 }
 
 pub struct Session {
-    folder: PathBuf,
+    pub(super) folder: Folder,
     pub(super) settings: Settings,
     shared: Mapping,
     journal: Hidden,
@@ -61,8 +66,27 @@ pub struct Session {
 
 /// The session that this process was started in. The first call reads the environment.
 pub fn inherited_session() -> Option<&'static Path> {
-    static FOLDER: OnceLock<Option<PathBuf>> = OnceLock::new();
-    FOLDER.get_or_init(|| std::env::var_os(SESSION_VARIABLE).map(PathBuf::from)).as_deref()
+    let read = || {
+        let folder = PathBuf::from(std::env::var_os(SESSION_VARIABLE)?);
+        Some((
+            CString::new(folder.join(JOURNAL).into_os_string().into_encoded_bytes()).ok()?,
+            folder,
+        ))
+    };
+    INHERITED.get_or_init(read).as_ref().map(|(_, folder)| &**folder)
+}
+
+/// The paths of its journal and its folder.
+static INHERITED: OnceLock<Option<(CString, PathBuf)>> = OnceLock::new();
+
+/// Async-signal-safe.
+pub(super) fn inherited_journal() -> Option<&'static CStr> {
+    Some(&INHERITED.get()?.as_ref()?.0)
+}
+
+/// Names this process's pid namespace, or is zero without `/proc`. Async-signal-safe.
+pub fn pid_namespace() -> u64 {
+    rustix::fs::stat(c"/proc/self/ns/pid").map_or(0, |namespace| namespace.st_ino)
 }
 
 impl Session {
@@ -85,15 +109,15 @@ impl Session {
             return Err(rustix::io::Errno::PROTO.into());
         }
         Ok(Self {
-            folder: folder.to_owned(),
+            folder: Folder::at(folder),
             settings: serde_json::from_slice(&fs::read(folder.join(SETTINGS))?)?,
             shared: Mapping::of_file(shared, at::END)?,
-            journal: Hidden::new(open(JOURNAL, OFlags::WRONLY | OFlags::APPEND)?)?,
+            journal: Hidden::open(|| open(JOURNAL, OFlags::WRONLY | OFlags::APPEND))?,
         })
     }
 
     pub fn journal_path(&self) -> PathBuf {
-        self.folder.join(JOURNAL)
+        self.folder.path().join(JOURNAL)
     }
 
     fn word(&self, index: usize) -> &AtomicU64 {
@@ -132,24 +156,37 @@ impl Session {
             && member[1 + rule / 64].load(Relaxed) >> (rule % 64) & 1 == 1
     }
 
-    /// Adds a whole line. Async-signal-safe, and no cancellation point.
+    /// Adds a whole line, and never waits. Async-signal-safe, and no cancellation point.
     pub(super) fn append(&self, line: &[u8]) {
+        let written = rustix::io::retry_on_intr(|| rustix::io::write(&self.journal, line));
+        self.word(at::WRITTEN).fetch_add(written.unwrap_or(0) as u64, Relaxed);
+        self.note_write(written.and_then(|count| {
+            if count == line.len() { Ok(()) } else { Err(rustix::io::Errno::NOSPC) }
+        }));
+    }
+
+    pub(super) fn note_write(&self, outcome: rustix::io::Result<()>) {
+        if let Err(errno) = outcome {
+            self.word(at::LOSS).store(errno.raw_os_error() as u64, Relaxed);
+        }
+    }
+
+    pub(super) fn await_reader(&self) {
         let (written, read) = (self.word(at::WRITTEN), self.word(at::READ));
-        while written.load(Relaxed).saturating_sub(read.load(Relaxed)) > MAX_LEAD {
-            if !range_lock::is_held(&self.journal, 0) {
-                return;
-            }
+        while written.load(Relaxed).saturating_sub(read.load(Relaxed)) > MAX_LEAD
+            && range_lock::is_held(&self.journal, 0)
+        {
             super::sleep(Duration::from_millis(1));
         }
-        let errno = match rustix::io::retry_on_intr(|| rustix::io::write(&self.journal, line)) {
-            Ok(count) if count == line.len() => {
-                written.fetch_add(count as u64, Relaxed);
-                return;
-            }
-            Ok(_) => rustix::io::Errno::NOSPC,
-            Err(errno) => errno,
-        };
-        self.word(at::LOSS).store(errno.raw_os_error() as u64, Relaxed);
+    }
+
+    pub(super) fn note_internal_error(&self) {
+        self.word(at::INTERNAL_ERRORS).fetch_add(1, Relaxed);
+    }
+
+    /// Whether softcm has panicked in any process of the run.
+    pub fn has_internal_error(&self) -> bool {
+        self.word(at::INTERNAL_ERRORS).load(Relaxed) != 0
     }
 
     /// Why a record could not be written, if one could not.

@@ -3,13 +3,11 @@
 use crate::Folder;
 use crate::registry::ProcessId;
 use crate::sys::descriptors::Hidden;
+use crate::sys::passing::{self, Received};
+use crate::sys::shareable::Segment;
 use rustix::fd::{AsFd, OwnedFd};
-use rustix::io::{Errno, IoSlice, IoSliceMut, Result};
-use rustix::net::{
-    AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags,
-    SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketFlags, SocketType,
-};
-use std::mem::MaybeUninit;
+use rustix::io::{Errno, Result};
+use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 const BACKLOG: i32 = 4096;
@@ -22,15 +20,19 @@ pub(super) struct Greeting {
     pub to: u32,
     /// Zero if unknown.
     pub pid_namespace: u64,
+    pub ring: Segment,
+    pub table: Segment,
 }
 
 fn socket() -> Result<Hidden> {
-    Hidden::new(rustix::net::socket_with(
-        AddressFamily::UNIX,
-        SocketType::STREAM,
-        SocketFlags::CLOEXEC | SocketFlags::NONBLOCK,
-        None,
-    )?)
+    Hidden::open(|| {
+        rustix::net::socket_with(
+            AddressFamily::UNIX,
+            SocketType::STREAM,
+            SocketFlags::CLOEXEC | SocketFlags::NONBLOCK,
+            None,
+        )
+    })
 }
 
 /// Named by slot, so that the next holder of a slot replaces what the last one left.
@@ -69,40 +71,19 @@ pub(crate) fn announce_to(folder: &Folder, process: ProcessId, question: &[u8]) 
 impl Greeting {
     pub(super) fn send(self, folder: &Folder, ring: impl AsFd, table: impl AsFd) -> Result<Hidden> {
         let socket = dial(folder, ProcessId(self.to))?;
-        let files = [ring.as_fd(), table.as_fd()];
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
-        let mut control = SendAncillaryBuffer::new(&mut space);
-        control.push(SendAncillaryMessage::ScmRights(&files));
-        rustix::net::sendmsg(
-            &socket,
-            &[IoSlice::new(self.as_bytes())],
-            &mut control,
-            SendFlags::NOSIGNAL,
-        )?;
+        passing::send(&socket, self.as_bytes(), &[ring.as_fd(), table.as_fd()])?;
         Ok(socket)
     }
 
     /// `None` for an announcement. Peeks first, so that a lack of descriptors loses nothing.
     pub(super) fn receive(socket: &Hidden) -> Result<Option<(Self, [OwnedFd; 2])>> {
         let mut greeting = Self::new_zeroed();
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
-        let mut control = RecvAncillaryBuffer::new(&mut space);
-        let flags = RecvFlags::PEEK | RecvFlags::CMSG_CLOEXEC | RecvFlags::DONTWAIT;
-        let message = rustix::net::recvmsg(
-            socket,
-            &mut [IoSliceMut::new(greeting.as_mut_bytes())],
-            &mut control,
-            flags,
-        )?;
-        let mut files = Vec::new();
-        for received in control.drain() {
-            if let RecvAncillaryMessage::ScmRights(passed) = received {
-                files.extend(passed);
-            }
-        }
-        if message.bytes != size_of::<Self>() {
+        let flags = RecvFlags::PEEK | RecvFlags::DONTWAIT;
+        let Received { length, files, lacks_files } =
+            passing::receive(socket, greeting.as_mut_bytes(), flags)?;
+        if length != size_of::<Self>() {
             return Err(Errno::PROTO);
-        } else if message.flags.contains(ReturnFlags::CTRUNC) && files.len() < 2 {
+        } else if lacks_files && files.len() < 2 {
             return Err(Errno::MFILE);
         }
         rustix::net::recv(socket, &mut [0; size_of::<Self>()], RecvFlags::DONTWAIT)?;

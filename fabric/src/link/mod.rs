@@ -23,6 +23,7 @@ use crate::shared::published::{self, Shape, Table, Withdrawn};
 use crate::shared::ring;
 use crate::sys::descriptors::Hidden;
 use crate::sys::mapping::Mapping;
+use crate::sys::shareable::Shareable;
 use crate::sys::threads::{self, PRESENCE_WORDS, Presence};
 use greeting::Greeting;
 use outbound::Outbound;
@@ -78,7 +79,7 @@ struct Home {
 pub(crate) struct Links {
     home: Home,
     pub own: Arc<Published>,
-    own_file: Hidden,
+    own_file: Shareable,
     peers: Peers<Peer>,
     porter: Porter,
     pub readers: Readers,
@@ -95,8 +96,8 @@ pub(crate) struct Links {
 impl Links {
     pub(crate) fn new(id: ProcessId, registry: Arc<Registry>, poller: Arc<Poller>) -> Result<Self> {
         let home = Home { id, pid_namespace: threads::pid_namespace(), registry, poller };
-        let (memory, file) = Mapping::create("softcm-keys", PUBLISHED_WORDS)?;
-        let (loopback, _) = Mapping::create("softcm-link", LINK_WORDS)?;
+        let (memory, file) = Shareable::create("softcm-keys", PUBLISHED_WORDS)?;
+        let (loopback, _) = Shareable::create("softcm-link", LINK_WORDS)?;
         let readers = Readers::new(Inbound::new(home.id, &loopback, None));
         let mut peers = Peers::<Peer>::default();
         peers.entry(home.id).outbound = Some(Outbound::new(loopback, None));
@@ -104,7 +105,7 @@ impl Links {
             peers,
             porter: Porter::default(),
             own: Arc::new(Published::new(memory)),
-            own_file: Hidden::new(file)?,
+            own_file: file,
             readers,
             looped_back: false,
             unreachable: Vec::new(),
@@ -177,14 +178,16 @@ impl Links {
         (peers, !self.postponed.is_empty())
     }
 
-    fn greet(home: &Home, own_file: &Hidden, peer: ProcessId) -> Result<Outbound> {
-        let (memory, file) = Mapping::create("softcm-link", LINK_WORDS)?;
+    fn greet(home: &Home, own_file: &Shareable, peer: ProcessId) -> Result<Outbound> {
+        let (memory, file) = Shareable::create("softcm-link", LINK_WORDS)?;
         let greeting = Greeting {
             from: home.id.0,
             to: peer.0,
             pid_namespace: home.pid_namespace.unwrap_or(0),
+            ring: file.parts().1,
+            table: own_file.parts().1,
         };
-        let socket = greeting.send(home.registry.folder(), &file, own_file)?;
+        let socket = greeting.send(home.registry.folder(), file.parts().0, own_file.parts().0)?;
         home.poller.watch(&socket, Source::Outbound(peer))?;
         Ok(Outbound::new(memory, Some((socket, home.registry.alarm_of(peer)))))
     }
@@ -199,7 +202,9 @@ impl Links {
             Err(_) => return Ok(None),
         };
         let (home, peer) = (&self.home, ProcessId(greeting.from));
-        let Ok(memory) = Mapping::of_peer(ring_file, LINK_WORDS) else { return Ok(None) };
+        let Ok(memory) = Shareable::map((ring_file, greeting.ring), LINK_WORDS) else {
+            return Ok(None);
+        };
         if greeting.to != home.id.0
             || self.readers.has(peer)
             || home.poller.watch(&socket, Source::Inbound(peer)).is_err()
@@ -207,7 +212,7 @@ impl Links {
             return Ok(None);
         }
         self.readers.add(Inbound::new(peer, &memory, Some(socket)));
-        let table = Mapping::of_peer(table_file, PUBLISHED_WORDS)
+        let table = Shareable::map((table_file, greeting.table), PUBLISHED_WORDS)
             .ok()
             .filter(|_| home.pid_namespace == Some(greeting.pid_namespace));
         self.peers.entry(peer).reach =
@@ -294,7 +299,11 @@ impl Links {
         if self.own.table.withdraw(what) {
             for outbound in self.peers.values().filter_map(|peer| peer.outbound.as_ref()) {
                 for slot in outbound.slots() {
-                    published::revoke(slot, what, threads::may_be_in_a_copy);
+                    let mut attempts = 0;
+                    published::revoke(slot, what, |thread| {
+                        softcm_sync::back_off(&mut attempts);
+                        threads::may_be_in_a_copy(thread)
+                    });
                 }
             }
         }

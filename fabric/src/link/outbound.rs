@@ -151,7 +151,7 @@ impl Outbound {
                         next.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len())
                     }
                     Part::Memory(span) => {
-                        memory::copy(next, span.address as *const u8, part.length())
+                        memory::read_registered(next, span.address, part.length())
                             .map_err(|_| Refused::Fault)?
                     }
                 }

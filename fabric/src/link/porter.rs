@@ -10,6 +10,7 @@ use softcm_sync::atomic::Ordering::Relaxed;
 use softcm_sync::{Arc, Condvar, Mutex};
 use softcm_verbs::{Span, Transfer};
 use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::{Duration, Instant};
 
 const WORTH_SHARING: u32 = 512 << 10;
@@ -91,11 +92,13 @@ fn hire() -> Option<Arc<Trays>> {
     let work = move || {
         let carrier = (Lane::Porter, rustix::thread::gettid().as_raw_pid() as u32);
         loop {
-            let outcome = own.loads.take().carry(carrier);
-            own.outcomes.put(outcome);
+            let load = own.loads.take();
+            // The engine's thread waits for an answer, whatever happens here.
+            let outcome = catch_unwind(AssertUnwindSafe(|| load.carry(carrier)));
+            own.outcomes.put(outcome.unwrap_or(Err(Failure::Refused)));
         }
     };
-    threads::spawn_deaf(c"softcm-copy", work).ok().map(|()| trays)
+    threads::spawn_deaf(c"softcm/copy", work).ok().map(|()| trays)
 }
 
 /// The thread starts with the first large copy.
@@ -138,7 +141,9 @@ impl Porter {
             start: local.address,
             part,
         };
-        let (middle, tail) = (transfer.length / 2, transfer.length - TAIL);
+        // A cut through an aligned word would tear it.
+        let aligned = |offset: u32| offset - (transfer.address as u32).wrapping_add(offset) % 8;
+        let (middle, tail) = (aligned(transfer.length / 2), aligned(transfer.length - TAIL));
 
         let began = Instant::now();
         trays.loads.put(load(0..middle));

@@ -25,7 +25,7 @@ impl Spares {
 
     /// Takes back as many as there are to be had.
     pub(crate) fn refill(&mut self) {
-        let spare = || eventfd(0, EventfdFlags::CLOEXEC).and_then(Hidden::new).ok();
+        let spare = || Hidden::open(|| eventfd(0, EventfdFlags::CLOEXEC)).ok();
         self.0.extend(std::iter::from_fn(spare).take(COUNT - self.0.len()));
     }
 

@@ -109,6 +109,17 @@ impl Base {
         self.has_mail.load(SeqCst)
     }
 
+    /// Puts what was taken and not delivered back at the front.
+    pub(super) fn return_mail(&self, mut rest: VecDeque<Mail>) {
+        if !rest.is_empty() {
+            let mut queue = self.mail.lock();
+            rest.append(&mut queue);
+            *queue = rest;
+            self.has_mail.store(true, SeqCst);
+            self.poller.kick();
+        }
+    }
+
     pub(super) fn take_mail(&self) -> VecDeque<Mail> {
         let mut queue = self.mail.lock();
         self.has_mail.store(false, SeqCst);

@@ -5,22 +5,20 @@
 
 use super::Node;
 use crate::Registry;
-use crate::lab::{command_line, name};
+use crate::lab::name;
 use crate::link::announce_to;
 use crate::sys::descriptors::Hidden;
+use crate::sys::shareable::file_size_limit;
+use crate::sys::{command, passing};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::fd::AsFd;
-use rustix::io::{IoSlice, IoSliceMut};
-use rustix::net::{
-    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
-    SendAncillaryMessage, SendFlags,
-};
+use rustix::net::RecvFlags;
 use softcm_cm_core::IdState;
 use softcm_lab::listing::{Holdings, ListedId, ListedProcess, ListedQp};
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, BufReader, Seek, Write};
-use std::mem::MaybeUninit;
+
 use std::time::{Duration, Instant};
 
 const QUESTION: [u8; 1] = *b"?";
@@ -37,10 +35,12 @@ pub fn list(registry: &Registry, patience: Duration) -> Vec<ListedProcess> {
             let Some(call) = call else { continue };
             let owner = rustix::net::sockopt::socket_peercred(&call);
             let pid = owner.map_or(0, |owner| owner.pid.as_raw_pid() as u32);
-            let holdings = take_answer(&call, deadline);
-            if holdings.is_some() || registry.is_alive(*process) {
-                let (command, answered) = (command_line(&pid.to_string()), holdings.is_some());
-                let holdings = holdings.unwrap_or_default();
+            let answer = take_answer(&call, deadline);
+            if answer.is_some() || registry.is_alive(*process) {
+                let answered = answer.is_some();
+                let (command, holdings) = answer.unwrap_or_else(|| {
+                    (command::current_line(&pid.to_string()), Holdings::default())
+                });
                 listed.push(ListedProcess { pid, command, answered, holdings });
             }
         }
@@ -48,7 +48,7 @@ pub fn list(registry: &Registry, patience: Duration) -> Vec<ListedProcess> {
     listed
 }
 
-fn take_answer(call: &Hidden, deadline: Instant) -> Option<Holdings> {
+fn take_answer(call: &Hidden, deadline: Instant) -> Option<(Vec<String>, Holdings)> {
     const LEAST_WAIT: Duration = Duration::from_millis(5);
     rustix::io::retry_on_intr(|| {
         let left = deadline.saturating_duration_since(Instant::now()).max(LEAST_WAIT);
@@ -56,12 +56,8 @@ fn take_answer(call: &Hidden, deadline: Instant) -> Option<Holdings> {
         rustix::event::poll(&mut [PollFd::new(call, PollFlags::IN)], Some(&left))
     })
     .ok()?;
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-    let mut control = RecvAncillaryBuffer::new(&mut space);
-    let flags = RecvFlags::DONTWAIT | RecvFlags::CMSG_CLOEXEC;
-    rustix::net::recvmsg(call, &mut [IoSliceMut::new(&mut [0])], &mut control, flags).ok()?;
-    let RecvAncillaryMessage::ScmRights(mut files) = control.drain().next()? else { return None };
-    serde_json::from_reader(BufReader::new(File::from(files.next()?))).ok()
+    let file = passing::receive(call, &mut [0], RecvFlags::DONTWAIT).ok()?.files.pop()?;
+    serde_json::from_reader(BufReader::new(File::from(file))).ok()
 }
 
 pub(super) fn answer_if_asked(node: &Node, call: &Hidden) {
@@ -74,14 +70,13 @@ pub(super) fn answer_if_asked(node: &Node, call: &Hidden) {
 
 fn answer(call: &Hidden, holdings: &Holdings) -> io::Result<()> {
     let mut file = File::from(rustix::fs::memfd_create("softcm", rustix::fs::MemfdFlags::CLOEXEC)?);
-    file.write_all(&serde_json::to_vec(holdings)?)?;
+    let text = serde_json::to_vec(&(command::line(), holdings))?;
+    if text.len() as u64 > file_size_limit() {
+        return Err(io::ErrorKind::FileTooLarge.into());
+    }
+    file.write_all(&text)?;
     file.rewind()?;
-    let (files, mut space) =
-        ([file.as_fd()], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))]);
-    let mut control = SendAncillaryBuffer::new(&mut space);
-    control.push(SendAncillaryMessage::ScmRights(&files));
-    rustix::net::sendmsg(call, &[IoSlice::new(&[0])], &mut control, SendFlags::NOSIGNAL)?;
-    Ok(())
+    Ok(passing::send(call, &[0], &[file.as_fd()])?)
 }
 
 fn holdings(node: &Node) -> Holdings {

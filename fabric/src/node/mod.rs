@@ -24,7 +24,7 @@ pub use station::Station;
 use crate::network::Network;
 use crate::poller::Source;
 use crate::roce::Port;
-use crate::sys::{last_thread, threads};
+use crate::sys::{last_thread, memory, threads};
 use crate::{DeviceEntry, Folder, Registry, link};
 use base::{Base, Mail};
 use progress::Progress;
@@ -38,7 +38,7 @@ use softcm_sync::atomic::Ordering::SeqCst;
 use softcm_sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use softcm_sync::{Arc, Mutex};
 use softcm_ucma_shim::Ucma;
-use softcm_verbs::{Device, Qpn};
+use softcm_verbs::{Device, Qpn, RegionSpec};
 use std::hash::RandomState;
 
 /// All of a process's state. A forked child abandons its parent's and joins afresh.
@@ -121,7 +121,7 @@ impl Node {
         node.lab().map_or(Ok(()), |lab| lab.start(node.clone()))?;
         node.follow_devices();
         let progress = Progress::new(node.clone(), door);
-        threads::spawn_deaf(c"softcm", move || progress.run())?;
+        threads::spawn_deaf(c"softcm/progress", move || progress.run())?;
         last_thread::note_joined();
         Ok(node)
     }
@@ -152,6 +152,12 @@ impl Node {
         self.with_engine(|_| Ok(()))
     }
 
+    /// Checks a region that is about to be registered, and faults its pages in with no lock held.
+    pub fn prepare_region(&self, spec: RegionSpec) -> softcm_verbs::Result<()> {
+        self.with_engine(|engine| engine.check_region(spec))?;
+        memory::pin(spec.span, spec.is_writable()).map_err(station::host_error)
+    }
+
     /// Returns the new state.
     pub fn modify_qp(
         &self,
@@ -178,10 +184,14 @@ impl Node {
     fn deliver_all_mail(&self) {
         let (base, cm) = (&self.core.base, self.ucma.cm());
         while base.has_mail() && !self.is_delivering.swap(true, SeqCst) {
-            let batch = base.take_mail();
+            // A panic costs the message that caused it, and no other.
+            let mut batch = scopeguard::guard(base.take_mail(), |rest| {
+                base.return_mail(rest);
+                self.is_delivering.store(false, SeqCst);
+            });
             // A message must not overtake the news of its device.
             self.follow_devices();
-            for mail in batch {
+            while let Some(mail) = batch.pop_front() {
                 match mail {
                     Mail::Letter(sender, letter) => {
                         self.receive_message(&letter.envelope(sender.into()), &letter.mad)
@@ -189,7 +199,6 @@ impl Node {
                     Mail::Died(peer) => cm.peer_died(peer.into()),
                 }
             }
-            self.is_delivering.store(false, SeqCst);
         }
     }
 }

@@ -13,6 +13,7 @@ use rustix::net::SocketFlags;
 use softcm_sync::Arc;
 use softcm_sync::atomic::Ordering::SeqCst;
 use softcm_verbs::Route;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
 /// The longest that a message waits if a polling program suddenly stops polling.
@@ -24,6 +25,8 @@ const SHORTAGE_RETRY: Duration = Duration::from_millis(50);
 const DEATH_THROES: Duration = Duration::from_millis(50);
 /// Records taken from one link before the program gets a chance at the lock.
 const BATCH: usize = 64;
+/// A panic usually costs one record. This many mean that the thread cannot go on.
+const MAX_PANICS_IN_A_ROW: u32 = 16;
 
 pub(super) struct Progress {
     node: Arc<Node>,
@@ -45,23 +48,34 @@ impl Progress {
             // SAFETY: this thread keeps the memory, and never returns.
             unsafe { presence.enter() };
         }
-        let mut events = Vec::with_capacity(64);
+        let (mut events, mut panics_in_a_row) = (Vec::with_capacity(64), 0);
         loop {
-            self.run_timers();
-            let rest = self.work();
-            self.node.deliver_mail();
-            if self.sleep(rest, &mut events) == Err(Errno::BADF) {
+            match catch_unwind(AssertUnwindSafe(|| self.take_turn(&mut events))) {
                 // The program has closed our descriptors by raw system call.
-                return std::mem::forget((self, published));
+                Ok(Err(Errno::BADF)) => return std::mem::forget((self, published)),
+                Ok(_) => panics_in_a_row = 0,
+                // Peers take silence for slowness, and would wait for this process for ever.
+                Err(_) if panics_in_a_row == MAX_PANICS_IN_A_ROW => std::process::abort(),
+                Err(_) => panics_in_a_row += 1,
             }
-            for event in events.drain(..) {
-                self.handle(Source::decode(event.data.u64()));
-            }
-            if self.door_is_stuck {
-                self.answer_door();
-            }
-            self.tend_links();
         }
+    }
+
+    fn take_turn(&mut self, events: &mut Vec<epoll::Event>) -> rustix::io::Result<()> {
+        self.run_timers();
+        let rest = self.work();
+        self.node.deliver_mail();
+        if self.sleep(rest, events) == Err(Errno::BADF) {
+            return Err(Errno::BADF);
+        }
+        for event in events.drain(..) {
+            self.handle(Source::decode(event.data.u64()));
+        }
+        if self.door_is_stuck {
+            self.answer_door();
+        }
+        self.tend_links();
+        Ok(())
     }
 
     fn tend_links(&mut self) {
@@ -179,9 +193,8 @@ impl Progress {
     fn admit_callers(&mut self) {
         let base = &self.node.core.base;
         let refusal = loop {
-            match rustix::net::accept_with(&self.door, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK)
-                .and_then(Hidden::new)
-            {
+            let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+            match Hidden::open(|| rustix::net::accept_with(&self.door, flags)) {
                 Ok(caller) => self.callers.push(caller),
                 Err(error) => break error,
             }

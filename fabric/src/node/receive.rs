@@ -26,8 +26,19 @@ pub(super) fn is_one_sided(header: &Header) -> bool {
 /// Takes up to `budget` records from one link, and returns how many.
 #[inline(never)]
 fn from_link(engine: &mut Engine, position: usize, budget: usize) -> usize {
-    let Some(mut link) = engine.host().links.readers.lend(position) else { return 0 };
-    let (peer, mut taken, mut is_streaming) = (link.peer, 0, false);
+    let Some(link) = engine.host().links.readers.lend(position) else { return 0 };
+    let peer = link.peer;
+    // The link goes back even after a panic, which then costs only the record that caused it.
+    let mut lent = scopeguard::guard((engine, link), |(engine, mut link)| {
+        engine.flush_acks();
+        engine.host().links.take_answer(peer);
+        let own_sender_waits = link.release();
+        engine.host().links.readers.give_back(position, link);
+        if own_sender_waits {
+            take_room(engine, peer);
+        }
+    });
+    let ((engine, link), mut taken, mut is_streaming) = (&mut *lent, 0, false);
     while taken < budget {
         if is_streaming {
             link.read_ahead();
@@ -52,13 +63,6 @@ fn from_link(engine: &mut Engine, position: usize, budget: usize) -> usize {
             Err(_) => engine.host().links.give_up_on(peer),
         }
         taken += 1;
-    }
-    engine.flush_acks();
-    engine.host().links.take_answer(peer);
-    let own_sender_waits = link.release();
-    engine.host().links.readers.give_back(position, link);
-    if own_sender_waits {
-        take_room(engine, peer);
     }
     taken
 }

@@ -25,10 +25,15 @@ const NOTES_PER_TURN: usize = 64;
 /// Takes up to `budget` packets, and returns whether there were any.
 pub(super) fn from_socket(engine: &mut Engine, budget: usize) -> bool {
     let Some(port) = &mut engine.host().roce else { return false };
-    let mut desk = std::mem::take(&mut port.desk);
-    let (mut taken, mut may_have_more) = (0, true);
+    let desk = std::mem::take(&mut port.desk);
+    let mut lent = scopeguard::guard((engine, desk), |(engine, desk)| {
+        if let Some(port) = &mut engine.host().roce {
+            port.desk = desk;
+        }
+    });
+    let ((engine, desk), mut taken, mut may_have_more) = (&mut *lent, 0, true);
     while taken < budget
-        && let Some(port) = &engine.host().roce
+        && let Some(port) = &mut engine.host().roce
     {
         if desk.inbox.is_empty() && may_have_more {
             may_have_more = port.refill(&mut desk.inbox);
@@ -43,17 +48,15 @@ pub(super) fn from_socket(engine: &mut Engine, budget: usize) -> bool {
         }
     }
     engine.flush_acks();
-    if let Some(port) = &mut engine.host().roce {
-        port.desk = desk;
-        if taken > 0 {
-            port.counters.add(Counter::Received, taken);
-        }
+    if let Some(port) = engine.host().roce.as_ref().filter(|_| taken > 0) {
+        port.counters.add(Counter::Received, taken);
     }
     taken > 0
 }
 
 pub(super) fn from_gateway(engine: &mut Engine) {
     let mut scratch = Vec::new();
+    engine.host().roce.iter_mut().for_each(|port| port.flush_notes());
     for _ in 0..NOTES_PER_TURN {
         let Some(port) = &mut engine.host().roce else { break };
         let Some((from, bytes)) = port.take_passed() else { break };
@@ -103,6 +106,9 @@ pub(super) fn settle(engine: &mut Engine) {
     flush(engine);
     let station = engine.host();
     let Some(port) = &mut station.roce else { return };
+    if let Some((gateway, wants_room)) = port.gateway_watch_change() {
+        station.base.poller.watch_for_room(gateway, Source::Gateway, wants_room);
+    }
     let mut wanted = EventFlags::empty();
     wanted.set(EventFlags::IN, station.attention.is_alarm_set());
     wanted.set(EventFlags::OUT, port.is_stalled());

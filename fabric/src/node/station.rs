@@ -8,13 +8,13 @@ use crate::poller::Source;
 use crate::registry::ProcessId;
 use crate::roce::Port;
 use crate::shared::published::Withdrawn;
-use crate::sys::memory;
+use crate::sys::{guest, memory};
 use rustix::io::Errno;
 use softcm_abi::{Mtu, QpState, QpType, ibv_ah_attr};
 use softcm_sync::Arc;
 use softcm_verbs::{
     Advert, AtomicOp, Error, Fault, Flags, Grant, Header, Host, Incident, Part, Path, Plug, Qpn,
-    Refused, Result, Route, Span, Transfer,
+    Refused, Result, Route, Transfer,
 };
 use std::net::{IpAddr, Ipv6Addr};
 use std::time::Duration;
@@ -29,7 +29,7 @@ pub struct Station {
     groups: u32,
 }
 
-fn host_error(errno: Errno) -> Error {
+pub(super) fn host_error(errno: Errno) -> Error {
     Error::Host(errno.raw_os_error())
 }
 
@@ -84,17 +84,12 @@ impl Host for Station {
         self.base.now()
     }
 
-    fn hears_other_processes(&self) -> bool {
-        let readers = &self.links.readers;
-        readers.count() > 1 || (readers.count() == 1 && readers.position(self.base.id).is_none())
-    }
-
     fn wake_at(&mut self, deadline: Duration) {
         self.base.wake_at(&self.base.verbs_deadline, deadline);
     }
 
-    fn pin(&mut self, span: Span, writable: bool) -> Result<()> {
-        memory::pin(span, writable).map_err(host_error)
+    fn interruptibly<T>(wait: impl FnOnce() -> T) -> T {
+        guest::interruptibly(wait)
     }
 
     #[inline(always)]

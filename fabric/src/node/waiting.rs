@@ -30,34 +30,33 @@ impl Node {
         cq: CqId,
         backlog: &Backlog,
         limit: usize,
-        deliver: impl FnMut(ibv_wc),
+        mut deliver: impl FnMut(ibv_wc),
     ) -> Result<usize> {
-        let device = &self.core.device;
-        let count =
-            match if backlog.is_empty() { device.lock_if_idle() } else { Some(device.lock()) } {
-                None => 0,
-                Some(mut engine) => {
-                    engine.host().attention.note_poll();
-                    if engine.cq_len(cq) < limit {
-                        receive::from_favourites(&mut engine, POLL_BATCH.max(limit));
-                        receive::settle(&mut engine);
-                    }
-                    engine.poll_cq(cq, limit, deliver)?
-                }
-            };
-        self.deliver_mail();
-        self.pace(count > 0);
-        Ok(count)
-    }
-
-    #[inline]
-    fn pace(&self, was_fruitful: bool) {
-        let fruitless = if was_fruitful { 0 } else { self.fruitless_polls.load(Relaxed) + 1 };
-        let yields = fruitless >= self.polls_per_yield;
-        self.fruitless_polls.store(if yields { 0 } else { fruitless }, Relaxed);
-        if yields {
+        // The CPU is given away before the look. Afterwards, that would make a zero stale.
+        let mut fruitless = self.fruitless_polls.load(Relaxed);
+        if fruitless >= self.polls_per_yield {
             rustix::thread::sched_yield();
+            fruitless = 0;
         }
+        let device = &self.core.device;
+        let count = loop {
+            let lock = if backlog.is_empty() { device.lock_if_idle() } else { Some(device.lock()) };
+            let count = lock.map_or(Ok(0), |mut engine| {
+                engine.host().attention.note_poll();
+                if engine.cq_len(cq) < limit {
+                    receive::from_favourites(&mut engine, POLL_BATCH.max(limit));
+                    receive::settle(&mut engine);
+                }
+                engine.poll_cq(cq, limit, &mut deliver)
+            })?;
+            self.deliver_mail();
+            // Delivering can take long, so the last thing before a zero is a look at the CQ.
+            if count > 0 || limit == 0 || backlog.is_empty() {
+                break count;
+            }
+        };
+        self.fruitless_polls.store(if count > 0 { 0 } else { fruitless + 1 }, Relaxed);
+        Ok(count)
     }
 
     /// Asks for an event at the CQ's next completion.

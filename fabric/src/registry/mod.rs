@@ -13,6 +13,7 @@ pub use processes::{MAX_PROCESSES, ProcessId};
 use crate::Folder;
 use crate::sys::descriptors::Hidden;
 use crate::sys::mapping::Mapping;
+use crate::sys::shareable::file_size_limit;
 use rustix::fd::AsFd;
 use rustix::fs::{FallocateFlags, FlockOperation, Mode, OFlags};
 use rustix::io::{Errno, Result};
@@ -20,7 +21,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 /// Changes with anything that processes of one fabric must agree on.
-pub const LAYOUT_VERSION: u32 = 1;
+pub const LAYOUT_VERSION: u32 = 2;
 const MAGIC: u64 = u64::from_le_bytes(*b"softcm\0\0") | (LAYOUT_VERSION as u64) << 48;
 const FILE_NAME: &str = "registry";
 
@@ -42,6 +43,7 @@ mod at {
     /// From here on, the file takes space only as it is used.
     pub(super) const CLAIMS: usize =
         (PORT_CHAINS + super::ports::CHAIN_TABLE_WORDS).next_multiple_of(512);
+    pub(super) const LEAST_END: usize = CLAIMS + 512;
     pub(super) const END: usize = CLAIMS + super::ports::CLAIM_TABLE_WORDS;
 }
 
@@ -68,7 +70,12 @@ impl Registry {
             Mode::RUSR | Mode::WUSR,
         )?;
         if rustix::fs::fstat(&file)?.st_size == 0 {
-            rustix::fs::ftruncate(&file, at::END as u64 * 8)?;
+            // Under a limit on the size of files, the table of ports is shorter.
+            let size = file_size_limit().min(at::END as u64 * 8);
+            if size < at::LEAST_END as u64 * 8 {
+                return Err(Errno::FBIG);
+            }
+            rustix::fs::ftruncate(&file, size)?;
         }
         reserve(&file, 0, at::CLAIMS)?;
         let registry = Self::map(folder)?;
@@ -98,13 +105,14 @@ impl Registry {
             )
         };
         let mapped = open()?;
-        if rustix::fs::fstat(&mapped)?.st_size as u64 != at::END as u64 * 8 {
+        let words = rustix::fs::fstat(&mapped)?.st_size as usize / 8;
+        if !(at::LEAST_END..=at::END).contains(&words) {
             return Err(Errno::PROTO);
         }
         Ok(Self {
             folder: folder.clone(),
-            memory: Mapping::of_file(mapped, at::END)?,
-            file: Hidden::new(open()?)?,
+            memory: Mapping::of_file(mapped, words)?,
+            file: Hidden::open(open)?,
             own: None,
             reserved_claims: AtomicU64::new(0),
         })
@@ -135,7 +143,7 @@ impl Registry {
 
 /// For the rare changes that commands make. The kernel lets go if the holder dies.
 fn lock_folder(folder: &Folder) -> Result<impl AsFd> {
-    let lock = Hidden::new(folder.open()?)?;
+    let lock = Hidden::open(|| folder.open())?;
     rustix::io::retry_on_intr(|| rustix::fs::flock(&lock, FlockOperation::LockExclusive))?;
     Ok(lock)
 }

@@ -101,9 +101,15 @@ impl Node<'_> {
 }
 
 impl Registry {
+    fn room_for_claims(&self) -> usize {
+        (self.memory.atomics().len() - at::CLAIMS) / NODE_WORDS / RESERVED_AT_ONCE
+            * RESERVED_AT_ONCE
+    }
+
     fn node(&self, number: u64) -> Option<Node<'_>> {
-        let index =
-            usize::try_from(number.checked_sub(1)?).ok().filter(|index| *index < MAX_CLAIMS)?;
+        let index = usize::try_from(number.checked_sub(1)?)
+            .ok()
+            .filter(|index| *index < self.room_for_claims())?;
         Some(Node {
             number,
             words: &self.memory.atomics()[at::CLAIMS + index * NODE_WORDS..][..NODE_WORDS],

@@ -2,16 +2,14 @@
 
 use crate::Folder;
 use crate::network::gid_of;
+use crate::sys::passing;
 use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
-use rustix::io::{Errno, IoSlice, IoSliceMut, Result};
+use rustix::io::{Errno, Result};
 use rustix::net::sockopt::{self, Timeout};
-use rustix::net::{
-    AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
-    SendAncillaryMessage, SendFlags, SocketFlags, SocketType,
-};
+use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType};
 use softcm_wire::cm::MadBytes;
 use softcm_wire::roce::MAX_PACKET;
-use std::mem::MaybeUninit;
+
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
@@ -106,27 +104,13 @@ pub(super) fn dial(folder: &Folder, address: IpAddr, greeting: Note<'_>) -> Resu
 
 /// Answers a greeting.
 pub(super) fn welcome(caller: impl AsFd, lent: Option<BorrowedFd<'_>>) -> Result<()> {
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-    let mut control = SendAncillaryBuffer::new(&mut space);
-    control.push(SendAncillaryMessage::ScmRights(lent.as_slice()));
-    rustix::net::sendmsg(caller, &[IoSlice::new(&[0])], &mut control, SendFlags::NOSIGNAL).map(drop)
+    passing::send(caller, &[0], lent.as_slice())
 }
 
 /// Returns the socket that the gateway lent, if any. ECONNRESET means that it hung up instead.
 pub(super) fn await_welcome(gateway: impl AsFd) -> Result<Option<OwnedFd>> {
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-    let mut control = RecvAncillaryBuffer::new(&mut space);
-    let message = rustix::io::retry_on_intr(|| {
-        let flags = RecvFlags::CMSG_CLOEXEC;
-        rustix::net::recvmsg(&gateway, &mut [IoSliceMut::new(&mut [0])], &mut control, flags)
-    })?;
-    if message.bytes == 0 {
-        return Err(Errno::CONNRESET);
-    }
-    Ok(control.drain().find_map(|received| match received {
-        RecvAncillaryMessage::ScmRights(mut lent) => lent.next(),
-        _ => None,
-    }))
+    let mut welcome = passing::receive(gateway, &mut [0], RecvFlags::empty())?;
+    if welcome.length == 0 { Err(Errno::CONNRESET) } else { Ok(welcome.files.pop()) }
 }
 
 /// The next note's length, or `None` if none is waiting. An error is the end of the connection.

@@ -12,15 +12,19 @@ use crate::sys::descriptors::Hidden;
 use crate::sys::memory;
 use rustc_hash::{FxHashMap, FxHashSet};
 use rustix::io::{Errno, Result};
+use rustix::net::SendFlags;
 use softcm_verbs::limits::QPN_BLOCK;
 use softcm_verbs::{Header, Part, Path, Qpn, Refused, Route};
 use softcm_wire::cm::MadBytes;
 use softcm_wire::roce::{Headers, MANAGEMENT_QP, Opcode, Packet};
+use std::collections::VecDeque;
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 
 /// With the kernel's overhead, this much fits the receive buffer that Linux allows by default.
 const WINDOW_BYTES: u32 = 128 << 10;
 const MAX_WINDOW: u32 = 128;
+/// A stopped gateway does not read. Past this many, notes are lost, as on a network.
+const MAX_UNSENT_NOTES: usize = 1 << 16;
 /// A socket does not show what was left of a datagram's.
 const HOP_LIMIT: u8 = 64;
 
@@ -49,6 +53,9 @@ pub(crate) struct Port {
     /// What the progress thread's one-shot watch on the socket still waits for.
     pub watched: rustix::event::epoll::EventFlags,
     outbox: Outbox,
+    /// Notes that wait for room in the gateway's socket, and whether that is being watched for.
+    unsent_notes: VecDeque<Vec<u8>>,
+    awaits_gateway: bool,
     /// Routes whose QPs wait for room in the outbox.
     refused: Vec<Route>,
     /// Indexed by a route's `host`.
@@ -69,19 +76,21 @@ impl Port {
             return Ok(None);
         };
         let greeted = control::dial(folder, endpoint.address, Note::Join { process: id.0 })
-            .and_then(Hidden::new)
+            .and_then(|gateway| Hidden::open(|| Ok(gateway)))
             .and_then(|gateway| Ok((control::await_welcome(&gateway)?, gateway)));
         let (socket, gateway) = match greeted {
             Err(Errno::NOENT | Errno::CONNREFUSED) => return Ok(None),
             greeted => greeted?,
         };
-        let socket = Hidden::new(socket.ok_or(Errno::MFILE)?)?;
+        let socket = Hidden::open(|| socket.ok_or(Errno::MFILE))?;
         Ok(Some(Box::new(Self {
             counters: Counters::open(folder, endpoint.address)?,
             outbox: Outbox::new(endpoint, &socket),
             desk: Desk { inbox: Inbox::new(), scratch: Vec::new() },
             watched: rustix::event::epoll::EventFlags::empty(),
             gateway: Some(gateway),
+            unsent_notes: VecDeque::new(),
+            awaits_gateway: false,
             refused: Vec::new(),
             hosts: Vec::new(),
             host_numbers: FxHashMap::default(),
@@ -91,10 +100,35 @@ impl Port {
         })))
     }
 
-    fn tell_gateway(&self, note: Note<'_>) {
-        if self.gateway.as_ref().is_none_or(|gateway| note.tell(gateway).is_err()) {
+    /// Never waits, since the caller has the engine's lock.
+    fn tell_gateway(&mut self, note: Note<'_>) {
+        if self.unsent_notes.len() < MAX_UNSENT_NOTES {
+            self.unsent_notes.push_back(note.to_bytes());
+            self.flush_notes();
+        } else {
             self.counters.add(Counter::Unsent, 1);
         }
+    }
+
+    /// Sends the notes that the gateway has room for.
+    pub(crate) fn flush_notes(&mut self) {
+        let flags = SendFlags::NOSIGNAL | SendFlags::DONTWAIT;
+        while let Some(note) = self.unsent_notes.front() {
+            match self.gateway.as_ref().map(|gateway| rustix::net::send(gateway, note, flags)) {
+                Some(Ok(_)) => {}
+                Some(Err(Errno::AGAIN)) => return,
+                _ => self.counters.add(Counter::Unsent, 1),
+            }
+            self.unsent_notes.pop_front();
+        }
+    }
+
+    /// The gateway's socket and whether to watch it for room, if that has changed.
+    #[inline]
+    pub(crate) fn gateway_watch_change(&mut self) -> Option<(&Hidden, bool)> {
+        let wants_room = !self.unsent_notes.is_empty();
+        let has_changed = std::mem::replace(&mut self.awaits_gateway, wants_room) != wants_room;
+        Some((self.gateway.as_ref().filter(|_| has_changed)?, wants_room))
     }
 
     pub(crate) fn own_block(&mut self, first: Qpn) {
@@ -187,7 +221,7 @@ impl Port {
     /// Checks a packet. One that `was_passed` on by the gateway does not go back to it.
     #[inline]
     pub(crate) fn sort<'a>(
-        &self,
+        &mut self,
         Datagram { from, bytes, place }: Datagram<'a>,
         was_passed: bool,
         scratch: &'a mut Vec<u8>,

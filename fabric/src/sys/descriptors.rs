@@ -3,9 +3,12 @@
 //! The kernel would keep its own state out of the program's reach. Ours needs descriptors, so they
 //! are moved up out of the way and marked, and the interposed `close` leaves them alone.
 
+use super::fork;
+use super::own_memory::OwnMemory;
 use rustix::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use rustix::io::{Errno, Result};
 use rustix::process::{Resource, getrlimit};
+use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicI32, AtomicU8};
 
@@ -13,7 +16,8 @@ use std::sync::atomic::{AtomicI32, AtomicU8};
 const TRACKED: usize = 1 << 20;
 const PREFERRED_FLOOR: u64 = 512;
 
-static ROLES: [AtomicU8; TRACKED] = [const { AtomicU8::new(0) }; TRACKED];
+/// Mapped at first use, since a static table would count against every process's `mlockall`.
+static ROLES: OnceLock<&[AtomicU8]> = OnceLock::new();
 static HIGHEST: AtomicI32 = AtomicI32::new(-1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,10 +30,29 @@ pub enum Role {
     Channel,
 }
 
+#[inline]
+fn entry(fd: RawFd) -> Option<&'static AtomicU8> {
+    ROLES.get()?.get(fd as usize)
+}
+
+/// Maps the table, unless that has been done.
+fn prepare() -> Result<()> {
+    if ROLES.get().is_none() {
+        let start = OwnMemory::private(TRACKED)?.leak();
+        // SAFETY: the memory is zeroed, and stays mapped.
+        ROLES.get_or_init(|| unsafe { std::slice::from_raw_parts(start.as_ptr().cast(), TRACKED) });
+    }
+    Ok(())
+}
+
+fn unmark(fd: RawFd) {
+    entry(fd).inspect(|role| role.store(Role::Program as u8, Relaxed));
+}
+
 /// Async-signal-safe, and cheap enough for every `write`.
 #[inline]
 pub fn role(fd: RawFd) -> Role {
-    match ROLES.get(fd as usize).map(|role| role.load(Relaxed)) {
+    match entry(fd).map(|role| role.load(Relaxed)) {
         Some(1) => Role::Hidden,
         Some(2) => Role::Channel,
         _ => Role::Program,
@@ -37,7 +60,8 @@ pub fn role(fd: RawFd) -> Role {
 }
 
 pub fn set_role(fd: RawFd, role: Role) -> Result<()> {
-    ROLES.get(fd as usize).ok_or(Errno::MFILE)?.store(role as u8, Relaxed);
+    prepare()?;
+    entry(fd).ok_or(Errno::MFILE)?.store(role as u8, Relaxed);
     HIGHEST.fetch_max(fd, Relaxed);
     Ok(())
 }
@@ -54,7 +78,7 @@ pub fn with_role(wanted: Role, first: RawFd, last: RawFd) -> impl Iterator<Item 
 /// No [`Hidden`] that exists now may be used or dropped afterwards.
 pub unsafe fn close_all_hidden() {
     for fd in with_role(Role::Hidden, 0, RawFd::MAX) {
-        ROLES[fd as usize].store(Role::Program as u8, Relaxed);
+        unmark(fd);
         // SAFETY: the caller abandons the descriptor's owner.
         unsafe { rustix::io::close(fd) };
     }
@@ -65,13 +89,18 @@ pub unsafe fn close_all_hidden() {
 pub struct Hidden(RawFd);
 
 impl Hidden {
-    /// Stays where it is if there is no room higher up.
-    pub fn new(fd: OwnedFd) -> Result<Self> {
-        let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-        let fd = rustix::io::fcntl_dupfd_cloexec(&fd, PREFERRED_FLOOR.min(limit / 2) as RawFd)
-            .unwrap_or(fd);
-        set_role(fd.as_raw_fd(), Role::Hidden)?;
-        Ok(Self(rustix::fd::IntoRawFd::into_raw_fd(fd)))
+    /// Hides the descriptor that `open` makes, before any fork can copy it unmarked. It stays where
+    /// it is if there is no room higher up.
+    pub fn open(open: impl FnOnce() -> Result<OwnedFd>) -> Result<Self> {
+        prepare()?;
+        let floor =
+            PREFERRED_FLOOR.min(getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / 2);
+        fork::excluded(|| {
+            let fd = open()?;
+            let fd = rustix::io::fcntl_dupfd_cloexec(&fd, floor as RawFd).unwrap_or(fd);
+            set_role(fd.as_raw_fd(), Role::Hidden)?;
+            Ok(Self(rustix::fd::IntoRawFd::into_raw_fd(fd)))
+        })
     }
 }
 
@@ -85,8 +114,10 @@ impl AsFd for Hidden {
 
 impl Drop for Hidden {
     fn drop(&mut self) {
-        ROLES[self.0 as usize].store(Role::Program as u8, Relaxed);
-        // SAFETY: this value owns the descriptor.
-        unsafe { rustix::io::close(self.0) };
+        fork::excluded(|| {
+            unmark(self.0);
+            // SAFETY: this value owns the descriptor.
+            unsafe { rustix::io::close(self.0) };
+        });
     }
 }

@@ -3,10 +3,10 @@
 //! When `malloc` fails, a reserve lets the call in progress finish, and lets objects be destroyed.
 //! Calls that make objects ask [`has_room`] first, and fail with ENOMEM while memory is short.
 
+use super::own_memory::OwnMemory;
 use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::UnsafeCell;
-use std::ptr::null_mut;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::ptr::{NonNull, null_mut};
+use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 /// Its pages cost nothing until they are used.
@@ -17,19 +17,14 @@ const ALIGNMENT: usize = 128;
 /// If `malloc` can give this much, the shortage is over.
 const PLENTY: Layout = Layout::new::<[u8; 64 << 10]>();
 
-#[repr(align(128))]
-struct Bytes(UnsafeCell<[u8; RESERVE]>);
-
-// SAFETY: `BLOCKS` gives each byte to one owner at a time.
-unsafe impl Sync for Bytes {}
-
 /// A block's size is a power of two. A free one holds the offset of the next of its size.
 struct Blocks {
     used: usize,
     free: [Option<usize>; LARGEST_BLOCK.ilog2() as usize + 1],
 }
 
-static BYTES: Bytes = Bytes(UnsafeCell::new([0; RESERVE]));
+/// Null until the reserve is mapped.
+static BYTES: AtomicPtr<u8> = AtomicPtr::new(null_mut());
 static BLOCKS: Mutex<Blocks> =
     Mutex::new(Blocks { used: 0, free: [None; LARGEST_BLOCK.ilog2() as usize + 1] });
 static IS_SHORT: AtomicBool = AtomicBool::new(false);
@@ -39,12 +34,22 @@ fn blocks() -> MutexGuard<'static, Blocks> {
 }
 
 fn block_at(offset: usize) -> *mut u8 {
-    BYTES.0.get().cast::<u8>().wrapping_add(offset)
+    BYTES.load(Relaxed).wrapping_add(offset)
+}
+
+/// Maps the reserve. Call it from one thread at a time. Until then a failed allocation aborts.
+pub fn set_reserve_aside() {
+    if BYTES.load(Relaxed).is_null()
+        && let Ok(memory) = OwnMemory::private(RESERVE)
+    {
+        BYTES.store(memory.leak().as_ptr().cast(), Relaxed);
+    }
 }
 
 #[inline]
 fn offset_of(block: *mut u8) -> Option<usize> {
-    Some(block.addr().wrapping_sub(block_at(0).addr())).filter(|offset| *offset < RESERVE)
+    let start = NonNull::new(block_at(0))?.addr().get();
+    Some(block.addr().wrapping_sub(start)).filter(|offset| *offset < RESERVE)
 }
 
 fn size_class(size: usize) -> usize {
@@ -54,7 +59,7 @@ fn size_class(size: usize) -> usize {
 #[cold]
 fn take_reserved(layout: Layout) -> *mut u8 {
     IS_SHORT.store(true, Relaxed);
-    if layout.size() > LARGEST_BLOCK || layout.align() > ALIGNMENT {
+    if block_at(0).is_null() || layout.size() > LARGEST_BLOCK || layout.align() > ALIGNMENT {
         return null_mut();
     }
     let (mut blocks, class) = (blocks(), size_class(layout.size()));
@@ -142,6 +147,7 @@ unsafe impl GlobalAlloc for WithReserve {
 
 #[test]
 fn reserved_blocks_are_apart_reused_and_bounded() {
+    set_reserve_aside();
     let layout = |size| Layout::from_size_align(size, 8).unwrap();
     let [first, second] = [200, 200].map(|size| take_reserved(layout(size)));
     assert_eq!([first, second].map(offset_of), [Some(0), Some(256)]);

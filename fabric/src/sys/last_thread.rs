@@ -49,10 +49,11 @@ pub(crate) fn note_joined() {
 fn note(news: u8) {
     if NEWS.fetch_or(news, SeqCst) == (MAIN_HAS_LEFT | HAS_JOINED) ^ news {
         // Not the progress thread, which the program's exit handlers may need.
-        let _ = threads::spawn_deaf(c"softcm-exit", || {
+        let _ = threads::spawn_deaf(c"softcm/exit", || {
             while only_ours_remain() != Some(true) {
                 std::thread::sleep(BETWEEN_LOOKS);
             }
+            super::guest::own_thread(false);
             // SAFETY: no other thread is left to call it at the same time.
             unsafe { libc::exit(0) }
         });

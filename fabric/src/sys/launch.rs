@@ -1,9 +1,11 @@
 //! What the `softcm` command needs to stand between a program and its parent unnoticed.
 
 use libc::c_int;
-use rustix::fd::AsRawFd;
+use rustix::fd::{AsFd, AsRawFd};
 use rustix::net::{AddressFamily, SocketType};
-use rustix::process::{DumpableBehavior, Pid, getpid, getppid};
+use rustix::process::{
+    DumpableBehavior, Pid, Resource, Rlimit, getpid, getppid, getrlimit, setrlimit,
+};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::sync::OnceLock;
@@ -16,9 +18,12 @@ struct Inheritance {
     blocked: libc::sigset_t,
     ignored: [bool; CHANGED_SIGNALS.len()],
     closed: [bool; 3],
+    limits: [Rlimit; RAISED_LIMITS.len()],
 }
 
-const CHANGED_SIGNALS: [c_int; 2] = [libc::SIGPIPE, libc::SIGCHLD];
+const CHANGED_SIGNALS: [c_int; 3] = [libc::SIGPIPE, libc::SIGCHLD, libc::SIGXFSZ];
+/// The supervisor has two descriptors for each process, and the registry is a large sparse file.
+const RAISED_LIMITS: [Resource; 2] = [Resource::Nofile, Resource::Fsize];
 static INHERITANCE: OnceLock<Inheritance> = OnceLock::new();
 
 #[used]
@@ -36,11 +41,37 @@ extern "C" fn note_inheritance() {
             action.sa_sigaction == libc::SIG_IGN
         });
         let closed = [0, 1, 2].map(|stream| libc::fcntl(stream, libc::F_GETFD) < 0);
-        Inheritance { blocked, ignored, closed }
+        Inheritance { blocked, ignored, closed, limits: RAISED_LIMITS.map(getrlimit) }
     });
 }
 
-/// Makes `command` start with the signal state and closed streams that this process was given.
+/// Raises this process's own limits as far as it may, and makes too large a file an error.
+pub fn raise_limits() {
+    for resource in RAISED_LIMITS {
+        let maximum = getrlimit(resource).maximum;
+        let _ = setrlimit(resource, Rlimit { current: maximum, maximum });
+    }
+    // SAFETY: no handler is installed.
+    unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
+}
+
+/// The wait status of a process that has been reaped, whoever did that. Linux 6.15.
+pub fn exit_status(pidfd: impl AsFd) -> Option<c_int> {
+    const PIDFD_GET_INFO: libc::Ioctl = 0xc040_ff0b_u32 as libc::Ioctl;
+    const EXIT: u64 = 1 << 3;
+    #[repr(C)]
+    struct Info {
+        mask: u64,
+        _others: [u32; 13],
+        status: c_int,
+    }
+    let mut info = Info { mask: EXIT, _others: [0; 13], status: 0 };
+    // SAFETY: the request names the structure's size, and the kernel writes no more.
+    let failed = unsafe { libc::ioctl(pidfd.as_fd().as_raw_fd(), PIDFD_GET_INFO, &raw mut info) };
+    (failed == 0 && info.mask & EXIT != 0).then_some(info.status)
+}
+
+/// Makes `command` start with the signal state, limits and closed streams that this process was given.
 pub fn pass_on_inheritance(command: &mut Command) {
     let Some(&inheritance) = INHERITANCE.get() else { return };
     // SAFETY: the closure makes only async-signal-safe calls and installs no handler. The streams
@@ -52,6 +83,9 @@ pub fn pass_on_inheritance(command: &mut Command) {
             }
             for (stream, _) in (0..).zip(inheritance.closed).filter(|(_, closed)| *closed) {
                 libc::fcntl(stream, libc::F_SETFD, libc::FD_CLOEXEC);
+            }
+            for (resource, limit) in RAISED_LIMITS.into_iter().zip(inheritance.limits) {
+                let _ = setrlimit(resource, limit);
             }
             libc::sigprocmask(libc::SIG_SETMASK, &inheritance.blocked, ptr::null_mut());
             Ok(())

@@ -1,37 +1,19 @@
 //! Memory shared with other processes.
 
+use super::own_memory::OwnMemory;
 use crate::shared::Words;
 use crate::shared::ring::Body;
-use rustix::fd::{AsFd, OwnedFd};
-use rustix::fs::{MemfdFlags, SealFlags};
-use rustix::io::{Errno, Result};
-use rustix::mm::{Advice, MapFlags, ProtFlags};
+use rustix::fd::AsFd;
+use rustix::io::Result;
 use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-struct Region {
-    start: NonNull<AtomicU64>,
-    words: usize,
-}
-
-// SAFETY: the memory is only reached through atomics and raw copies.
-unsafe impl Send for Region {}
-// SAFETY: as above.
-unsafe impl Sync for Region {}
-
-impl Drop for Region {
-    fn drop(&mut self) {
-        // SAFETY: the last view of the region has gone.
-        let _ = unsafe { rustix::mm::munmap(self.start.as_ptr().cast(), self.words * 8) };
-    }
-}
-
 /// A view of part of a shared mapping, which it keeps alive.
 #[derive(Clone)]
-pub(crate) struct Mapping {
+pub struct Mapping {
     view: NonNull<[AtomicU64]>,
-    _region: Arc<Region>,
+    _region: Arc<OwnMemory>,
 }
 
 // SAFETY: the view points into the region, which may be shared.
@@ -42,36 +24,16 @@ unsafe impl Sync for Mapping {}
 impl Mapping {
     /// Maps a file that nobody will shorten.
     pub(crate) fn of_file(file: impl AsFd, words: usize) -> Result<Self> {
-        let access = ProtFlags::READ | ProtFlags::WRITE;
-        // SAFETY: the kernel chooses the address, so nothing is replaced.
-        let start = unsafe {
-            rustix::mm::mmap(std::ptr::null_mut(), words * 8, access, MapFlags::SHARED, file, 0)?
-        };
-        // SAFETY: the advice only keeps a large sparse file out of the program's core dumps.
-        let _ = unsafe { rustix::mm::madvise(start, words * 8, Advice::LinuxDontDump) };
-        let start = NonNull::new(start.cast()).ok_or(Errno::NOMEM)?;
-        Ok(Self {
-            view: NonNull::slice_from_raw_parts(start, words),
-            _region: Arc::new(Region { start, words }),
-        })
+        // SAFETY: the mapping has this length.
+        Ok(unsafe { Self::of_memory(OwnMemory::of_file(file, words * 8)?, words) })
     }
 
-    /// New zeroed memory, and the descriptor by which a peer can map it.
-    pub(crate) fn create(name: &str, words: usize) -> Result<(Self, OwnedFd)> {
-        let file = rustix::fs::memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
-        rustix::fs::ftruncate(&file, words as u64 * 8)?;
-        rustix::fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::SEAL)?;
-        Ok((Self::of_file(&file, words)?, file))
-    }
-
-    /// Maps what a peer made with [`create`](Self::create). A file that could shrink would let the
-    /// peer crash us with SIGBUS.
-    pub(crate) fn of_peer(file: impl AsFd, words: usize) -> Result<Self> {
-        let sealed = rustix::fs::fcntl_get_seals(&file)?.contains(SealFlags::SHRINK);
-        if !sealed || rustix::fs::fstat(&file)?.st_size as u64 != words as u64 * 8 {
-            return Err(Errno::PROTO);
-        }
-        Self::of_file(file, words)
+    /// # Safety
+    ///
+    /// The memory has at least this many words.
+    pub(super) unsafe fn of_memory(memory: OwnMemory, words: usize) -> Self {
+        let view = NonNull::slice_from_raw_parts(memory.start().cast(), words);
+        Self { view, _region: Arc::new(memory) }
     }
 
     /// The view from word `first` on.

@@ -3,17 +3,22 @@
 use super::guard;
 use rustix::io::{Errno, Result};
 use rustix::mm::Advice;
-use smallvec::SmallVec;
+
 use softcm_verbs::{AtomicOp, Fault, Part, Span};
 use std::cell::Cell;
 use std::ops::Range;
-use std::sync::atomic::{AtomicU64, Ordering, fence};
+use std::sync::atomic::{Ordering, fence};
 
-/// Programs watch the end of a buffer to learn that all of it has arrived.
-const WATCHED_TAIL: usize = 8;
+/// How much of a write of `length` bytes at `address` comes before its tail. Programs watch the last
+/// eight bytes to learn that all has arrived, so the aligned words that hold those go last.
+#[inline(always)]
+pub(crate) fn length_before_tail(address: u64, length: u64) -> u64 {
+    let last_eight = length.saturating_sub(8);
+    last_eight.saturating_sub(address.wrapping_add(last_eight) % 8)
+}
 
 /// Faults the pages in, which fails just where pinning them would.
-pub(crate) fn pin(span: Span, writable: bool) -> Result<()> {
+pub fn pin(span: Span, writable: bool) -> Result<()> {
     if span.length == 0 {
         return Ok(());
     }
@@ -47,15 +52,18 @@ fn probe_ends(span: Span, writable: bool) -> Result<()> {
 
 /// # Safety
 ///
-/// Both ranges are registered memory or ours, and may be accessed for `length` bytes if mapped.
+/// The program has registered the range at `address`, and `to` has room for `length` bytes.
 #[inline]
-pub(crate) unsafe fn copy(
+pub(crate) unsafe fn read_registered(
     to: *mut u8,
-    from: *const u8,
+    address: u64,
     length: usize,
 ) -> std::result::Result<(), Fault> {
     // SAFETY: as the caller promises.
-    if unsafe { guard::copy(to, from, length) } { Ok(()) } else { Err(Fault) }
+    let is_copied = unsafe { guard::copy(to, address as *const u8, length, address) };
+    // A later read must not see older data than this one did.
+    fence(Ordering::Acquire);
+    if is_copied { Ok(()) } else { Err(Fault) }
 }
 
 /// # Safety
@@ -66,16 +74,16 @@ pub(crate) unsafe fn write_registered(
     address: u64,
     bytes: &[u8],
 ) -> std::result::Result<(), Fault> {
-    let (body, tail) = bytes.split_at(bytes.len().saturating_sub(WATCHED_TAIL));
-    let to = address as *mut u8;
-    // SAFETY: as the caller promises.
-    unsafe {
-        if !body.is_empty() {
-            copy(to, body.as_ptr(), body.len())?;
-            fence(Ordering::Release);
-        }
-        copy(to.add(body.len()), tail.as_ptr(), tail.len())
-    }
+    let write = |address: u64, bytes: &[u8]| {
+        // Whoever sees these bytes sees earlier writes too. x86 has that order anyway; Arm does not.
+        fence(Ordering::Release);
+        // SAFETY: as the caller promises.
+        unsafe { guard::copy(address as *mut u8, bytes.as_ptr(), bytes.len(), address) }
+    };
+    let (body, tail) = bytes.split_at(length_before_tail(address, bytes.len() as u64) as usize);
+    let is_copied =
+        (body.is_empty() || write(address, body)) && write(address + body.len() as u64, tail);
+    if is_copied { Ok(()) } else { Err(Fault) }
 }
 
 /// # Safety
@@ -83,15 +91,15 @@ pub(crate) unsafe fn write_registered(
 /// The program has registered the aligned word for writing.
 pub(crate) unsafe fn atomic(address: u64, op: AtomicOp) -> std::result::Result<u64, Fault> {
     let word = address as *mut u64;
-    // SAFETY: as the caller promises, and the word is mapped if it could be touched.
-    let word = unsafe { guard::touch(word).then(|| AtomicU64::from_ptr(word)) }.ok_or(Fault)?;
-    Ok(match op {
-        AtomicOp::Add(amount) => word.fetch_add(amount, Ordering::SeqCst),
-        AtomicOp::Store(value) => word.swap(value, Ordering::SeqCst),
-        AtomicOp::CompareSwap { compare, swap } => word
-            .compare_exchange(compare, swap, Ordering::SeqCst, Ordering::SeqCst)
-            .unwrap_or_else(|old| old),
-    })
+    // SAFETY: as the caller promises.
+    let old = unsafe {
+        match op {
+            AtomicOp::Add(amount) => guard::fetch_add(word, amount),
+            AtomicOp::Store(value) => guard::swap(word, value),
+            AtomicOp::CompareSwap { compare, swap } => guard::compare_swap(word, compare, swap),
+        }
+    };
+    old.ok_or(Fault)
 }
 
 /// Copies the payload of one of the engine's packets to the start of `into`.
@@ -104,7 +112,7 @@ pub(crate) fn gather(parts: &[Part<'_>], mut into: &mut [u8]) -> std::result::Re
             Part::Bytes(bytes) => room.copy_from_slice(bytes),
             // SAFETY: only the engine makes such a part, once it has checked it against a key.
             Part::Memory(span) => unsafe {
-                copy(room.as_mut_ptr(), span.address as *const u8, room.len())?;
+                read_registered(room.as_mut_ptr(), span.address, room.len())?;
             },
         }
         into = rest;
@@ -129,30 +137,22 @@ pub(crate) unsafe fn copy_across(
     outwards: bool,
 ) -> Result<usize> {
     const _: () = assert!(size_of::<Span>() == size_of::<libc::iovec>());
-    let split: SmallVec<[Span; 4]>;
-    let pieces = match local {
-        // One string move may store in any order. Two are ordered.
-        [rest @ .., last] if outwards && last.length > 64 => {
-            let body = Span { length: last.length - WATCHED_TAIL as u64, ..*last };
-            let tail = Span { address: body.address + body.length, length: WATCHED_TAIL as u64 };
-            split = rest.iter().copied().chain([body, tail]).collect();
-            &split
-        }
-        _ => local,
-    };
+
     let call = if outwards { libc::SYS_process_vm_writev } else { libc::SYS_process_vm_readv };
     // SAFETY: as the caller promises; a span is laid out as an `iovec`, and the kernel checks it.
     let copied = unsafe {
         libc::syscall(
             call,
             libc::c_long::from(thread as i32),
-            pieces.as_ptr(),
-            pieces.len(),
+            local.as_ptr(),
+            local.len(),
             remote,
             1usize,
             0usize,
         )
     };
+    // The copies before and after this one are not reordered with it.
+    fence(Ordering::AcqRel);
     usize::try_from(copied).map_err(|_| super::last_errno())
 }
 
@@ -246,4 +246,13 @@ fn live_stack() -> Range<u64> {
     BOUNDS.set(Some((bottom, top)));
     let here = std::hint::black_box(&raw const bottom) as u64;
     if (bottom..top).contains(&here) { here..top } else { 0..0 }
+}
+
+#[test]
+fn the_tail_starts_on_a_word_and_holds_the_last_eight_bytes() {
+    for (address, length) in (0..16).flat_map(|address| (0..40).map(move |it| (address, it))) {
+        let body = length_before_tail(address, length);
+        assert!(body == 0 || (address + body).is_multiple_of(8), "{address} {length}");
+        assert!((length.min(8)..16).contains(&(length - body)), "{address} {length}");
+    }
 }

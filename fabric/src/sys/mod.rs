@@ -3,20 +3,28 @@
 //! System calls go through `rustix`, which leaves `errno` alone, is no cancellation point, and does
 //! not pass through our own interposers.
 
+pub mod command;
 pub(crate) mod daemon;
 pub mod descriptors;
+pub mod fork;
 pub mod guard;
+pub mod guest;
 pub mod heap;
 pub mod last_thread;
 #[cfg(feature = "launch")]
 pub mod launch;
 pub(crate) mod mapping;
+pub(crate) mod maps;
 pub mod memory;
 pub(crate) mod netlink;
+pub mod own_memory;
+pub mod passing;
 pub(crate) mod range_lock;
 pub(crate) mod semaphore;
+pub mod shareable;
 pub(crate) mod stack;
-pub(crate) mod threads;
+pub mod threads;
+pub(crate) mod timers;
 pub(crate) mod udp;
 
 use rustix::io::Errno;

@@ -33,12 +33,14 @@ pub(crate) struct Hop {
 }
 
 fn socket() -> Result<Hidden> {
-    Hidden::new(rustix::net::socket_with(
-        AddressFamily::NETLINK,
-        SocketType::RAW,
-        SocketFlags::CLOEXEC,
-        None,
-    )?)
+    Hidden::open(|| {
+        rustix::net::socket_with(
+            AddressFamily::NETLINK,
+            SocketType::RAW,
+            SocketFlags::CLOEXEC,
+            None,
+        )
+    })
 }
 
 /// A socket that becomes readable when an address, interface or route changes.

@@ -1,7 +1,10 @@
 //! Where a thread stands, which files its addresses lie in, and hooks for a process's end.
 
+use rustix::process::{DumpableBehavior, set_dumpable_behavior};
+use rustix::thread::Timespec;
 use softcm_lab::trace::Module;
-use std::ffi::{CStr, c_int, c_void};
+use std::ffi::{c_int, c_void};
+use std::ops::Range;
 
 /// Of which about ten frames are softcm's own.
 pub(crate) const DEPTH: usize = 48;
@@ -49,55 +52,62 @@ impl Stack {
     }
 }
 
-/// Visits the loaded files until `visit` returns false.
-fn each_file<F: FnMut(&libc::dl_phdr_info) -> bool>(mut visit: F) {
-    unsafe extern "C" fn call<F: FnMut(&libc::dl_phdr_info) -> bool>(
-        file: *mut libc::dl_phdr_info,
-        _size: usize,
-        visit: *mut c_void,
-    ) -> c_int {
-        // SAFETY: the loader passes a description, and the closure that it was given.
-        unsafe { c_int::from(!(*visit.cast::<F>())(&*file)) }
-    }
-    // SAFETY: `call` expects this argument.
-    unsafe { libc::dl_iterate_phdr(Some(call::<F>), (&raw mut visit).cast()) };
-}
-
-/// How many files the process has ever loaded.
-pub(crate) fn loads() -> u64 {
-    let mut count = 0;
-    each_file(|file| {
-        count = file.dlpi_adds;
-        false
-    });
-    count
-}
-
-pub(crate) fn modules() -> Vec<Module> {
+/// The files that hold code, and every range that does, which a JIT compiler's has no file.
+pub(crate) fn modules() -> (Vec<Module>, Vec<Range<u64>>) {
+    const ELF_TYPE_OFFSET: u64 = 16;
     let own_code = (modules as *const ()).addr() as u64;
-    let mut found = Vec::new();
-    each_file(|file| {
-        // SAFETY: the loader keeps the name and the headers while it calls us.
-        let (name, segments) = unsafe {
-            let segments = std::slice::from_raw_parts(file.dlpi_phdr, file.dlpi_phnum.into());
-            (CStr::from_ptr(file.dlpi_name).to_string_lossy(), segments)
-        };
-        let loaded = || segments.iter().filter(|segment| segment.p_type == libc::PT_LOAD);
-        let start = loaded().map(|segment| segment.p_vaddr).min().unwrap_or(0);
-        let end = loaded().map(|segment| segment.p_vaddr + segment.p_memsz).max().unwrap_or(0);
-        let (bias, path) = (file.dlpi_addr, name.into_owned());
-        let range = bias.wrapping_add(start)..bias.wrapping_add(end);
-        found.push(Module { path, bias, own: range.contains(&own_code), range });
-        true
-    });
-    // The program itself has no name, and a library's may be relative.
-    for module in found.iter_mut().filter(|module| !module.path.starts_with('/')) {
-        let path = if module.path.is_empty() { "/proc/self/exe" } else { &module.path };
-        if let Ok(whole) = std::fs::canonicalize(path) {
-            module.path = whole.to_string_lossy().into_owned();
+    let (mut files, mut code) = (Vec::<Module>::new(), Vec::new());
+    for area in super::maps::areas().unwrap_or_default() {
+        let range = area.range.start as u64..area.range.end as u64;
+        code.extend(area.is_executable.then(|| range.clone()));
+        match files.last_mut() {
+            Some(file) if file.path == area.path && area.offset > 0 => file.range.end = range.end,
+            _ if area.path.starts_with('/') => {
+                files.push(Module { path: area.path, bias: range.start, range, own: false });
+            }
+            _ => {}
         }
     }
-    found
+    files.retain(|file| code.iter().any(|code| file.range.contains(&code.start)));
+    for file in &mut files {
+        let mut kind = [0; 2];
+        let _ = super::memory::read_checked(file.bias + ELF_TYPE_OFFSET, &mut kind);
+        // A program that is not position-independent lies where its file says.
+        file.bias = if u16::from_ne_bytes(kind) == libc::ET_EXEC { 0 } else { file.bias };
+        file.own = file.range.contains(&own_code);
+    }
+    (files, code)
+}
+
+/// Runs `act` in a copy of this process that has only the calling thread, and waits a while for it.
+/// Whatever faults or blocks there does no harm here. The program hears nothing of the copy.
+/// Async-signal-safe, as `act` must be.
+pub(crate) fn in_a_copy(act: impl FnOnce()) {
+    const MILLISECONDS_OF_PATIENCE: u32 = 2000;
+    // SAFETY: with no flags `clone` is a `fork` that runs no hook and raises no SIGCHLD. The copy
+    // never returns, and blocks every signal so that none of the program's handlers runs in it.
+    unsafe {
+        let copy = libc::syscall(libc::SYS_clone, 0usize, 0usize, 0usize, 0usize, 0usize);
+        if copy == 0 {
+            let (all, how) = (u64::MAX, libc::SIG_BLOCK as libc::c_long);
+            libc::syscall(libc::SYS_rt_sigprocmask, how, &raw const all, 0usize, size_of::<u64>());
+            let _ = set_dumpable_behavior(DumpableBehavior::NotDumpable);
+            act();
+            libc::syscall(libc::SYS_exit_group, 0usize);
+        }
+        let wait = |options: c_int| {
+            let options = libc::c_long::from(options | libc::__WALL);
+            libc::syscall(libc::SYS_wait4, copy, 0usize, options, 0usize)
+        };
+        for _ in 0..MILLISECONDS_OF_PATIENCE {
+            if copy < 0 || wait(libc::WNOHANG) != 0 {
+                return;
+            }
+            let _ = rustix::thread::nanosleep(&Timespec { tv_sec: 0, tv_nsec: 1_000_000 });
+        }
+        libc::kill(copy as libc::pid_t, libc::SIGKILL);
+        wait(0);
+    }
 }
 
 /// `hook` gets the status that was passed to `exit`.

@@ -1,53 +1,106 @@
 //! Threads: starting ours as a guest, and asking about others'.
 
+use super::guest;
+use super::own_memory::OwnMemory;
 use rustix::fs::{Mode, OFlags};
 use rustix::io::{Errno, Result};
+use rustix::thread::CpuSet;
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 
 /// How many threads of [`spawn_deaf`] have begun and not ended.
 pub(super) static RUNNING: AtomicU32 = AtomicU32::new(0);
 
-/// Starts a detached thread that takes none of the program's signals.
+/// As much as a thread gets by default. It costs nothing until it is used.
+const STACK_SIZE: usize = 8 << 20;
+
+static FIRST_AFFINITY: OnceLock<CpuSet> = OnceLock::new();
+
+/// Notes the processors that the process was started on, before the program pins any thread.
+pub fn note_affinity() {
+    if let Ok(cpus) = rustix::thread::sched_getaffinity(None) {
+        FIRST_AFFINITY.get_or_init(|| cpus);
+    }
+}
+
+/// Starts a detached thread that takes none of the program's signals. Its name has a slash, which
+/// no name that a program inherits from its file can have.
 pub(crate) fn spawn_deaf(
     name: &'static std::ffi::CStr,
     body: impl FnOnce() + Send + 'static,
 ) -> Result<()> {
     type Body = Box<dyn FnOnce() + Send>;
     extern "C" fn start(body: *mut c_void) -> *mut c_void {
+        guest::own_thread(true);
         // SAFETY: `spawn_deaf` gave up this box.
         let body = unsafe { Box::from_raw(body.cast::<Body>()) };
         RUNNING.fetch_add(1, Ordering::SeqCst);
         let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(body));
         RUNNING.fetch_sub(1, Ordering::SeqCst);
+        guest::own_thread(false);
         std::ptr::null_mut()
     }
+    // The C library's own stack would be locked by `mlockall`.
+    let stack = OwnMemory::private(STACK_SIZE).or(Err(Errno::NOMEM))?;
     let named: Body = Box::new(move || {
         let _ = rustix::thread::set_name(name);
         body();
     });
     let argument = Box::into_raw(Box::new(named));
-    let (mut blocked, mut previous, mut thread) =
-        (MaybeUninit::uninit(), MaybeUninit::uninit(), MaybeUninit::uninit());
+    let (mut blocked, mut previous) = (MaybeUninit::uninit(), MaybeUninit::uninit());
+    let (mut attributes, mut thread) = (MaybeUninit::uninit(), MaybeUninit::uninit());
     // SAFETY: each call fills its output before the next reads it, and the mask is put back. The
-    // box goes to the thread, or is taken back if there is none.
+    // box and the stack go to the thread, or are taken back if there is none.
     unsafe {
+        let (bottom, page) = (stack.start().as_ptr(), rustix::param::page_size());
+        let _ = rustix::mm::mprotect(bottom, page, rustix::mm::MprotectFlags::empty());
+        libc::pthread_attr_init(attributes.as_mut_ptr());
+        libc::pthread_attr_setstack(attributes.as_mut_ptr(), bottom.add(page), STACK_SIZE - page);
         libc::sigfillset(blocked.as_mut_ptr());
-        // A fault that is blocked cannot be recovered from.
-        libc::sigdelset(blocked.as_mut_ptr(), libc::SIGSEGV);
-        libc::sigdelset(blocked.as_mut_ptr(), libc::SIGBUS);
-        libc::pthread_sigmask(libc::SIG_SETMASK, blocked.as_ptr(), previous.as_mut_ptr());
+        libc::pthread_sigmask(libc::SIG_BLOCK, blocked.as_ptr(), previous.as_mut_ptr());
         let error =
-            libc::pthread_create(thread.as_mut_ptr(), std::ptr::null(), start, argument.cast());
+            libc::pthread_create(thread.as_mut_ptr(), attributes.as_ptr(), start, argument.cast());
         libc::pthread_sigmask(libc::SIG_SETMASK, previous.as_ptr(), std::ptr::null_mut());
+        libc::pthread_attr_destroy(attributes.as_mut_ptr());
         if error != 0 {
             drop(Box::from_raw(argument));
             return Err(Errno::NOMEM);
         }
+        stack.leak();
+        keep_from_starving(thread.assume_init());
         libc::pthread_detach(thread.assume_init());
     }
     Ok(())
+}
+
+/// A card works while a pinned thread spins, so our threads do not inherit their maker's pinning.
+/// If the maker is a real-time thread, they also run on any processor, and ahead of it.
+///
+/// # Safety
+///
+/// The thread has not been detached.
+unsafe fn keep_from_starving(thread: libc::pthread_t) {
+    // SAFETY: as the caller promises. Zero is valid for the parameters, and a `CpuSet` is a mask.
+    unsafe {
+        let mut parameters: libc::sched_param = std::mem::zeroed();
+        libc::sched_getparam(0, &mut parameters);
+        let mut cpus = FIRST_AFFINITY.get().copied();
+        if parameters.sched_priority > 0 {
+            let all = cpus.insert(CpuSet::new());
+            (0..CpuSet::MAX_CPU).for_each(|cpu| all.set(cpu));
+            parameters.sched_priority += 1;
+            libc::pthread_setschedparam(thread, libc::SCHED_FIFO, &parameters);
+        }
+        if let Some(cpus) = &cpus {
+            libc::pthread_setaffinity_np(
+                thread,
+                size_of::<CpuSet>(),
+                std::ptr::from_ref(cpus).cast(),
+            );
+        }
+    }
 }
 
 /// The calling thread's stack, or an empty range.
@@ -83,7 +136,6 @@ pub(crate) fn pid_namespace() -> Option<u64> {
 
 /// False once the thread is known to be stopped, asleep or gone, none of which happens in mid-copy.
 pub(crate) fn may_be_in_a_copy(thread: u32) -> bool {
-    rustix::thread::sched_yield();
     let mut line = [0; 64];
     let length = rustix::fs::open(
         format!("/proc/{thread}/stat"),

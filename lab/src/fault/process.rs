@@ -18,6 +18,15 @@ pub(crate) fn program_name(command: &[String]) -> &str {
     command.first().and_then(|path| path.rsplit('/').next()).unwrap_or_default()
 }
 
+/// The name of the program of `commands[index]`, with what tells it from others of that name.
+pub fn distinct_name(commands: &[&[String]], index: usize) -> String {
+    let name = program_name(commands[index]);
+    match commands.iter().filter(|command| program_name(command) == name).count() {
+        1 => name.to_owned(),
+        _ => Selector::singling_out(commands, index).to_string(),
+    }
+}
+
 impl Selector {
     /// `None` without a program, or if K is not a number from 1.
     pub(crate) fn parse(text: &str) -> Option<Self> {

@@ -1,7 +1,7 @@
 //! What came of one run, judged from its trace.
 
 use crate::check::{Bug, Finding, Frame};
-use crate::fault::program_name;
+use crate::fault::{distinct_name, program_name};
 use crate::names::names;
 use crate::text::signal_name;
 use crate::trace::{Ending, Entry, Trace};
@@ -34,39 +34,75 @@ pub struct Outcome {
     pub(super) place: Vec<Frame>,
     /// The finding or the crash in full.
     pub(super) details: String,
+    /// It is a finding that is also a hang.
+    ends_run: bool,
 }
 
-pub const CRASH_SIGNALS: [i32; 5] =
-    [libc::SIGSEGV, libc::SIGBUS, libc::SIGABRT, libc::SIGILL, libc::SIGFPE];
+/// The signals by which the processor, the kernel or `abort` says that a program has gone wrong.
+pub const CRASH_SIGNALS: [i32; 7] = [
+    libc::SIGSEGV,
+    libc::SIGBUS,
+    libc::SIGABRT,
+    libc::SIGILL,
+    libc::SIGFPE,
+    libc::SIGTRAP,
+    libc::SIGSYS,
+];
+
+/// Stands for the name of a process that crashed without having used RDMA.
+const STRANGER: &str = "a process that had not used RDMA";
 
 impl Outcome {
-    /// `None` if the run never ended. A finding like that of `clean`, the run without faults, is
-    /// passed over, so that it does not hide what the fault did.
-    pub fn of(trace: &Trace, clean: Option<&Self>) -> Option<Self> {
+    /// `None` if the run never ended. `known` holds the [`bugs`](Self::bugs) of the run without
+    /// faults, unless this is that run. Its findings are passed over, so that they do not hide what
+    /// the fault did. So are its crashes outside RDMA, as of a death test.
+    pub fn of(trace: &Trace, known: Option<&[Self]>) -> Option<Self> {
         let (ending, unfired) = trace.records.iter().find_map(|record| match &record.entry {
             Entry::End { ending, unfired } => Some((ending, unfired)),
             _ => None,
         })?;
-        let program = |pid: u32| {
-            let name = trace.records.iter().find_map(|record| match &record.entry {
-                Entry::Process { command } if record.pid == pid => Some(program_name(command)),
-                _ => None,
-            });
-            name.unwrap_or("a process")
+        let is_known = |bug: &Self| known.unwrap_or_default().iter().any(|old| old.is_like(bug));
+        let passed_clean = known.is_none() && *ending == Ending::Exited { status: 0 };
+        let is_expected = |bug: &Self| match bug.verdict {
+            Verdict::Crashed => {
+                bug.headline.starts_with(STRANGER) && (is_known(bug) || passed_clean)
+            }
+            _ => is_known(bug) && !bug.ends_run,
         };
+        let mut outcomes = Self::bugs(trace);
+        outcomes.retain(|bug| !is_expected(bug));
+        outcomes.push(Self::from_ending(ending, !unfired.is_empty()));
+        outcomes.into_iter().min_by_key(|outcome| match outcome.verdict {
+            Verdict::Crashed if !is_known(outcome) => 0,
+            _ if outcome.ends_run => 1,
+            Verdict::Hung => 2,
+            Verdict::Finding => 3,
+            Verdict::Crashed => 4,
+            _ => 5,
+        })
+    }
+
+    /// Each crash and finding of a run, in order. Leaks are left out.
+    pub fn bugs(trace: &Trace) -> Vec<Self> {
+        let (pids, commands): (Vec<u32>, Vec<&[String]>) = (trace.records.iter())
+            .filter_map(|record| match &record.entry {
+                Entry::Process { command } => Some((record.pid, &command[..])),
+                _ => None,
+            })
+            .unzip();
+        let position = |pid| pids.iter().position(|known| *known == pid);
         let bugs = trace.records.iter().filter_map(|record| match &record.entry {
             Entry::Crash { signal, frames } => {
-                Some(Self::crash(program(record.pid), *signal, frames))
+                let name = position(record.pid).map(|index| distinct_name(&commands, index));
+                Some(Self::crash(name.as_deref().unwrap_or(STRANGER), *signal, frames))
             }
             Entry::Finding(finding) if finding.bug != Bug::Leak => {
-                let outcome = Self::finding(program(record.pid), finding);
-                (finding.hang || !clean.is_some_and(|clean| clean.is_like(&outcome)))
-                    .then_some(outcome)
+                let name = position(record.pid).map(|index| program_name(commands[index]));
+                Some(Self::finding(name.unwrap_or("a process"), finding))
             }
             _ => None,
         });
-        let first = bugs.min_by_key(|outcome| outcome.verdict != Verdict::Crashed);
-        Some(first.unwrap_or_else(|| Self::from_ending(ending, !unfired.is_empty())))
+        bugs.collect()
     }
 
     fn crash(program: &str, signal: i32, frames: &[Frame]) -> Self {
@@ -75,6 +111,7 @@ impl Outcome {
             headline: format!("{program} died of {}", signal_name(signal)),
             place: frames.to_vec(),
             details: frames.iter().map(|frame| format!("  {frame}\n")).collect(),
+            ends_run: false,
         }
     }
 
@@ -86,6 +123,7 @@ impl Outcome {
             headline: format!("{} in {program}", finding.bug),
             place: first.map(|backtrace| backtrace.frames.clone()).unwrap_or_default(),
             details: finding.to_string().lines().skip(1).flat_map(|line| [line, "\n"]).collect(),
+            ends_run: finding.hang,
         }
     }
 
@@ -110,7 +148,7 @@ impl Outcome {
                 (Verdict::FailedCleanly, "a server was left waiting for a client".to_owned())
             }
         };
-        Self { verdict, headline, place: Vec::new(), details: String::new() }
+        Self { verdict, headline, place: Vec::new(), details: String::new(), ends_run: false }
     }
 
     pub(super) fn is_like(&self, other: &Self) -> bool {

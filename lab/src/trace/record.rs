@@ -15,6 +15,10 @@ pub struct Record {
     #[serde(rename = "time_us")]
     pub time: Micros,
     pub pid: u32,
+    /// The pid namespace that `pid` and `tid` belong to, unless it is the supervisor's. The
+    /// supervisor translates `pid`, so traces never have this.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub namespace: u64,
     #[serde(default)]
     pub tid: u32,
     #[serde(flatten)]
@@ -150,6 +154,15 @@ pub enum Entry {
     Resumed,
     /// The record's stack is where the thread stands.
     Standing,
+    /// The record's stack is where the thread got a signal that may yet end the process.
+    Faulted {
+        signal: i32,
+    },
+    /// The process has reaped a child that died of this signal.
+    Reaped {
+        child: u32,
+        signal: i32,
+    },
     Armed {
         cq: Object,
     },
@@ -169,8 +182,8 @@ pub enum Entry {
     Unknown,
 }
 
-fn is_zero(number: &u32) -> bool {
-    *number == 0
+fn is_zero<T: Default + PartialEq>(number: &T) -> bool {
+    *number == T::default()
 }
 
 names! {
@@ -240,6 +253,8 @@ impl Record {
                 | Entry::Waiting { .. }
                 | Entry::Resumed
                 | Entry::Standing
+                | Entry::Faulted { .. }
+                | Entry::Reaped { .. }
                 | Entry::Armed { .. }
                 | Entry::Fetched { .. }
                 | Entry::Acked { .. }

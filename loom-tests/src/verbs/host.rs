@@ -9,7 +9,7 @@ use softcm_sync::atomic::{AtomicBool, AtomicU64, fence};
 use softcm_sync::{Arc, thread};
 use softcm_verbs::{
     Advert, AtomicOp, Fault, Grant, Header, Host, Part, Path, Plug, Qpn, Refused, Result, Route,
-    Span, Syndrome, Transfer,
+    Syndrome, Transfer,
 };
 
 use crate::shared::published::{self, SLOT_LENGTH, SLOT_WORDS, Shape, Table, Withdrawn};
@@ -87,10 +87,6 @@ impl Host for Process {
     }
 
     fn wake_at(&mut self, _deadline: Duration) {}
-
-    fn pin(&mut self, _span: Span, _writable: bool) -> Result<()> {
-        Ok(())
-    }
 
     fn write(&mut self, _address: u64, _bytes: &[u8]) -> std::result::Result<(), Fault> {
         self.exposed.memory.store(WRITTEN, Relaxed);

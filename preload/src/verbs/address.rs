@@ -3,10 +3,11 @@
 use super::context::{ContextPtr, Pd};
 use super::lab;
 use super::qp::Qp;
-use super::{Head, destroy, hand_over};
+use super::{Handled, Head, destroy, hand_over, handled};
 use crate::boundary::{INVALID, Result, flag, require, status};
 use crate::process::Owner;
 use softcm_abi::{WcFlags, ibv_ah, ibv_ah_attr, ibv_wc};
+use softcm_entry_point::entry_point;
 use softcm_lab::names::Call;
 use softcm_verbs::{AhId, GRH_LEN, Path};
 use std::ffi::c_int;
@@ -18,6 +19,8 @@ pub(super) struct Ah {
     pub id: AhId,
 }
 
+handled!(Ah: handle == |ah| ah.id.0);
+
 fn create(pd: &Pd, address: &ibv_ah_attr) -> Result<*mut Ah> {
     let (node, pd_id) = pd.id()?;
     let id = node.with_engine(|engine| engine.create_ah(pd_id, address))?;
@@ -26,11 +29,13 @@ fn create(pd: &Pd, address: &ibv_ah_attr) -> Result<*mut Ah> {
 }
 
 #[unsafe(no_mangle)]
+#[entry_point]
 extern "C" fn ibv_create_ah(pd: &Pd, address: &ibv_ah_attr) -> *mut Ah {
     lab::make(|| create(pd, address))
 }
 
 #[unsafe(no_mangle)]
+#[entry_point]
 unsafe extern "C" fn ibv_destroy_ah(ah: *mut Ah) -> c_int {
     // SAFETY: the program has finished with it.
     unsafe {
@@ -56,6 +61,7 @@ fn reply_address(
 }
 
 #[unsafe(no_mangle)]
+#[entry_point]
 extern "C" fn ibv_init_ah_from_wc(
     context: ContextPtr,
     port: u8,
@@ -67,6 +73,7 @@ extern "C" fn ibv_init_ah_from_wc(
 }
 
 #[unsafe(no_mangle)]
+#[entry_point]
 extern "C" fn ibv_create_ah_from_wc(
     pd: &Pd,
     completion: &ibv_wc,
@@ -77,6 +84,7 @@ extern "C" fn ibv_create_ah_from_wc(
 }
 
 #[unsafe(no_mangle)]
+#[entry_point]
 extern "C" fn ibv_attach_mcast(qp: &Qp, group: &[u8; 16], _lid: u16) -> c_int {
     status(|| {
         lab::on_qp(Call::AttachMcast, qp, |node| {
@@ -86,9 +94,10 @@ extern "C" fn ibv_attach_mcast(qp: &Qp, group: &[u8; 16], _lid: u16) -> c_int {
 }
 
 #[unsafe(no_mangle)]
+#[entry_point]
 extern "C" fn ibv_detach_mcast(qp: &Qp, group: &[u8; 16], _lid: u16) -> c_int {
     status(|| {
-        let node = qp.owner.node()?;
+        let node = qp.check_handle()?.owner.node()?;
         node.catch_up();
         Ok(node.with_engine(|engine| engine.detach_multicast(qp.number, (*group).into()))?)
     })

@@ -6,6 +6,7 @@ use super::lab;
 use super::memory::{Mr, register};
 use crate::boundary::{Errno, INVALID, Result, UNSUPPORTED, flag, pointer, require};
 use rustix::mm::{MapFlags, ProtFlags};
+use softcm_entry_point::entry_point;
 use std::ffi::{c_int, c_uint, c_void};
 
 /// `struct ibv_buf`, which programs do not look into.
@@ -24,6 +25,7 @@ impl Buffer {
 }
 
 #[unsafe(no_mangle)]
+#[entry_point]
 extern "C" fn ibv_alloc_buf(pd: &Pd, size: usize, handle: &mut *mut Buffer) -> *mut c_void {
     pointer(|| {
         let rights = ProtFlags::READ | ProtFlags::WRITE;
@@ -37,6 +39,7 @@ extern "C" fn ibv_alloc_buf(pd: &Pd, size: usize, handle: &mut *mut Buffer) -> *
 }
 
 #[unsafe(no_mangle)]
+#[entry_point]
 unsafe extern "C" fn ibv_free_buf(buffer: Option<Box<Buffer>>) {
     if let Some(buffer) = buffer {
         // SAFETY: the mapping is the buffer's, and the program has finished with it.
@@ -46,11 +49,13 @@ unsafe extern "C" fn ibv_free_buf(buffer: Option<Box<Buffer>>) {
 
 /// Ours are ordinary memory.
 #[unsafe(no_mangle)]
+#[entry_point]
 extern "C" fn ibv_export_buf_dmabuf_fd(_buffer: &Buffer) -> c_int {
     flag(|| Err(Errno(libc::ENODATA)))
 }
 
 #[unsafe(no_mangle)]
+#[entry_point]
 extern "C" fn ibv_reg_buf_mr(
     pd: &Pd,
     buffer: Option<&Buffer>,
@@ -83,6 +88,7 @@ const HAS_ADDRESS: u64 = 1 << 1;
 const HAS_BUFFER: u64 = 1 << 5;
 
 #[unsafe(no_mangle)]
+#[entry_point]
 unsafe extern "C" fn ibv_reg_mr_ex(pd: &Pd, wish: *const RegionWish) -> *mut Mr {
     // SAFETY: a member is read only if the mask says that the program has set it.
     lab::make(|| unsafe {

@@ -4,13 +4,16 @@
 //! gets its own behind the same pointer when it first does.
 
 use super::lab;
-use super::{Head, cq, cq_ex, destroy, hand_over, memory, post, qp, query, slot, srq};
+use super::{
+    Handled, Head, cq, cq_ex, destroy, hand_over, handled, memory, post, qp, query, slot, srq,
+};
 use crate::boundary::{Errno, Result, flag, pointer, require};
 use crate::device::Device;
 use crate::process::{self, Owner};
 use rustix::fd::{AsRawFd, OwnedFd};
 use rustix::io::DupFlags;
 use softcm_abi::{ABI_IS_EXTENDED, ibv_context, ibv_context_ops, ibv_pd, verbs_context};
+use softcm_entry_point::entry_point;
 use softcm_fabric::{Gate, Node};
 use softcm_verbs::limits::COMPLETION_VECTORS;
 use softcm_verbs::{ContextId, PdId};
@@ -155,6 +158,7 @@ fn head(device: &Arc<Device>, async_fd: c_int) -> verbs_context {
 }
 
 #[unsafe(no_mangle)]
+#[entry_point]
 unsafe extern "C" fn ibv_open_device(device: *const Device) -> *mut ibv_context {
     pointer(|| {
         require(!device.is_null(), Errno(libc::ENODEV))?;
@@ -173,6 +177,7 @@ unsafe extern "C" fn ibv_open_device(device: *const Device) -> *mut ibv_context 
 }
 
 #[unsafe(no_mangle)]
+#[entry_point]
 unsafe extern "C" fn ibv_close_device(context: ContextPtr) -> c_int {
     flag(|| {
         if let Some((node, opening)) = context.opening.own() {
@@ -192,11 +197,15 @@ pub(super) struct Pd {
     head: Head<ibv_pd>,
     pub context: ContextPtr,
     id: PerProcess<PdId>,
+    /// As the head was given it, which a forked child's `id` need not match.
+    handle: u32,
 }
+
+handled!(Pd: handle == |pd| pd.handle);
 
 impl Pd {
     pub(super) fn id(&self) -> Result<(&'static Node, PdId)> {
-        let context = self.context.opening()?.1.id;
+        let context = self.check_handle()?.context.opening()?.1.id;
         let (node, id) =
             self.id.own_or(|node| Ok(node.with_engine(|engine| engine.alloc_pd(context))?))?;
         Ok((node, *id))
@@ -208,16 +217,18 @@ impl Pd {
 }
 
 #[unsafe(no_mangle)]
+#[entry_point]
 extern "C" fn ibv_alloc_pd(context: ContextPtr) -> *mut Pd {
     lab::make(|| {
         let (node, opening) = context.opening()?;
         let id = node.with_engine(|engine| engine.alloc_pd(opening.id))?;
         let head = Head::new(ibv_pd { context: context.0, handle: id.0 });
-        Ok(hand_over(Pd { head, context, id: PerProcess::new(node, id) }))
+        Ok(hand_over(Pd { head, context, id: PerProcess::new(node, id), handle: id.0 }))
     })
 }
 
 #[unsafe(no_mangle)]
+#[entry_point]
 unsafe extern "C" fn ibv_dealloc_pd(pd: *mut Pd) -> c_int {
     let release = |pd: &Pd| match pd.id.own() {
         Some((node, id)) => Ok(node.with_engine(|engine| engine.dealloc_pd(*id))?),

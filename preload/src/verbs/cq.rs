@@ -3,10 +3,12 @@
 use super::context::ContextPtr;
 use super::events::CompChannel;
 use super::lab;
-use super::{Head, Section, create_at, destroy};
+use super::{Handled, Head, Section, create_at, destroy, handled};
 use crate::boundary::{INVALID, Result, data, data_status, require, status};
 use crate::process::Owner;
 use softcm_abi::{ibv_cq, ibv_cq_ex, ibv_wc};
+use softcm_entry_point::entry_point;
+use softcm_fabric::sys::guest::order_at;
 use softcm_verbs::limits::COMPLETION_VECTORS;
 use softcm_verbs::{Backlog, CqId};
 use std::ffi::{c_int, c_void};
@@ -20,6 +22,8 @@ pub(super) struct Cq {
     /// What the extended interface is looking at.
     pub current: Section<ibv_wc>,
 }
+
+handled!(Cq: _cq.handle == |cq| cq.id.0);
 
 impl Cq {
     /// `extension` is the head beyond its `ibv_cq`.
@@ -59,11 +63,13 @@ impl Cq {
 
     #[inline(always)]
     pub(super) fn poll(&self, limit: usize, deliver: impl FnMut(ibv_wc)) -> Result<usize> {
+        order_at(self);
         data(|| Ok(self.owner.node()?.poll_cq(self.id, &self.backlog, limit, deliver)?))
     }
 }
 
 #[unsafe(no_mangle)]
+#[entry_point]
 extern "C" fn ibv_create_cq(
     context: ContextPtr,
     capacity: u32,
@@ -75,9 +81,14 @@ extern "C" fn ibv_create_cq(
 }
 
 #[unsafe(no_mangle)]
+#[entry_point]
 extern "C" fn ibv_resize_cq(cq: &Cq, capacity: u32) -> c_int {
     status(|| {
-        let capacity = cq.owner.node()?.with_engine(|engine| engine.resize_cq(cq.id, capacity))?;
+        let capacity = cq
+            .check_handle()?
+            .owner
+            .node()?
+            .with_engine(|engine| engine.resize_cq(cq.id, capacity))?;
         // SAFETY: only this call writes the field.
         unsafe { (*cq.head.as_ptr())._cq.cqe = capacity as c_int };
         Ok(())
@@ -85,11 +96,13 @@ extern "C" fn ibv_resize_cq(cq: &Cq, capacity: u32) -> c_int {
 }
 
 #[unsafe(no_mangle)]
+#[entry_point]
 unsafe extern "C" fn ibv_destroy_cq(cq: *mut Cq) -> c_int {
     // SAFETY: the program has finished with it, once it has acknowledged its events.
     unsafe { destroy(cq, |cq| cq.owner.destroy(|node| node.device().destroy_cq(cq.id))) }
 }
 
+#[entry_point]
 pub(super) unsafe extern "C" fn poll_cq(cq: &Cq, room: c_int, mut next: *mut ibv_wc) -> c_int {
     // SAFETY: the program says how many completions there is room for.
     let deliver = |completion| unsafe {
@@ -99,6 +112,7 @@ pub(super) unsafe extern "C" fn poll_cq(cq: &Cq, room: c_int, mut next: *mut ibv
     cq.poll(room.max(0) as usize, deliver).map_or_else(|errno| -errno.0, |count| count as c_int)
 }
 
+#[entry_point]
 pub(super) extern "C" fn req_notify_cq(cq: &Cq, solicited_only: c_int) -> c_int {
-    data_status(|| Ok(cq.owner.node()?.arm_cq(cq.id, solicited_only != 0)?))
+    data_status(|| Ok(cq.check_handle()?.owner.node()?.arm_cq(cq.id, solicited_only != 0)?))
 }

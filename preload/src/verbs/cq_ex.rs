@@ -6,6 +6,7 @@ use super::lab;
 use super::slot;
 use crate::boundary::{UNSUPPORTED, require};
 use softcm_abi::{CqFlags, CqInitMask, WcFields, ibv_cq_ex, ibv_cq_init_attr_ex};
+use softcm_entry_point::entry_point;
 use std::ffi::c_int;
 
 macro_rules! reader {
@@ -18,6 +19,7 @@ macro_rules! reader {
     }};
 }
 
+#[entry_point]
 pub(super) unsafe extern "C" fn create_cq_ex(
     context: ContextPtr,
     wanted: *const ibv_cq_init_attr_ex,
@@ -55,20 +57,31 @@ pub(super) unsafe extern "C" fn create_cq_ex(
 }
 
 /// On failure the poll has not begun.
+#[entry_point]
 unsafe extern "C" fn start_poll(cq: &Cq, comp_mask: Option<&u32>) -> c_int {
     if comp_mask.is_some_and(|mask| *mask != 0) {
         return libc::EINVAL;
     }
     cq.current.enter();
     // SAFETY: this thread has just entered.
-    let status = unsafe { next_poll(cq) };
+    let status = unsafe { advance(cq) };
     if status != 0 {
         cq.current.leave();
     }
     status
 }
 
+#[entry_point]
 unsafe extern "C" fn next_poll(cq: &Cq) -> c_int {
+    // SAFETY: the program has started a poll.
+    unsafe { advance(cq) }
+}
+
+/// # Safety
+///
+/// This thread has entered the CQ's poll.
+#[inline(always)]
+unsafe fn advance(cq: &Cq) -> c_int {
     // SAFETY: the program has started a poll, which gives this thread the head's fields too.
     let polled = cq.poll(1, |completion| unsafe {
         ((*cq.head.as_ptr()).status, (*cq.head.as_ptr()).wr_id) =

@@ -4,11 +4,13 @@ use crate::boundary::{Errno, pointer};
 use crate::device::Device;
 use crate::process;
 use softcm_abi::ForkStatus;
+use softcm_entry_point::entry_point;
 use softcm_fabric::DeviceEntry;
 use std::ffi::{c_char, c_int, c_void};
 use std::sync::Arc;
 
 #[unsafe(no_mangle)]
+#[entry_point]
 extern "C" fn ibv_get_device_list(count: Option<&mut c_int>) -> *mut *const Device {
     let mut listed = 0;
     let list = pointer(|| {
@@ -40,6 +42,7 @@ extern "C" fn ibv_get_device_list(count: Option<&mut c_int>) -> *mut *const Devi
 }
 
 #[unsafe(no_mangle)]
+#[entry_point]
 unsafe extern "C" fn ibv_free_device_list(list: *mut *const Device) {
     // SAFETY: the list came from `ibv_get_device_list`, and holds a count on each device.
     unsafe {

@@ -11,6 +11,7 @@ use crate::process::Owner;
 use crate::waiting::{Outcome, take_event};
 use rustix::fd::{AsRawFd, IntoRawFd, OwnedFd};
 use softcm_abi::{EventType, ibv_async_event, ibv_comp_channel};
+use softcm_entry_point::entry_point;
 use softcm_fabric::Gate;
 use softcm_lab::trace::Queue;
 use softcm_verbs::{ChannelId, Subject};
@@ -35,6 +36,7 @@ pub(super) fn close_program_descriptor(descriptor: OwnedFd) {
 }
 
 #[unsafe(no_mangle)]
+#[entry_point]
 extern "C" fn ibv_create_comp_channel(context: ContextPtr) -> *mut CompChannel {
     lab::make(|| {
         let (node, opening) = context.opening()?;
@@ -56,6 +58,7 @@ extern "C" fn ibv_create_comp_channel(context: ContextPtr) -> *mut CompChannel {
 }
 
 #[unsafe(no_mangle)]
+#[entry_point]
 unsafe extern "C" fn ibv_destroy_comp_channel(channel: *mut CompChannel) -> c_int {
     status(|| {
         // SAFETY: the channel lives until it is freed below.
@@ -74,6 +77,7 @@ unsafe extern "C" fn ibv_destroy_comp_channel(channel: *mut CompChannel) -> c_in
 }
 
 #[unsafe(no_mangle)]
+#[entry_point]
 unsafe extern "C" fn softcm_get_cq_event(
     channel: &CompChannel,
     cq: *mut *mut Cq,
@@ -93,6 +97,7 @@ unsafe extern "C" fn softcm_get_cq_event(
 }
 
 #[unsafe(no_mangle)]
+#[entry_point]
 unsafe extern "C" fn ibv_ack_cq_events(cq: *const Cq, count: c_uint) {
     // SAFETY: the CQ lives at least until these events are acknowledged.
     let (owner, id) = unsafe { ((*cq).owner, (*cq).id) };
@@ -105,6 +110,7 @@ unsafe extern "C" fn ibv_ack_cq_events(cq: *const Cq, count: c_uint) {
 }
 
 #[unsafe(no_mangle)]
+#[entry_point]
 unsafe extern "C" fn softcm_get_async_event(
     context: ContextPtr,
     event: *mut ibv_async_event,
@@ -124,6 +130,7 @@ unsafe extern "C" fn softcm_get_async_event(
 }
 
 #[unsafe(no_mangle)]
+#[entry_point]
 unsafe extern "C" fn ibv_ack_async_event(event: &ibv_async_event) {
     let (cq, qp, srq) =
         (event.element.cast::<Cq>(), event.element.cast::<Qp>(), event.element.cast::<Srq>());

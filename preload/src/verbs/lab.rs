@@ -117,7 +117,7 @@ pub(super) fn on_qp<T>(
     qp: &Qp,
     act: impl FnOnce(&Node) -> softcm_verbs::Result<T>,
 ) -> Result<T> {
-    let node = qp.owner.node()?;
+    let node = super::Handled::check_handle(qp)?.owner.node()?;
     attempt(call, Some(qp_object(qp)), || Ok(act(node)?))
 }
 
@@ -141,6 +141,7 @@ pub(super) fn acked(node: &Node, address: usize, queue: Queue, count: u32) {
 fn tell_checker(lab: &Lab, address: usize, entry: &dyn Fn(Object) -> Entry) {
     if let Some(object) = lab.checks().then(|| lab.object_at(address)).flatten() {
         let _ = crate::boundary::control(|| {
+            lab.await_reader();
             lab.record_call(entry(object));
             Ok(())
         });

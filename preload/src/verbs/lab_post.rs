@@ -10,6 +10,7 @@ use super::srq::Srq;
 use crate::boundary::{Result, control};
 use crate::lab::{attempt, current};
 use softcm_abi::{WcStatus, ibv_context_ops, ibv_recv_wr, ibv_send_wr, ibv_sge};
+use softcm_entry_point::entry_point;
 use softcm_fabric::lab::Lab;
 use softcm_lab::fault::Point;
 use softcm_lab::names::{Call, Work};
@@ -91,6 +92,7 @@ unsafe fn post_each<W>(
     status
 }
 
+#[entry_point]
 unsafe extern "C" fn post_send(
     qp: &Qp,
     first: *mut ibv_send_wr,
@@ -122,6 +124,7 @@ unsafe fn post_receives(
     }
 }
 
+#[entry_point]
 unsafe extern "C" fn post_recv(
     qp: &Qp,
     first: *mut ibv_recv_wr,
@@ -141,6 +144,7 @@ unsafe extern "C" fn post_recv(
     unsafe { post_receives((Call::PostRecv, Some(qp_object(qp))), first, refused, post) }
 }
 
+#[entry_point]
 unsafe extern "C" fn post_srq_recv(
     srq: &Srq,
     first: *mut ibv_recv_wr,
@@ -160,9 +164,10 @@ unsafe extern "C" fn post_srq_recv(
     unsafe { post_receives((Call::PostSrqRecv, object_at(srq)), first, refused, post) }
 }
 
+#[entry_point]
 extern "C" fn req_notify_cq(cq: &Cq, solicited_only: c_int) -> c_int {
     status(|| {
-        let (node, object) = (cq.owner.node()?, object_at(cq));
+        let (node, object) = (super::Handled::check_handle(cq)?.owner.node()?, object_at(cq));
         attempt(Call::ReqNotifyCq, object, || Ok(node.arm_cq(cq.id, solicited_only != 0)?))?;
         if let Some((lab, cq)) = node.lab().filter(|lab| lab.checks()).zip(object) {
             lab.record(Entry::Armed { cq });

@@ -2,20 +2,17 @@
 
 use super::context::Pd;
 use super::lab;
-use super::{Head, destroy, hand_over};
+use super::{Handled, Head, destroy, hand_over, handled};
 use crate::boundary::{INVALID, Report, Result, control, require};
 use crate::process::Owner;
 use softcm_abi::{Access, MwType, Rereg, ibv_mr, ibv_mw, ibv_mw_bind_info};
+use softcm_entry_point::entry_point;
 use softcm_fabric::sys::guard;
 use softcm_verbs::{Binding, KeyId, RegionSpec, Span};
 use std::ffi::{c_int, c_uint, c_void};
 
 /// Says that the region is as it was.
 const REREG_BAD_INPUT: c_int = -1;
-
-unsafe extern "C" {
-    safe fn softcm_guard_memory();
-}
 
 #[unsafe(no_mangle)]
 extern "C" fn softcm_recover(context: &mut libc::ucontext_t) -> bool {
@@ -29,12 +26,16 @@ pub(super) struct Mr {
     key: u32,
 }
 
+handled!(Mr: handle == |mr| KeyId::of(mr.key).0);
+
 #[unsafe(no_mangle)]
+#[entry_point]
 extern "C" fn ibv_reg_mr(pd: &Pd, addr: *mut c_void, length: usize, access: c_uint) -> *mut Mr {
-    ibv_reg_mr_iova2(pd, addr, length, addr as u64, access)
+    lab::make(|| register(pd, addr, length, addr as u64, access))
 }
 
 #[unsafe(no_mangle)]
+#[entry_point]
 extern "C" fn ibv_reg_mr_iova(
     pd: &Pd,
     addr: *mut c_void,
@@ -42,10 +43,11 @@ extern "C" fn ibv_reg_mr_iova(
     iova: u64,
     access: c_uint,
 ) -> *mut Mr {
-    ibv_reg_mr_iova2(pd, addr, length, iova, access)
+    lab::make(|| register(pd, addr, length, iova, access))
 }
 
 #[unsafe(no_mangle)]
+#[entry_point]
 extern "C" fn ibv_reg_mr_iova2(
     pd: &Pd,
     addr: *mut c_void,
@@ -73,9 +75,7 @@ pub(super) fn register(
         iova,
         access,
     };
-    if guard::NEEDS_HANDLER {
-        softcm_guard_memory();
-    }
+    node.prepare_region(spec)?;
     let key = node.with_engine(|engine| engine.register(spec))?;
     let head = ibv_mr {
         context: pd.context.0,
@@ -90,6 +90,7 @@ pub(super) fn register(
 }
 
 #[unsafe(no_mangle)]
+#[entry_point]
 extern "C" fn ibv_rereg_mr(
     mr: &Mr,
     flags: u32,
@@ -106,17 +107,18 @@ extern "C" fn ibv_rereg_mr(
         require(access == 0 || changes.contains(Rereg::ACCESS), INVALID)?;
         let pd = if changes.contains(Rereg::PD) { Some(pd.ok_or(INVALID)?) } else { None };
         let pd_id = pd.map(Pd::id).transpose()?.map(|(_, id)| id);
-        let change = |spec: &mut RegionSpec| {
-            spec.pd = pd_id.unwrap_or(spec.pd);
-            if moves {
-                (spec.span, spec.iova) =
-                    (Span { address: addr as u64, length: length as u64 }, addr as u64);
-            }
-            if changes.contains(Rereg::ACCESS) {
-                spec.access = access;
-            }
-        };
-        mr.owner.node()?.with_engine(|engine| engine.reregister(KeyId::of(mr.key), change))?;
+        let (node, id) = (mr.owner.node()?, KeyId::of(mr.check_handle()?.key));
+        let mut spec = node.with_engine(|engine| engine.region(id))?;
+        spec.pd = pd_id.unwrap_or(spec.pd);
+        if moves {
+            (spec.span, spec.iova) =
+                (Span { address: addr as u64, length: length as u64 }, addr as u64);
+        }
+        if changes.contains(Rereg::ACCESS) {
+            spec.access = access;
+        }
+        node.prepare_region(spec)?;
+        node.with_engine(|engine| engine.reregister(id, spec))?;
         // SAFETY: the program does not use a region while it changes it.
         let head = unsafe { &mut *mr.head.as_ptr() };
         head.pd = pd.map_or(head.pd, Pd::as_ptr);
@@ -129,6 +131,7 @@ extern "C" fn ibv_rereg_mr(
 }
 
 #[unsafe(no_mangle)]
+#[entry_point]
 unsafe extern "C" fn ibv_dereg_mr(mr: *mut Mr) -> c_int {
     // SAFETY: the program has finished with it.
     unsafe {
@@ -145,6 +148,8 @@ pub(super) struct Mw {
     owner: Owner,
     id: KeyId,
 }
+
+handled!(Mw: handle == |mw| mw.id.0);
 
 impl Mw {
     /// # Safety
@@ -163,6 +168,7 @@ impl Mw {
     }
 }
 
+#[entry_point]
 pub(super) extern "C" fn alloc_mw(pd: &Pd, raw_kind: u32) -> *mut Mw {
     lab::make(|| {
         let (node, id) = pd.id()?;
@@ -175,6 +181,7 @@ pub(super) extern "C" fn alloc_mw(pd: &Pd, raw_kind: u32) -> *mut Mw {
     })
 }
 
+#[entry_point]
 pub(super) unsafe extern "C" fn dealloc_mw(mw: *mut Mw) -> c_int {
     // SAFETY: the program has finished with it.
     unsafe {

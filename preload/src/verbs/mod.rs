@@ -21,7 +21,7 @@ mod query;
 mod srq;
 mod unsupported;
 
-use crate::boundary::{Result, status};
+use crate::boundary::{Errno, INVALID, Result, require, status};
 use std::cell::UnsafeCell;
 use std::ffi::c_int;
 use std::sync::atomic::AtomicBool;
@@ -42,6 +42,37 @@ impl<T> Head<T> {
     }
 }
 
+/// Linux finds an object by the `handle` in its head, which the program can overwrite.
+trait Handled {
+    /// The handle in the head, and the one that was put there.
+    fn handles(&self) -> (u32, u32);
+
+    /// For a call that uses the object.
+    fn check_handle(&self) -> Result<&Self> {
+        let (shown, given) = self.handles();
+        require(shown == given, INVALID).map(|()| self)
+    }
+
+    /// For a call that Linux makes by `ioctl`, where a bad handle has another error.
+    fn find_handle(&self) -> Result<&Self> {
+        self.check_handle().or(Err(Errno(libc::ENOENT)))
+    }
+}
+
+/// Implements [`Handled`], from the path to the head's field and the value that it was given.
+macro_rules! handled {
+    ($type:ty: $($field:ident).+ == |$object:ident| $given:expr) => {
+        impl super::Handled for $type {
+            fn handles(&self) -> (u32, u32) {
+                let $object = self;
+                // SAFETY: the program does not write the field during a call on the object.
+                (unsafe { (*self.head.as_ptr()).$($field).+ }, $given)
+            }
+        }
+    };
+}
+use handled;
+
 /// Gives the program an object whose address `make` needs to know.
 fn create_at<T>(make: impl FnOnce(usize) -> Result<T>) -> Result<*mut T> {
     let place = Box::<T>::new_uninit();
@@ -58,13 +89,14 @@ fn hand_over<T>(object: T) -> *mut T {
 /// # Safety
 ///
 /// The object came from [`create_at`] or [`hand_over`], and the program has finished with it.
-unsafe fn destroy<T: lab::Tracked>(
+unsafe fn destroy<T: lab::Tracked + Handled>(
     object: *mut T,
     release: impl FnOnce(&T) -> Result<()>,
 ) -> c_int {
     // SAFETY: as the caller promises.
     status(|| unsafe {
-        lab::unmake(object, || release(&*object)).map(|()| drop(Box::from_raw(object)))
+        lab::unmake(object, || release((*object).find_handle()?))
+            .map(|()| drop(Box::from_raw(object)))
     })
 }
 

@@ -10,6 +10,7 @@ use smallvec::SmallVec;
 use softcm_abi::{
     MwType, QpType, SendFlags, WrOpcode, ibv_mw_bind, ibv_recv_wr, ibv_send_wr, ibv_sge,
 };
+use softcm_entry_point::entry_point;
 use softcm_fabric::Station;
 use softcm_verbs::limits::{MAX_INLINE, MAX_SGE};
 use softcm_verbs::{Engine, Qpn, SendData, SendRequest, Target};
@@ -167,6 +168,7 @@ unsafe fn post_each<W>(
     status
 }
 
+#[entry_point]
 pub(super) unsafe extern "C" fn post_send(
     qp: &Qp,
     first: *mut ibv_send_wr,
@@ -174,6 +176,7 @@ pub(super) unsafe extern "C" fn post_send(
 ) -> c_int {
     // SAFETY: these are the program's arguments.
     unsafe {
+        softcm_fabric::sys::guest::order_at(qp);
         post_each(qp.owner, first, refused, |engine, wr| {
             match plain(wr, qp.service) {
                 Some(build) => engine.post_built(qp.number, build)?,
@@ -203,6 +206,7 @@ pub(super) unsafe fn post_receives(
     }
 }
 
+#[entry_point]
 pub(super) unsafe extern "C" fn post_recv(
     qp: &Qp,
     first: *mut ibv_recv_wr,
@@ -217,6 +221,7 @@ pub(super) unsafe extern "C" fn post_recv(
 }
 
 /// Binds a type 1 window, whose next key the library chooses.
+#[entry_point]
 pub(super) unsafe extern "C" fn bind_mw(qp: &Qp, mw: &Mw, bind: &ibv_mw_bind) -> c_int {
     // SAFETY: the program does not use a window while it binds it, and names a region or none.
     data_status(|| unsafe {

@@ -5,13 +5,14 @@ use super::cq::Cq;
 use super::lab;
 use super::post_ex::{self, Batch};
 use super::srq::Srq;
-use super::{Head, Section, create_at, destroy};
+use super::{Handled, Head, Section, create_at, destroy, handled};
 use crate::boundary::{INVALID, Result, UNSUPPORTED, require, status};
 use crate::process::Owner;
 use softcm_abi::{
     QpInitMask, QpMask, QpState, QpType, SendOps, ibv_qp, ibv_qp_attr, ibv_qp_ex, ibv_qp_init_attr,
     ibv_qp_init_attr_ex,
 };
+use softcm_entry_point::entry_point;
 use softcm_lab::names::Call;
 use softcm_verbs::{QpSpec, Qpn};
 use std::ffi::c_int;
@@ -27,6 +28,8 @@ pub(super) struct Qp {
     created_with: ibv_qp_init_attr,
 }
 
+handled!(Qp: qp_base.handle == |qp| qp.number.0);
+
 /// # Safety
 ///
 /// The queues that `wanted` names are ours, or null.
@@ -35,7 +38,7 @@ unsafe fn create(
     wanted: &mut ibv_qp_init_attr,
     operations: Option<SendOps>,
 ) -> Result<*mut Qp> {
-    let (node, pd_id) = pd.id()?;
+    let (node, pd_id) = pd.find_handle()?.id()?;
     let service = softcm_verbs::describe::service(wanted.qp_type, &wanted.cap)?;
     require(
         operations.is_none_or(|operations| {
@@ -51,9 +54,11 @@ unsafe fn create(
             wanted.srq.cast::<Srq>().as_ref(),
         )
     };
-    let id_of = |cq: Option<&Cq>| cq.ok_or(INVALID).and_then(|cq| cq.owner.node().map(|_| cq.id));
+    let id_of = |cq: Option<&Cq>| {
+        cq.ok_or(INVALID).and_then(|cq| cq.find_handle()?.owner.node().map(|_| cq.id))
+    };
     let (send_cq, recv_cq) = (id_of(send_cq)?, id_of(recv_cq)?);
-    let srq = srq.map(|srq| srq.owner.node().map(|_| srq.id)).transpose()?;
+    let srq = srq.map(|srq| srq.find_handle()?.owner.node().map(|_| srq.id)).transpose()?;
     create_at(|cookie| {
         let spec = QpSpec {
             service,
@@ -93,11 +98,13 @@ unsafe fn create(
 }
 
 #[unsafe(no_mangle)]
+#[entry_point]
 unsafe extern "C" fn ibv_create_qp(pd: &Pd, wanted: &mut ibv_qp_init_attr) -> *mut Qp {
     // SAFETY: these are the program's arguments.
     lab::make(|| unsafe { create(pd, wanted, None) })
 }
 
+#[entry_point]
 pub(super) unsafe extern "C" fn create_qp_ex(
     _context: ContextPtr,
     wanted: *mut ibv_qp_init_attr_ex,
@@ -134,6 +141,7 @@ impl Qp {
 }
 
 #[unsafe(no_mangle)]
+#[entry_point]
 extern "C" fn ibv_modify_qp(qp: &Qp, wanted: &ibv_qp_attr, mask: u32) -> c_int {
     status(|| {
         let state = lab::on_qp(Call::ModifyQp, qp, |node| node.modify_qp(qp.number, wanted, mask))?;
@@ -145,6 +153,7 @@ extern "C" fn ibv_modify_qp(qp: &Qp, wanted: &ibv_qp_attr, mask: u32) -> c_int {
 }
 
 #[unsafe(no_mangle)]
+#[entry_point]
 extern "C" fn ibv_query_qp(
     qp: &Qp,
     attributes: &mut ibv_qp_attr,
@@ -152,7 +161,7 @@ extern "C" fn ibv_query_qp(
     initial: Option<&mut ibv_qp_init_attr>,
 ) -> c_int {
     status(|| {
-        let node = qp.owner.node()?;
+        let node = qp.check_handle()?.owner.node()?;
         node.follow_devices();
         node.catch_up();
         *attributes = node.with_engine(|engine| engine.query_qp(qp.number))?;
@@ -169,6 +178,7 @@ extern "C" fn ibv_query_qp(
 }
 
 #[unsafe(no_mangle)]
+#[entry_point]
 unsafe extern "C" fn ibv_destroy_qp(qp: *mut Qp) -> c_int {
     // SAFETY: the program has finished with it, once it has acknowledged its events.
     unsafe { destroy(qp, |qp| qp.owner.destroy(|node| node.destroy_qp(qp.number))) }

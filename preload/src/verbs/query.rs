@@ -5,6 +5,7 @@ use crate::boundary::{Errno, INVALID, Report, Result, control, flag, require, st
 use softcm_abi::{
     GidType, ibv_device_attr, ibv_device_attr_ex, ibv_gid, ibv_gid_entry, ibv_port_attr,
 };
+use softcm_entry_point::entry_point;
 use softcm_fabric::Node;
 use softcm_verbs::describe::{self, DEFAULT_PKEY, PORT_SPEED_IN_100_MBPS};
 use softcm_verbs::limits::{GID_TABLE_LEN, PORT};
@@ -35,6 +36,7 @@ fn port_of(context: ContextPtr, port: u32) -> Result<&'static Node> {
 }
 
 #[unsafe(no_mangle)]
+#[entry_point]
 unsafe extern "C" fn ibv_query_device(
     context: ContextPtr,
     attributes: *mut ibv_device_attr,
@@ -43,6 +45,7 @@ unsafe extern "C" fn ibv_query_device(
     unsafe { query_device_ex(context, None, attributes.cast(), size_of::<ibv_device_attr>()) }
 }
 
+#[entry_point]
 pub(super) unsafe extern "C" fn query_device_ex(
     context: ContextPtr,
     comp_mask: Option<&u32>,
@@ -63,6 +66,7 @@ pub(super) unsafe extern "C" fn query_device_ex(
 
 /// Programs that call this symbol may have the structure's oldest form.
 #[unsafe(no_mangle)]
+#[entry_point]
 unsafe extern "C" fn ibv_query_port(
     context: ContextPtr,
     port: u8,
@@ -72,6 +76,7 @@ unsafe extern "C" fn ibv_query_port(
     unsafe { query_port(context, port, attributes, offset_of!(ibv_port_attr, port_cap_flags2)) }
 }
 
+#[entry_point]
 pub(super) unsafe extern "C" fn query_port(
     context: ContextPtr,
     port: u8,
@@ -87,6 +92,7 @@ pub(super) unsafe extern "C" fn query_port(
 }
 
 #[unsafe(no_mangle)]
+#[entry_point]
 extern "C" fn ibv_query_port_speed(context: ContextPtr, port: u32, speed: &mut u64) -> c_int {
     status(|| port_of(context, port).map(|_| *speed = PORT_SPEED_IN_100_MBPS))
 }
@@ -105,6 +111,7 @@ fn gid_entry(context: ContextPtr, port_num: u32, gid_index: u32) -> Result<Optio
 
 /// An empty entry reads as zero.
 #[unsafe(no_mangle)]
+#[entry_point]
 extern "C" fn ibv_query_gid(
     context: ContextPtr,
     port: u8,
@@ -118,6 +125,7 @@ extern "C" fn ibv_query_gid(
 }
 
 #[unsafe(no_mangle)]
+#[entry_point]
 extern "C" fn ibv_query_gid_type(
     context: ContextPtr,
     port: u8,
@@ -131,6 +139,7 @@ extern "C" fn ibv_query_gid_type(
 }
 
 #[unsafe(no_mangle)]
+#[entry_point]
 unsafe extern "C" fn _ibv_query_gid_ex(
     context: ContextPtr,
     port: u32,
@@ -149,6 +158,7 @@ unsafe extern "C" fn _ibv_query_gid_ex(
 }
 
 #[unsafe(no_mangle)]
+#[entry_point]
 unsafe extern "C" fn _ibv_query_gid_table(
     context: ContextPtr,
     entries: *mut ibv_gid_entry,
@@ -173,6 +183,7 @@ unsafe extern "C" fn _ibv_query_gid_table(
 }
 
 #[unsafe(no_mangle)]
+#[entry_point]
 extern "C" fn ibv_query_pkey(context: ContextPtr, port: u8, index: c_int, pkey: &mut u16) -> c_int {
     flag(|| {
         port_of(context, port.into())?;
@@ -181,6 +192,7 @@ extern "C" fn ibv_query_pkey(context: ContextPtr, port: u8, index: c_int, pkey: 
 }
 
 #[unsafe(no_mangle)]
+#[entry_point]
 extern "C" fn ibv_get_pkey_index(context: ContextPtr, port: u8, pkey: u16) -> c_int {
     flag(|| {
         port_of(context, port.into())

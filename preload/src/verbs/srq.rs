@@ -3,10 +3,11 @@
 use super::context::Pd;
 use super::lab;
 use super::post::post_receives;
-use super::{Head, create_at, destroy};
+use super::{Handled, Head, create_at, destroy, handled};
 use crate::boundary::status;
 use crate::process::Owner;
 use softcm_abi::{SrqMask, ibv_recv_wr, ibv_srq, ibv_srq_attr, ibv_srq_init_attr};
+use softcm_entry_point::entry_point;
 use softcm_verbs::SrqId;
 use std::ffi::c_int;
 
@@ -17,10 +18,13 @@ pub(super) struct Srq {
     pub id: SrqId,
 }
 
+handled!(Srq: handle == |srq| srq.id.0);
+
 #[unsafe(no_mangle)]
+#[entry_point]
 extern "C" fn ibv_create_srq(pd: &Pd, wanted: &mut ibv_srq_init_attr) -> *mut Srq {
     lab::make(|| {
-        let (node, pd_id) = pd.id()?;
+        let (node, pd_id) = pd.find_handle()?.id()?;
         create_at(|address| {
             let (id, real) =
                 node.with_engine(|engine| engine.create_srq(pd_id, wanted.attr, address))?;
@@ -38,9 +42,10 @@ extern "C" fn ibv_create_srq(pd: &Pd, wanted: &mut ibv_srq_init_attr) -> *mut Sr
 }
 
 #[unsafe(no_mangle)]
+#[entry_point]
 extern "C" fn ibv_modify_srq(srq: &Srq, wanted: &mut ibv_srq_attr, mask: u32) -> c_int {
     status(|| {
-        srq.owner.node()?.with_engine(|engine| {
+        srq.check_handle()?.owner.node()?.with_engine(|engine| {
             engine.modify_srq(srq.id, *wanted, mask)?;
             if mask & SrqMask::MAX_WR.bits() != 0 {
                 wanted.max_wr = engine.query_srq(srq.id)?.max_wr;
@@ -51,19 +56,23 @@ extern "C" fn ibv_modify_srq(srq: &Srq, wanted: &mut ibv_srq_attr, mask: u32) ->
 }
 
 #[unsafe(no_mangle)]
+#[entry_point]
 extern "C" fn ibv_query_srq(srq: &Srq, attributes: &mut ibv_srq_attr) -> c_int {
     status(|| {
-        *attributes = srq.owner.node()?.with_engine(|engine| engine.query_srq(srq.id))?;
+        *attributes =
+            srq.check_handle()?.owner.node()?.with_engine(|engine| engine.query_srq(srq.id))?;
         Ok(())
     })
 }
 
 #[unsafe(no_mangle)]
+#[entry_point]
 unsafe extern "C" fn ibv_destroy_srq(srq: *mut Srq) -> c_int {
     // SAFETY: the program has finished with it, once it has acknowledged its events.
     unsafe { destroy(srq, |srq| srq.owner.destroy(|node| node.device().destroy_srq(srq.id))) }
 }
 
+#[entry_point]
 pub(super) unsafe extern "C" fn post_srq_recv(
     srq: &Srq,
     first: *mut ibv_recv_wr,

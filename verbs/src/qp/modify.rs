@@ -98,7 +98,11 @@ impl Qp {
             resources.host.qp_changed(self.number, next);
         }
         match (self.state, next) {
-            (_, QpState::Reset) => return self.reset(resources),
+            (_, QpState::Reset) => {
+                resources.remove_completions(self.send_cq, self.number);
+                resources.remove_completions(self.recv_cq, self.number);
+                return self.reset(resources);
+            }
             (_, QpState::Err) => return self.fail(resources),
             (QpState::Init, QpState::Rtr) => self.responder.start(Psn::new(self.attributes.rq_psn)),
             (QpState::Rtr, QpState::Rts) => self.requester.start(Psn::new(self.attributes.sq_psn)),

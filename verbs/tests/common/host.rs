@@ -62,15 +62,6 @@ impl Host for TestHost {
         self.wake = Some(self.wake.map_or(deadline, |wake| wake.min(deadline)));
     }
 
-    fn hears_other_processes(&self) -> bool {
-        true
-    }
-
-    fn pin(&mut self, span: Span, _writable: bool) -> Result<()> {
-        let is_mapped = span.address >= BASE && span.address + span.length <= BASE + MEMORY as u64;
-        if is_mapped { Ok(()) } else { Err(Error::Host(libc::EFAULT)) }
-    }
-
     fn write(&mut self, address: u64, bytes: &[u8]) -> std::result::Result<(), Fault> {
         self.memory[Self::range(address, bytes.len())].copy_from_slice(bytes);
         Ok(())

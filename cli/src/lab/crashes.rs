@@ -1,0 +1,74 @@
+//! Puts together what is heard of each crash, and names it once.
+//!
+//! The news can come from the process's own handler, from its parent, or from the kernel. None of
+//! them is enough alone: a thread that blocks the signal or has no stack left runs no handler, a
+//! parent may be `system` or a static program, and only Linux 6.15 tells others how a process ended.
+
+use std::collections::{HashMap, HashSet};
+
+use softcm_lab::check::Frame;
+use softcm_lab::fault::distinct_name;
+use softcm_lab::sweep::CRASH_SIGNALS;
+use softcm_lab::text::{printable, shell_word, signal_name};
+
+#[derive(Default)]
+pub(super) struct Crashes {
+    /// Of each process that has used RDMA, in order.
+    commands: Vec<Vec<String>>,
+    /// Its place there.
+    positions: HashMap<u32, usize>,
+    /// Each process's latest fault, and where it happened.
+    faults: HashMap<u32, (i32, Vec<Frame>)>,
+    named: HashSet<u32>,
+    /// Parents, and the signal that a child of theirs died of.
+    bereaved: HashSet<(u32, i32)>,
+}
+
+pub(super) struct Crash {
+    pub(super) frames: Vec<Frame>,
+    pub(super) report: String,
+}
+
+impl Crashes {
+    pub(super) fn note_process(&mut self, pid: u32, command: &[String]) {
+        self.positions.insert(pid, self.commands.len());
+        self.commands.push(command.to_vec());
+        self.faults.remove(&pid);
+        self.named.remove(&pid);
+    }
+
+    pub(super) fn note_fault(&mut self, pid: u32, signal: i32, frames: Vec<Frame>) {
+        self.faults.insert(pid, (signal, frames));
+    }
+
+    pub(super) fn note_parent(&mut self, parent: u32, signal: i32) {
+        self.bereaved.insert((parent, signal));
+    }
+
+    /// The process has died of `signal`. `None` if that is no crash, or is known already.
+    pub(super) fn note_death(&mut self, pid: u32, signal: i32) -> Option<Crash> {
+        let position = self.positions.get(&pid).copied();
+        // Wrappers such as `timeout` die of their child's signal, to pass it on.
+        let passes_it_on = position.is_none() && self.bereaved.remove(&(pid, signal));
+        if !CRASH_SIGNALS.contains(&signal) || !self.named.insert(pid) || passes_it_on {
+            return None;
+        }
+        let fault = self.faults.remove(&pid).filter(|(faulted, _)| *faulted == signal);
+        let (frames, signal) = (fault.unwrap_or_default().1, signal_name(signal));
+        let mut report = match position {
+            Some(position) => {
+                let commands: Vec<_> = self.commands.iter().map(Vec::as_slice).collect();
+                let name = printable(&distinct_name(&commands, position));
+                let words: Vec<_> =
+                    commands[position].iter().map(|word| shell_word(word.as_bytes())).collect();
+                format!(
+                    "{name} (pid {pid}) died of {signal}\n  Its command was: {}",
+                    words.join(" ")
+                )
+            }
+            None => format!("a process that had not used RDMA (pid {pid}) died of {signal}"),
+        };
+        report.extend(frames.iter().map(|frame| format!("\n    {frame}")));
+        Some(Crash { frames, report })
+    }
+}
