@@ -9,17 +9,17 @@ static const struct {
     PART(cycles),      PART(kills),  PART(stops),  PART(signals),    PART(cancels),
     PART(closes),      PART(execs),  PART(unmaps), PART(garbage),    PART(fabrics),
     PART(descriptors), PART(memory), PART(space),  PART(after_exec), PART(fabric_member),
-    PART(limits),
+    PART(limits),      PART(words),  PART(deregs),
 };
 
-int main(int count, char **words) {
+int main(int count, char **arguments) {
     const char *seed = getenv("SEED");
     seed_thread(seed ? strtoull(seed, NULL, 0) : 1);
     failures = shared_zeros(sizeof *failures);
     setvbuf(stdout, NULL, _IOLBF, 0);
     for (size_t i = 0; count == 3 && i < sizeof parts / sizeof *parts; i++)
-        if (!strcmp(words[1], parts[i].name)) {
-            parts[i].run(atol(words[2]));
+        if (!strcmp(arguments[1], parts[i].name)) {
+            parts[i].run(atol(arguments[2]));
             return 0;
         }
     fail("usage: soak PART COUNT");

@@ -78,6 +78,29 @@ pid_t start_worker(struct side *side, void (*prepare)(void));
 // Waits for a whole session that began after this call.
 void await_session(struct side *side);
 
+// stage.c: two fresh processes with one connection between them.
+
+enum { BATCH = 64 }; // the depth of their queues
+
+// What a test and its subject share.
+struct stage {
+    atomic_bool is_listening, has_acted, may_end;
+    uint64_t address;
+    uint32_t key;
+};
+
+// Runs both functions `count` times, each time in fresh processes, with the number of the round.
+void play(long count, void (*subject)(struct stage *, long), void (*peer)(struct stage *, long));
+struct rdma_cm_id *serve(struct stage *stage);
+struct rdma_cm_id *visit(struct stage *stage);
+struct rdma_cm_id *listener(void);
+void discard(struct rdma_cm_id *id);
+struct rdma_cm_event *expect(struct rdma_event_channel *channel, enum rdma_cm_event_type type);
+struct ibv_mr *region(struct rdma_cm_id *id, size_t size);
+enum ibv_wc_status next_status(struct ibv_cq *cq);
+// Makes process_vm_readv and process_vm_writev fail, so that all data takes the ring.
+void forbid_direct_copies(void);
+
 // limits.c: objects by the million.
 
 enum kind { ID, PD, CQ, QP, SRQ, AH, REGION_KEY, KINDS };
@@ -95,6 +118,7 @@ void unmake(enum kind kind, void *object);
 // The parts. Each takes a count and prints what it did.
 void cycles(long count), kills(long count), stops(long count), signals(long count);
 void cancels(long count), closes(long count), execs(long count), unmaps(long count);
+void words(long count), deregs(long count);
 void garbage(long count), fabrics(long count), limits(long count);
 void descriptors(long count), memory(long count), space(long count);
 // Parts that other parts start.
