@@ -14,7 +14,7 @@ class Case:
     says             patterns that the client must print
     server_says      patterns that the server must print
     never            a pattern that neither may print, for programs that exit 0 after an error
-    refused          what the client prints when nobody listens yet; the only reason for a retry
+    refused          what the client prints when nobody listens yet; it is then started again
     ready            what the server prints shortly before it listens; the client waits for it
     stays_up         the server never exits: it must outlive its clients, and is then stopped
     clients          how many clients run, one after the other

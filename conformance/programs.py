@@ -11,14 +11,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from client_cases import Case
+from runner import Failed, Passed
 
 ADDR = os.environ.get("RDMA_ADDR", "127.0.0.1")
 ADDR6 = os.environ.get("RDMA_ADDR6", "::1")
 TIMEOUT = float(os.environ.get("CLIENTS_TIMEOUT", "60"))
-
-
-class Failure(Exception):
-    pass
 
 
 class Program:
@@ -50,17 +47,17 @@ class Program:
         while not self.ended() and not (patterns and all(map(self.said, patterns))):
             if time.monotonic() > self.deadline:
                 goal = f"print {patterns}" if patterns else "exit"
-                raise Failure(f"the {self.role} did not {goal} in {TIMEOUT:g} s")
+                raise Failed(f"the {self.role} did not {goal} in {TIMEOUT:g} s")
             time.sleep(0.05)
 
     def check(self, says: Sequence[str], never: str | None) -> None:
         if self.process.returncode:
-            raise Failure(f"the {self.role} exited with status {self.process.returncode}")
+            raise Failed(f"the {self.role} exited with status {self.process.returncode}")
         if self.said(never):
-            raise Failure(f"the {self.role} printed /{never}/")
+            raise Failed(f"the {self.role} printed /{never}/")
         for pattern in says:
             if not self.said(pattern):
-                raise Failure(f"the {self.role} did not print /{pattern}/")
+                raise Failed(f"the {self.role} did not print /{pattern}/")
 
     def stop(self) -> None:
         self.process.terminate()
@@ -85,7 +82,7 @@ def find_device() -> dict[str, str]:
         elif match := re.match(r"\s+GID\[ *(\d+)\]:\s+([^,\s]+)", line):
             found.append((match[2] not in (ADDR, f"::ffff:{ADDR}"), dict(place, gid=match[1])))
     if not found:
-        raise Failure(f"ibv_devinfo -v shows no GID: {info.stderr.strip()}")
+        raise Failed(f"ibv_devinfo -v shows no GID: {info.stderr.strip()}")
     return min(found, key=lambda entry: entry[0])[1]
 
 
@@ -106,7 +103,7 @@ def play(
     running: dict[str, Program],
     places: dict[str, str] | None = None,
     wrappers: dict[str, list[str]] | None = None,
-) -> None:
+) -> Passed:
     """`places` replaces addresses in the command lines, and `wrappers` has one for each role."""
     values = {"addr": ADDR, "addr6": ADDR6, "port": str(free_port()), **(places or {})}
     if "{dev}" in case.client and "dev" not in values:
@@ -117,28 +114,31 @@ def play(
 
     def start(role: str, line: str) -> Program:
         if time.monotonic() > deadline:
-            raise Failure(f"the client got nowhere with the server in {TIMEOUT:g} s")
+            raise Failed(f"the client got nowhere with the server in {TIMEOUT:g} s")
         wrapper = (wrappers or {}).get(role, [])
         running[role] = Program(role, line.format(**values), deadline, wrapper)
         return running[role]
 
+    early_starts, retries = 0, []
     server = start("server", case.server) if case.server else None
     if server and case.ready:
         server.wait(case.ready)
     for turn in range(case.clients):
         while True:
             if server and server.ended():
-                raise Failure(f"the server exited early with status {server.process.returncode}")
+                raise Failed(f"the server exited early with status {server.process.returncode}")
             time.sleep(0.2)
             client = start("client", case.client)
             client.wait()
             if turn > 0 or not client.said(case.refused):
                 break
+            early_starts += 1
         client.check(case.says, case.never)
     while server and case.lossy:
         time.sleep(1)
         if server.ended():
             break
+        retries.append("the server had not received every datagram")
         client = start("client", case.client)
         client.wait()
         client.check(case.says, case.never)
@@ -149,7 +149,9 @@ def play(
         elif case.server_says:
             server.wait(*case.server_says)
         if case.stays_up and server.ended():
-            raise Failure(f"the server exited with status {server.process.returncode}")
+            raise Failed(f"the server exited with status {server.process.returncode}")
         server.check(case.server_says, case.never)
     if case.copies and Path("sent").read_bytes() != Path("received").read_bytes():
-        raise Failure("the copy differs")
+        raise Failed("the copy differs")
+    note = f"the client was refused {early_starts} times before the server listened"
+    return Passed(note if early_starts else "", retries)

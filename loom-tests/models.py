@@ -1,21 +1,20 @@
 """Builds the models under loom, and runs each in a process of its own."""
 
 import json
-import os
 import re
-import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-REPOSITORY = Path(__file__).resolve().parent.parent
-TARGET = REPOSITORY / "target/loom"
+import runner
+
+TARGET = runner.REPOSITORY / "target/loom"
 UNBOUNDED = "none"
 # Modelling crossbeam-epoch multiplies the executions, so only the model about it pays for that.
 BUILDS = {"plain": "--cfg loom", "epoch": "--cfg loom --cfg crossbeam_loom"}
 PATIENCE_SECONDS = 1800
 
 
-class BuildError(Exception):
+class BuildError(runner.Failed):
     """Holds the compiler's messages."""
 
 
@@ -60,44 +59,28 @@ def build(workspace: Path, kind: str, target: Path, *options: str) -> list[Model
     command = ["cargo", "build", "--quiet", "--profile=loom", "--package=softcm-loom-tests"]
     command += [f"--target-dir={target / kind}", "--message-format=json-render-diagnostics"]
     command += options
-    environment = {**os.environ, "CARGO_ENCODED_RUSTFLAGS": "\x1f".join(BUILDS[kind].split())}
-    cargo = subprocess.run(
-        command, cwd=workspace, env=environment, capture_output=True, text=True, check=False
-    )
-    if cargo.returncode != 0:
-        raise BuildError(cargo.stderr)
-    artifacts = [json.loads(line).get("executable") for line in cargo.stdout.splitlines()]
+    flags = {"CARGO_ENCODED_RUSTFLAGS": "\x1f".join(BUILDS[kind].split())}
+    cargo = runner.run(command, cwd=workspace, env=flags, errors_apart=True)
+    if cargo.status != 0:
+        raise BuildError(cargo.errors)
+    artifacts = [json.loads(line).get("executable") for line in cargo.output.splitlines()]
     program = Path(next(filter(None, artifacts)))
-    listing = subprocess.run([program], capture_output=True, text=True, check=True).stdout
+    listing = runner.check([program], errors_apart=True)
     return [Model(name, bound, program) for name, bound in map(str.split, listing.splitlines())]
 
 
 def check(model: Model, bound: str) -> Result:
     # A backtrace would overflow the small stacks of loom's threads.
-    environment = {**os.environ, "RUST_BACKTRACE": "0"}
-    try:
-        run = subprocess.run(
-            [model.program, model.name, bound],
-            env=environment,
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=PATIENCE_SECONDS,
-            check=False,
-        )
-    except subprocess.TimeoutExpired:
+    quiet = {"RUST_BACKTRACE": "0"}
+    command = [str(model.program), model.name, bound]
+    run = runner.run(command, PATIENCE_SECONDS, env=quiet, errors_apart=True)
+    if run.status is None:
         return Inconclusive(f"no result after {PATIENCE_SECONDS} s")
-    if run.returncode == 0:
-        return Passed(*map(int, run.stdout.split()))
-    panic = re.search(r"panicked at .*\n(.*)", run.stderr)
+    if run.status == 0:
+        return Passed(*map(int, run.output.split()))
+    panic = re.search(r"panicked at .*\n(.*)", run.errors)
     if panic is None:
-        return Inconclusive(f"it ended with status {run.returncode}: {run.stderr.strip()}")
+        return Inconclusive(f"it ended with {run.ending()}: {run.errors.strip()}")
     if "exceeded maximum number of branches" in panic[1]:
         return Inconclusive(panic[1])
-    return Failed(panic[1].removeprefix("assertion `left == right` failed: "), run.stderr)
-
-
-def conclude(verdicts: list[bool]) -> int:
-    """Prints the totals, and gives the exit status."""
-    print(f"{verdicts.count(True)} passed, {verdicts.count(False)} failed")
-    return 0 if verdicts and all(verdicts) else 1
+    return Failed(panic[1].removeprefix("assertion `left == right` failed: "), run.errors)

@@ -2,33 +2,15 @@
 //
 //   connections cycle COUNT IN_FLIGHT   each is ended as soon as it is made
 //   connections hold COUNT IN_FLIGHT    all are made, weighed, and then ended
+#include "../support/footprint.h"
 #include "endpoint.h"
-
-#include <dirent.h>
 
 enum { PORT = 7471, HOSTS = 64, WARM_UP = 10 };
 
-struct weight {
-    double bytes, descriptors;
-};
-
-static struct weight weigh(void) {
-    struct weight weight = {0, 0};
-    FILE *memory = fopen("/proc/self/statm", "r");
-    DIR *descriptors = opendir("/proc/self/fd");
-    CHECK(memory && descriptors && fscanf(memory, "%*f %lf", &weight.bytes) == 1);
-    weight.bytes *= getpagesize();
-    while (readdir(descriptors))
-        weight.descriptors++;
-    fclose(memory);
-    closedir(descriptors);
-    return weight;
-}
-
-static void report_growth(const char *side, struct weight before, int count) {
-    struct weight after = weigh();
-    printf("%s_bytes %f\n", side, (after.bytes - before.bytes) / count);
-    printf("%s_descriptors %f\n", side, after.descriptors - before.descriptors);
+static void report_growth(const char *side, struct footprint before, int count) {
+    struct footprint after = footprint();
+    printf("%s_bytes %f\n", side, (after.resident_kib - before.resident_kib) * 1024.0 / count);
+    printf("%s_descriptors %ld\n", side, after.descriptors - before.descriptors);
 }
 
 static void destroy(struct rdma_cm_id *id) {
@@ -37,7 +19,7 @@ static void destroy(struct rdma_cm_id *id) {
 }
 
 static void serve(int count, bool holds) {
-    struct weight before = weigh();
+    struct footprint before = footprint();
     for (int made = 0, ended = 0; ended < count;) {
         struct rdma_cm_id *id;
         if (next_milestone(&id) == RDMA_CM_EVENT_DISCONNECTED) {
@@ -66,7 +48,7 @@ static void cycle(int count, int in_flight) {
 
 static void hold(int count, int in_flight) {
     struct rdma_cm_id **ids = calloc(count, sizeof *ids), *id;
-    struct weight before = weigh();
+    struct footprint before = footprint();
     for (int begun = 0, made = 0; made < count; made++) {
         for (; begun < count && begun - made < in_flight; begun++)
             dial(begun % HOSTS, PORT);
@@ -86,19 +68,19 @@ int main(int argc, char **argv) {
     bool holds = !strcmp(argv[1], "hold");
     int count = atoi(argv[2]), in_flight = atoi(argv[3]), ready[2];
     CHECK(!pipe(ready));
-    pid_t server = fork_helper();
+    pid_t server = spawn();
     if (!server) {
         listen_on(PORT);
-        tell(ready);
+        tell(ready[1], 0);
         serve(WARM_UP, false);
         serve(count, holds);
         return 0;
     }
-    hear(ready);
+    hear(ready[0]);
     cycle(WARM_UP, 1);
     double start = microseconds();
     (holds ? hold : cycle)(count, in_flight);
     printf("microseconds %f\n", (microseconds() - start) / count);
-    await_success(server);
+    expect_success(server);
     return 0;
 }

@@ -1,33 +1,26 @@
 // A process's event channel, and the verbs objects that all its connections share.
 #pragma once
+#include "../support/ids.h"
 #include "bench.h"
-
-#include <rdma/rdma_cma.h>
 
 enum { DEPTH = 7, BACKLOG = 1024 };
 
 static struct rdma_event_channel *channel;
 static struct ibv_cq *cq;
 
-static inline struct rdma_cm_id *new_id(void) {
-    struct rdma_cm_id *id;
-    CHECK(channel || (channel = rdma_create_event_channel()));
-    CHECK(!rdma_create_id(channel, &id, NULL, RDMA_PS_TCP));
-    return id;
+static inline struct rdma_cm_id *another_id(void) {
+    if (!channel)
+        channel = new_channel();
+    return id_on(channel, NULL, RDMA_PS_TCP);
 }
 
-static inline void listen_on(int port) {
-    struct rdma_cm_id *id = new_id();
-    struct sockaddr_in any = {.sin_family = AF_INET, .sin_port = htons(port)};
-    CHECK(!rdma_bind_addr(id, (struct sockaddr *)&any) && !rdma_listen(id, BACKLOG));
-}
+static inline void listen_on(int port) { listening(another_id(), any(port), BACKLOG); }
 
 static inline void dial(unsigned host, int port) {
-    struct sockaddr_in address = loopback(host, port);
-    CHECK(!rdma_resolve_addr(new_id(), NULL, (struct sockaddr *)&address, 2000));
+    CHECK(!rdma_resolve_addr(another_id(), NULL, nth_loopback(host, port), 2000));
 }
 
-static inline void add_qp(struct rdma_cm_id *id) {
+static inline void add_small_qp(struct rdma_cm_id *id) {
     CHECK(cq || (cq = ibv_create_cq(id->verbs, 64, NULL, NULL, 0)));
     struct ibv_qp_init_attr wanted = {
         .send_cq = cq, .recv_cq = cq, .cap = {DEPTH, DEPTH, 1, 1, 16}, .qp_type = IBV_QPT_RC};
@@ -48,19 +41,18 @@ static inline enum rdma_cm_event_type next_milestone(struct rdma_cm_id **id) {
             CHECK(!rdma_resolve_route(*id, 2000));
             break;
         case RDMA_CM_EVENT_ROUTE_RESOLVED:
-            add_qp(*id);
+            add_small_qp(*id);
             CHECK(!rdma_connect(*id, &parameters));
             break;
         case RDMA_CM_EVENT_CONNECT_REQUEST:
-            add_qp(*id);
+            add_small_qp(*id);
             CHECK(!rdma_accept(*id, &parameters));
             break;
         case RDMA_CM_EVENT_ESTABLISHED:
         case RDMA_CM_EVENT_DISCONNECTED:
             return type;
         default:
-            fprintf(stderr, "unexpected %s\n", rdma_event_str(type));
-            exit(1);
+            fail("unexpected %s", rdma_event_str(type));
         }
     }
 }

@@ -4,14 +4,10 @@
 //   floors copy                 one process_vm_writev of 8 bytes
 //   floors write                one write to /dev/null, and the number of threads
 //   floors refuse COMMAND...    runs the command with process_vm_readv and _writev refused
+#include "../support/sandbox.h"
 #include "bench.h"
 
-#include <fcntl.h>
-#include <linux/filter.h>
-#include <linux/seccomp.h>
-#include <stddef.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 #include <sys/uio.h>
 
 #define TIME(count, ...)                                                                           \
@@ -22,13 +18,12 @@
     printf("microseconds %f\n", (microseconds() - start) / count)
 
 static void tcp(void) {
-    struct sockaddr_in address = loopback(0, 0);
-    struct sockaddr *generic = (struct sockaddr *)&address;
-    socklen_t size = sizeof address;
+    struct sockaddr *generic = nth_loopback(0, 0);
+    socklen_t size = sizeof(struct sockaddr_in);
     int listener = socket(AF_INET, SOCK_STREAM, 0);
     CHECK(!bind(listener, generic, size) && !listen(listener, 128));
     CHECK(!getsockname(listener, generic, &size));
-    if (!fork_helper())
+    if (!spawn())
         for (;;) {
             int peer = accept(listener, NULL, NULL);
             CHECK(write(peer, "", 1) == 1 && !close(peer));
@@ -41,7 +36,7 @@ static void tcp(void) {
 
 static void copy(void) {
     static char word[8];
-    pid_t child = fork_helper();
+    pid_t child = spawn();
     while (!child)
         pause();
     struct iovec range = {word, sizeof word};
@@ -57,16 +52,7 @@ static void write_nowhere(void) {
 }
 
 static void refuse(char **command) {
-    struct sock_filter rules[] = {
-        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_readv, 2, 0),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_writev, 1, 0),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
-    };
-    struct sock_fprog filter = {sizeof rules / sizeof *rules, rules};
-    CHECK(!prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
-    CHECK(!prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter));
+    forbid_direct_copies();
     CHECK(!execvp(command[0], command));
 }
 

@@ -11,7 +11,8 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 
-from measure import HERE, SECONDS, Command, Failed, Row, free_port, number, output
+from measure import HERE, SECONDS, Command, Row, free_port, number, output
+from runner import Failed
 from tools import perftest
 
 CONNECTIONS = 500

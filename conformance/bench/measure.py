@@ -6,11 +6,15 @@ import itertools
 import re
 import statistics
 import subprocess
-import tempfile
+import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
+import runner
+from runner import Failed
 
 HERE = Path(__file__).resolve().parent
 SECONDS = 120
@@ -18,10 +22,6 @@ Command = Sequence[str]
 Measure = Callable[[], float]
 
 _ports = itertools.count(19000)
-
-
-class Failed(Exception):
-    """A program did not give its figure."""
 
 
 @dataclass
@@ -58,25 +58,14 @@ def summary(samples: Sequence[float]) -> str:
 
 
 @functools.cache
-def _build_folder() -> tempfile.TemporaryDirectory[str]:
-    return tempfile.TemporaryDirectory(prefix="softcm-bench-")
-
-
-@functools.cache
 def program(name: str) -> str:
-    """Compiles one of the C programs here."""
-    binary = f"{_build_folder().name}/{name}"
-    libraries = ["-Wl,--as-needed", "-lrdmacm", "-libverbs"]
-    output(["cc", "-O2", "-Wall", "-Werror", "-o", binary, str(HERE / f"{name}.c"), *libraries])
-    return binary
+    """Compiles one of the C programs here. Those that use no RDMA must not link its libraries."""
+    flags = ["-O2", "-Werror", "-Wl,--as-needed"]
+    return str(runner.compile_c(name, [HERE / f"{name}.c"], flags))
 
 
 def output(command: Command, seconds: float = SECONDS) -> str:
-    bounded = ["timeout", "--kill-after=5", str(seconds), *command]
-    done = subprocess.run(bounded, capture_output=True, text=True, errors="replace", check=False)
-    if done.returncode != 0:
-        raise Failed(f"{' '.join(command)}: status {done.returncode}\n{done.stdout}{done.stderr}")
-    return done.stdout
+    return runner.check(command, seconds, errors_apart=True)
 
 
 def number(pattern: str, text: str) -> float:

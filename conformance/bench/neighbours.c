@@ -59,25 +59,29 @@ static _Noreturn void idle(void) {
 
 int main(int argc, char **argv) {
     CHECK(argc == 4);
-    int qps = atoi(argv[1]), processes = atoi(argv[2]), seconds = atoi(argv[3]), ready[2], go[2];
+    int qps = atoi(argv[1]), processes = atoi(argv[2]), idle_seconds = atoi(argv[3]);
+    int ready[2], go[2];
     CHECK(!pipe(ready) && !pipe(go));
     for (int each = 0; each < processes; each++) {
-        if (fork_helper())
+        if (spawn())
             continue;
-        hear(go);
+        hear(go[0]);
         for (int port = SERVER_PORT; port <= CLIENT_PORT; port++) {
             dial(0, port);
             next_connection();
         }
         idle();
     }
-    bool is_client = fork_helper();
+    bool is_client = spawn();
     struct rdma_cm_id *last = NULL;
     listen_on(is_client ? CLIENT_PORT : SERVER_PORT);
-    (is_client ? hear : tell)(ready);
+    if (is_client)
+        hear(ready[0]);
+    else
+        tell(ready[1], 0);
     for (int each = 0; each < processes; each++) {
         if (is_client)
-            tell(go);
+            tell(go[1], 0);
         next_connection();
     }
     for (int each = 0; each <= qps; each++) {
@@ -89,11 +93,10 @@ int main(int argc, char **argv) {
     if (!is_client)
         idle();
     printf("microseconds %f\n", latency);
-    if (seconds) {
-        double used = microseconds_on(CLOCK_PROCESS_CPUTIME_ID);
-        sleep(seconds);
-        printf("idle_percent %f\n",
-               (microseconds_on(CLOCK_PROCESS_CPUTIME_ID) - used) / (seconds * 1e4));
+    if (idle_seconds) {
+        double used = seconds_on(CLOCK_PROCESS_CPUTIME_ID);
+        sleep(idle_seconds);
+        printf("idle_percent %f\n", (seconds_on(CLOCK_PROCESS_CPUTIME_ID) - used) / idle_seconds * 100);
     }
     return 0;
 }

@@ -1,12 +1,9 @@
 """The rows for RoCEv2, across a veth pair with Ethernet's usual MTU."""
 
 import subprocess
-import sys
 from collections.abc import Iterator
 
-from measure import HERE, SECONDS, Row, free_port, number, output, program, server
-
-sys.path.append(str(HERE.parent))
+from measure import SECONDS, Row, free_port, number, output, program, server
 from two_hosts.link import link
 
 # The path MTU that fits 1,500 bytes.

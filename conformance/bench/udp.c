@@ -4,6 +4,7 @@
 //   udp send ADDRESS PORT SIZE      sends for a little longer than that is measured
 #include "bench.h"
 
+#include <arpa/inet.h>
 #include <sys/socket.h>
 
 // A base transport header and a CRC.

@@ -1,8 +1,8 @@
 """The two places where the player runs: Linux in a guest, and softcm here."""
 
 import contextlib
-import hashlib
 import os
+import re
 import subprocess
 import tempfile
 import time
@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
+import runner
 from transcript import Sequence, parse, render
 
 HERE = Path(__file__).resolve().parent
@@ -18,46 +19,32 @@ GUEST_SECONDS = 4 * 3600
 Machine = Callable[[list[Sequence]], list[Sequence]]
 
 
-class Refused(Exception):
+class Refused(runner.Failed):
     """The player could not read a sequence, or could not run at all."""
 
 
 def build_player() -> Path:
-    """Cached under the hash of its sources, where the guest finds it too."""
-    files = sorted((HERE / "player").iterdir())
-    digest = hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:16]
-    cache = Path(os.environ.get("PROBE_CACHE") or Path.home() / ".cache/softcm-probes")
-    player = cache / digest / "player"
-    if not player.exists():
-        player.parent.mkdir(parents=True, exist_ok=True)
-        fresh = player.with_suffix(f".{os.getpid()}")
-        flags = ["-std=gnu2x", "-O1", "-g", "-Wall", "-Wextra", "-o", str(fresh)]
-        sources = [str(file) for file in files if file.suffix == ".c"]
-        subprocess.run([os.environ.get("CC", "cc"), *flags, *sources], check=True)
-        fresh.rename(player)
-    return player
+    return runner.compile_c("player", sorted(HERE.glob("player/*.c")), ["-std=gnu2x"], libraries=[])
 
 
 def answered(sequences: list[Sequence], output: str) -> list[Sequence]:
     played = parse(output)
     if len(played) != len(sequences):
         raise Refused(f"the player answered {len(played)} of {len(sequences)} sequences")
-    return [replace(s, answers=p.answers) for s, p in zip(sequences, played, strict=True)]
+    tries = map(int, re.findall(r"^sequence .* # try (\d+)$", output, re.MULTILINE))
+    return [
+        replace(sequence, answers=answer.answers, tries=count)
+        for sequence, answer, count in zip(sequences, played, tries, strict=True)
+    ]
 
 
 def wrapped(wrapper: list[str]) -> Machine:
     def play(sequences: list[Sequence]) -> list[Sequence]:
-        result = subprocess.run(
-            [*wrapper, str(build_player())],
-            input=render(sequences, with_answers=False),
-            capture_output=True,
-            text=True,
-            errors="replace",
-            check=False,
-        )
-        if result.returncode:
-            raise Refused(result.stderr.strip() or f"the player's status: {result.returncode}")
-        return answered(sequences, result.stdout)
+        steps = render(sequences, with_answers=False)
+        done = runner.run([*wrapper, build_player()], text=steps, errors_apart=True)
+        if done.status != 0:
+            raise Refused(done.errors.strip() or f"the player ended with {done.ending()}")
+        return answered(sequences, done.output)
 
     return play
 

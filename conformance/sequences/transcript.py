@@ -1,7 +1,7 @@
 """Sequences and their transcripts, and the text format of both."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 ARROW = " -> "
 
@@ -13,6 +13,8 @@ class Sequence:
     name: str
     steps: tuple[str, ...]
     answers: tuple[str, ...] = ()
+    tries: int = field(default=1, compare=False)
+    """The player starts a sequence again if it ran so slowly that a timer could have fired."""
 
 
 def parse(text: str, name: str = "unnamed") -> list[Sequence]:

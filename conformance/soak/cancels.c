@@ -19,7 +19,7 @@ static void command(uint32_t number, const void *body, uint16_t size) {
         char body[64];
     } bytes = {number, size, sizeof answer, {0}};
     memcpy(bytes.body, body, size);
-    require(write(channel->fd, &bytes, sizeof bytes) == sizeof bytes);
+    CHECK(write(channel->fd, &bytes, sizeof bytes) == sizeof bytes);
 }
 
 static void *take_cm_events(void *unused) {
@@ -35,12 +35,12 @@ static void *take_cq_events(void *context) {
 }
 
 static void start_waiter(pthread_t *waiters, int i) {
-    require(!pthread_create(&waiters[i], NULL, i % 2 ? take_cm_events : take_cq_events, NULL));
+    CHECK(!pthread_create(&waiters[i], NULL, i % 2 ? take_cm_events : take_cq_events, NULL));
 }
 
 static void cancel(pthread_t waiter) {
     void *result;
-    require(!pthread_cancel(waiter) && !pthread_join(waiter, &result) && result == PTHREAD_CANCELED);
+    CHECK(!pthread_cancel(waiter) && !pthread_join(waiter, &result) && result == PTHREAD_CANCELED);
 }
 
 static uint32_t resolving(void) {
@@ -53,7 +53,7 @@ static uint32_t resolving(void) {
         struct sockaddr_in6 source, destination;
         uint32_t id, timeout_ms;
     } resolve = {.id = answer[0], .timeout_ms = 2000};
-    memcpy(&resolve.destination, loopback(PORT), sizeof(struct sockaddr_in));
+    memcpy(&resolve.destination, nth_loopback(0, PORT), sizeof(struct sockaddr_in));
     command(RESOLVE_IP, &resolve, sizeof resolve);
     return resolve.id;
 }
@@ -64,19 +64,19 @@ static void destroy(uint32_t id) {
         uint32_t id;
     } body = {(uintptr_t)answer, id};
     command(DESTROY_ID, &body, sizeof body);
-    require(answer[0] == 1);
+    CHECK(answer[0] == 1);
 }
 
 void cancels(long count) {
     // On a QP in the error state, each receive completes at once.
     struct rdma_cm_id *flusher;
-    require(!rdma_create_id(NULL, &flusher, NULL, RDMA_PS_TCP));
-    require(!rdma_resolve_addr(flusher, NULL, loopback(PORT), 2000));
+    CHECK(!rdma_create_id(NULL, &flusher, NULL, RDMA_PS_TCP));
+    CHECK(!rdma_resolve_addr(flusher, NULL, nth_loopback(0, PORT), 2000));
     struct ibv_qp_init_attr shape = {.cap = {1, 1, 1, 1, 0}, .qp_type = IBV_QPT_RC};
-    require(!rdma_create_qp(flusher, NULL, &shape));
-    require(!ibv_modify_qp(flusher->qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE));
+    CHECK(!rdma_create_qp(flusher, NULL, &shape));
+    CHECK(!ibv_modify_qp(flusher->qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE));
     wakeups = flusher->recv_cq_channel;
-    require((channel = rdma_create_event_channel()));
+    CHECK((channel = rdma_create_event_channel()));
 
     pthread_t waiters[WAITERS];
     for (int i = 0; i < WAITERS; i++)
@@ -89,11 +89,11 @@ void cancels(long count) {
         uint32_t id = resolving();
         if (moment == 1)
             pthread_cancel(waiters[victim]);
-        require(!ibv_req_notify_cq(flusher->recv_cq, 0) && !rdma_post_recvv(flusher, NULL, NULL, 0));
+        CHECK(!ibv_req_notify_cq(flusher->recv_cq, 0) && !rdma_post_recvv(flusher, NULL, NULL, 0));
         cancel(waiters[victim]);
         // The victim's fellow must be woken in its place.
         AWAIT(cm_events == done && cq_events == done);
-        require(ibv_poll_cq(flusher->recv_cq, 1, &(struct ibv_wc){0}) == 1);
+        CHECK(ibv_poll_cq(flusher->recv_cq, 1, &(struct ibv_wc){0}) == 1);
         destroy(id);
         start_waiter(waiters, victim);
     }

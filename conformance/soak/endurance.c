@@ -1,26 +1,6 @@
 // Long runs, and peers that are killed, stopped or pestered at random moments.
 #include "soak.h"
 
-#include <malloc.h>
-
-struct footprint {
-    long heap_kib, resident_kib, mappings, descriptors, threads;
-};
-
-static struct footprint measure(void) {
-    struct mallinfo2 heap = mallinfo2();
-    struct footprint now = {.heap_kib = (heap.uordblks + heap.hblkhd) / 1024,
-                            .descriptors = count_entries("/proc/self/fd"),
-                            .threads = count_entries("/proc/self/task")};
-    FILE *maps = fopen("/proc/self/maps", "r"), *sizes = fopen("/proc/self/statm", "r");
-    require(maps && sizes && fscanf(sizes, "%*d %ld", &now.resident_kib) == 1);
-    now.resident_kib *= getpagesize() / 1024;
-    for (int letter; (letter = getc(maps)) != EOF;)
-        now.mappings += letter == '\n';
-    require(!fclose(maps) && !fclose(sizes));
-    return now;
-}
-
 // Ended connections are remembered for a while, so tables follow the rate of cycles, and may double
 // once more. In a million cycles this slack is 11 bytes each, less than any allocation.
 enum { SLACK_KIB = 8192, MAPPING_SLACK = 8 };
@@ -29,21 +9,21 @@ static _Noreturn void cycle(struct side *side, long count) {
     struct footprint early = {0};
     for (long done = 0; done < count; done++) {
         if (done == count / 4)
-            early = measure();
+            early = footprint();
         if (done % 64 == 0)
             alarm(PATIENCE_SECONDS);
         run_session(side);
     }
-    struct footprint late = measure();
+    struct footprint late = footprint();
     printf("%s, from a quarter of the way to the end: heap %ld to %ld KiB, resident %ld to %ld KiB, "
            "%ld to %ld mappings, %ld to %ld descriptors, %ld to %ld threads\n",
            side->is_server ? "server" : "client", early.heap_kib, late.heap_kib, early.resident_kib,
            late.resident_kib, early.mappings, late.mappings, early.descriptors, late.descriptors,
            early.threads, late.threads);
-    require(late.heap_kib <= early.heap_kib + SLACK_KIB);
-    require(late.resident_kib <= early.resident_kib + SLACK_KIB);
-    require(late.mappings <= early.mappings + MAPPING_SLACK);
-    require(late.descriptors <= early.descriptors && late.threads == early.threads);
+    CHECK(late.heap_kib <= early.heap_kib + SLACK_KIB);
+    CHECK(late.resident_kib <= early.resident_kib + SLACK_KIB);
+    CHECK(late.mappings <= early.mappings + MAPPING_SLACK);
+    CHECK(late.descriptors <= early.descriptors && late.threads == early.threads);
     exit(0);
 }
 
@@ -53,7 +33,7 @@ void cycles(long count) {
         side->most_rounds = 1;
         side->size_bits = 6;
         if (!spawn()) {
-            require(!side->is_server || start_listening(side));
+            CHECK(!side->is_server || start_listening(side));
             side->phase = HANDSHAKE;
             cycle(side, count);
         }
@@ -89,7 +69,7 @@ void kills(long count) {
            "%ld payloads checked\n",
            count, hits[HANDSHAKE], hits[TRANSFER], hits[TEARDOWN], hits[IDLE],
            pair[0].payloads + pair[1].payloads);
-    require(count < 1000 || (hits[HANDSHAKE] && hits[TRANSFER] && hits[TEARDOWN]));
+    CHECK(count < 1000 || (hits[HANDSHAKE] && hits[TRANSFER] && hits[TEARDOWN]));
 }
 
 static void report_unbroken(struct side *pair, pid_t workers[2], long count, const char *what) {
@@ -97,7 +77,7 @@ static void report_unbroken(struct side *pair, pid_t workers[2], long count, con
     for (int i = 0; i < 2; i++)
         kill(workers[i], SIGSTOP);
     for (int i = 0; i < 2; i++)
-        require(waitpid(workers[i], NULL, WUNTRACED) == workers[i]);
+        CHECK(waitpid(workers[i], NULL, WUNTRACED) == workers[i]);
     kill_and_reap(workers[0]);
     kill_and_reap(workers[1]);
     printf("%ld %s; %ld sessions, none broken; %ld payloads checked\n", count, what,
@@ -111,11 +91,11 @@ void stops(long count) {
         pid_t victim = workers[draw(2)];
         int status;
         nap(draw(500));
-        require(!kill(victim, SIGSTOP) && waitpid(victim, &status, WUNTRACED) == victim);
-        require(WIFSTOPPED(status));
+        CHECK(!kill(victim, SIGSTOP) && waitpid(victim, &status, WUNTRACED) == victim);
+        CHECK(WIFSTOPPED(status));
         // A few outlast a retransmission timer.
         nap(done % 1000 == 999 ? 2500000 : draw(1000));
-        require(!kill(victim, SIGCONT));
+        CHECK(!kill(victim, SIGCONT));
     }
     report_unbroken(pair, workers, count, "stops");
 }
@@ -127,26 +107,26 @@ static void on_signal(int signal) {
     int saved = errno;
     if (gettid() != getpid())
         fail("signal %d was handled on a thread of softcm's", signal);
-    require(write(sink, "", 1) == 1 && !close(dup(sink)));
+    CHECK(write(sink, "", 1) == 1 && !close(dup(sink)));
     ++*handled;
     errno = saved;
 }
 
 static void catch_signals(void) {
-    require(!sigaction(SIGUSR1, &(struct sigaction){.sa_handler = on_signal}, NULL));
+    CHECK(!sigaction(SIGUSR1, &(struct sigaction){.sa_handler = on_signal}, NULL));
     struct sigaction restarting = {.sa_handler = on_signal, .sa_flags = SA_RESTART};
-    require(!sigaction(SIGUSR2, &restarting, NULL));
+    CHECK(!sigaction(SIGUSR2, &restarting, NULL));
 }
 
 void signals(long count) {
     struct side *pair = new_pair(PORT);
     handled = shared_zeros(sizeof *handled);
-    require((sink = open("/dev/null", O_WRONLY)) >= 0);
+    CHECK((sink = open("/dev/null", O_WRONLY)) >= 0);
     pid_t workers[] = {start_worker(&pair[0], catch_signals), start_worker(&pair[1], catch_signals)};
     while (*handled < count) {
         for (int burst = draw(16); burst >= 0; burst--)
-            require(!kill(workers[draw(2)], draw(2) ? SIGUSR1 : SIGUSR2));
-        require(!waitpid(-1, NULL, WNOHANG));
+            CHECK(!kill(workers[draw(2)], draw(2) ? SIGUSR1 : SIGUSR2));
+        CHECK(!waitpid(-1, NULL, WNOHANG));
         nap(draw(20));
     }
     report_unbroken(pair, workers, *handled, "signals handled");

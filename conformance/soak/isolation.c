@@ -12,7 +12,7 @@ static void *serve_the_damaged(void *unused) {
 
 static void also_serve_the_damaged(void) {
     pthread_t thread;
-    require(start_listening(&damaged[0]) && !pthread_create(&thread, NULL, serve_the_damaged, NULL));
+    CHECK(start_listening(&damaged[0]) && !pthread_create(&thread, NULL, serve_the_damaged, NULL));
 }
 
 // As a stray pointer would: a few words, or everything.
@@ -38,7 +38,7 @@ static void scribble_on_links(int signal) {
         if (strstr(line, "softcm-link") && ++count)
             scribble((uint64_t *)start, (end - start) / 8);
     }
-    require(count >= 2);
+    CHECK(count >= 2);
     ++*scribbled;
 }
 
@@ -57,12 +57,12 @@ void garbage(long count) {
         pid_t client = start_worker(&damaged[1], await_the_order_to_scribble);
         await_session(&damaged[1]);
         nap(draw(500));
-        require(!kill(client, SIGUSR1));
+        CHECK(!kill(client, SIGUSR1));
         AWAIT(*scribbled == done);
         await_session(&sound[1]);
         kill_and_reap(client);
     }
-    require(!kill(bystander, SIGSTOP) && waitpid(bystander, NULL, WUNTRACED) == bystander);
+    CHECK(!kill(bystander, SIGSTOP) && waitpid(bystander, NULL, WUNTRACED) == bystander);
     kill_and_reap(server);
     kill_and_reap(bystander);
     printf("%ld links overwritten; %ld sessions on the link beside them, none broken\n", count,
@@ -76,7 +76,7 @@ void fabric_member(long number) {
     struct side *pair = new_pair(PORT);
     pair[0].token = pair[1].token = number;
     pid_t server = start_worker(&pair[0], NULL);
-    require(write(STDOUT_FILENO, "", 1) == 1 && !read(STDIN_FILENO, &(char){0}, 1));
+    CHECK(write(STDOUT_FILENO, "", 1) == 1 && !read(STDIN_FILENO, &(char){0}, 1));
     for (int done = 0; done < SESSIONS; done++)
         run_session(&pair[1]);
     AWAIT(pair[0].completed == SESSIONS);
@@ -87,17 +87,17 @@ void fabrics(long count) {
     int ready[2], go[2];
     pid_t members[count];
     char *self = realpath("/proc/self/exe", NULL), number[24];
-    require(self && !pipe2(ready, O_CLOEXEC) && !pipe2(go, O_CLOEXEC));
+    CHECK(self && !pipe2(ready, O_CLOEXEC) && !pipe2(go, O_CLOEXEC));
     for (long i = 0; i < count; i++)
         if (!(members[i] = spawn())) {
             snprintf(number, sizeof number, "%ld", i);
-            require(dup2(go[0], STDIN_FILENO) >= 0 && dup2(ready[1], STDOUT_FILENO) >= 0);
+            CHECK(dup2(go[0], STDIN_FILENO) >= 0 && dup2(ready[1], STDOUT_FILENO) >= 0);
             execlp("softcm", "softcm", "run", "--private", "--", self, "fabric_member", number, NULL);
             fail("cannot run softcm");
         }
     alarm(PATIENCE_SECONDS);
     for (long i = 0; i < count; i++)
-        require(read(ready[0], &(char){0}, 1) == 1);
+        CHECK(read(ready[0], &(char){0}, 1) == 1);
     alarm(0);
     close(go[1]);
     for (long i = 0; i < count; i++)

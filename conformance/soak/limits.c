@@ -4,8 +4,8 @@
 struct maker new_maker(void) {
     struct maker maker = {.channel = rdma_create_event_channel()};
     struct ibv_context **devices = rdma_get_devices(NULL);
-    require(maker.channel && devices && (maker.pd = ibv_alloc_pd(devices[0])));
-    require((maker.cq = ibv_create_cq(devices[0], 1, NULL, NULL, 0)));
+    CHECK(maker.channel && devices && (maker.pd = ibv_alloc_pd(devices[0])));
+    CHECK((maker.cq = ibv_create_cq(devices[0], 1, NULL, NULL, 0)));
     rdma_free_devices(devices);
     return maker;
 }
@@ -36,19 +36,19 @@ void *make(struct maker *maker, enum kind kind) {
 
 void unmake(enum kind kind, void *object) {
     switch (kind) {
-    case ID: return require(!rdma_destroy_id(object));
-    case PD: return require(!ibv_dealloc_pd(object));
-    case CQ: return require(!ibv_destroy_cq(object));
-    case QP: return require(!ibv_destroy_qp(object));
-    case SRQ: return require(!ibv_destroy_srq(object));
-    case AH: return require(!ibv_destroy_ah(object));
-    default: return require(!ibv_dereg_mr(object));
+    case ID: return CHECK(!rdma_destroy_id(object));
+    case PD: return CHECK(!ibv_dealloc_pd(object));
+    case CQ: return CHECK(!ibv_destroy_cq(object));
+    case QP: return CHECK(!ibv_destroy_qp(object));
+    case SRQ: return CHECK(!ibv_destroy_srq(object));
+    case AH: return CHECK(!ibv_destroy_ah(object));
+    default: return CHECK(!ibv_dereg_mr(object));
     }
 }
 
 static struct ibv_device_attr reported(struct maker *maker) {
     struct ibv_device_attr device;
-    require(!ibv_query_device(maker->pd->context, &device));
+    CHECK(!ibv_query_device(maker->pd->context, &device));
     return device;
 }
 
@@ -85,7 +85,7 @@ static void check_count(enum kind kind, long most_ids) {
     if (count != limit || errno != ENOMEM)
         fail("made %ld %s, and the limit is %ld", count, names[kind], limit);
     unmake(kind, last);
-    require(make(&maker, kind) && !make(&maker, kind));
+    CHECK(make(&maker, kind) && !make(&maker, kind));
     printf("%ld %s, ", count, names[kind]);
 }
 
@@ -97,7 +97,7 @@ void limits(long most_ids) {
             fflush(stdout);
             _exit(0);
         }
-        require(wait(&status) > 0 && !status);
+        CHECK(wait(&status) > 0 && !status);
     }
     printf("and every queue size: each reached, and refused beyond\n");
 }

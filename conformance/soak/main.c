@@ -15,7 +15,8 @@ static const struct {
 int main(int count, char **arguments) {
     const char *seed = getenv("SEED");
     seed_thread(seed ? strtoull(seed, NULL, 0) : 1);
-    failures = shared_zeros(sizeof *failures);
+    fail_together();
+    patience_ms = PATIENCE_SECONDS * 1000;
     setvbuf(stdout, NULL, _IOLBF, 0);
     for (size_t i = 0; count == 3 && i < sizeof parts / sizeof *parts; i++)
         if (!strcmp(arguments[1], parts[i].name)) {

@@ -28,7 +28,7 @@ static void post(struct rdma_cm_id *id, enum ibv_wr_opcode opcode, struct ibv_mr
     struct ibv_send_wr *bad, request = {.sg_list = &element, .num_sge = 1, .opcode = opcode};
     request.wr.rdma.remote_addr = stage->address;
     *(is_atomic ? &request.wr.atomic.rkey : &request.wr.rdma.rkey) = stage->key;
-    require(!ibv_post_send(id->qp, &request, &bad));
+    CHECK(!ibv_post_send(id->qp, &request, &bad));
 }
 
 static void offer(struct stage *stage, struct ibv_mr *mr) {
@@ -53,20 +53,20 @@ static void take_part(struct stage *stage, long round, bool unmaps) {
     struct ibv_mr *mr = region(id, REGION);
     // The hole is kept, or a later mapping could fill it.
     if (unmaps)
-        require(mmap(mr->addr, REGION, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) == mr->addr);
+        CHECK(mmap(mr->addr, REGION, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) == mr->addr);
     if (unmaps == use->requester_unmaps) {
         AWAIT(stage->has_acted);
         post(id, use->opcode, mr, round / USES & 1 ? REGION : 8, stage);
         expect_status(id->send_cq, use->status, use->name, round);
         stage->may_end = true;
     } else {
-        require(!rdma_post_recv(id, NULL, mr->addr, REGION, mr));
+        CHECK(!rdma_post_recv(id, NULL, mr->addr, REGION, mr));
         offer(stage, mr);
         AWAIT(stage->may_end);
         if (unmaps && use->opcode == IBV_WR_SEND)
             expect_status(id->recv_cq, IBV_WC_LOC_PROT_ERR, "a receive into", round);
     }
-    require(!ibv_dereg_mr(mr));
+    CHECK(!ibv_dereg_mr(mr));
     rdma_destroy_qp(id);
 }
 
@@ -93,7 +93,7 @@ static void deregister(struct stage *stage, long round) {
     offer(stage, mr);
     AWAIT(target[0]);
     nap(draw(300));
-    require(!ibv_dereg_mr(mr));
+    CHECK(!ibv_dereg_mr(mr));
     // Backwards, so as to get ahead of a copy that is still under way.
     for (size_t i = size / 8; i--;)
         target[i] = 0;

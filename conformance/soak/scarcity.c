@@ -30,16 +30,16 @@ static void *end_once_felt(void *shortage) {
 static _Noreturn void join_while_short(const struct shortage *shortage, long step) {
     static const char path[] = "/dev/infiniband/rdma_cm";
     shortage->begin(step);
-    require(open(path, O_RDWR) >= 0 || errno == shortage->error);
+    CHECK(open(path, O_RDWR) >= 0 || errno == shortage->error);
     shortage->end();
-    require(open(path, O_RDWR) >= 0);
+    CHECK(open(path, O_RDWR) >= 0);
     exit(0);
 }
 
 // librdmacm sets itself up once, and does not always tell why it could not.
 static void warm_up(void) {
     struct ibv_context **devices = rdma_get_devices(NULL);
-    require(devices);
+    CHECK(devices);
     rdma_free_devices(devices);
 }
 
@@ -48,13 +48,13 @@ static _Noreturn void suffer(struct side *side, const struct shortage *shortage,
     sufferer = side;
     side->may_lack = shortage->error;
     warm_up();
-    require(!pthread_create(&timer, NULL, end_once_felt, (void *)shortage));
+    CHECK(!pthread_create(&timer, NULL, end_once_felt, (void *)shortage));
     shortage->begin(step);
     has_begun = true;
     if (side->is_server)
         AWAIT(start_listening(side));
     AWAIT(run_session(side));
-    require(!pthread_join(timer, NULL));
+    CHECK(!pthread_join(timer, NULL));
     side->may_lack = 0;
     AWAIT(run_session(side));
     exit(0);
@@ -82,7 +82,7 @@ static long try_steps(long steps, const struct shortage *shortage) {
         }
         kill_and_reap(peer);
     }
-    require(pair[0].refused > 0 && pair[1].refused > 0);
+    CHECK(pair[0].refused > 0 && pair[1].refused > 0);
     return pair[0].refused + pair[1].refused;
 }
 
@@ -101,7 +101,7 @@ static void free_descriptors(void) {
 }
 
 void descriptors(long count) {
-    require(!setrlimit(RLIMIT_NOFILE, &(struct rlimit){DESCRIPTOR_LIMIT, DESCRIPTOR_LIMIT}));
+    CHECK(!setrlimit(RLIMIT_NOFILE, &(struct rlimit){DESCRIPTOR_LIMIT, DESCRIPTOR_LIMIT}));
     long refused = try_steps(count, &(struct shortage){EMFILE, hoard_descriptors, free_descriptors});
     printf("0 to %ld descriptors to spare: %ld calls gave EMFILE, and every process went on\n",
            count - 1, refused);
@@ -110,12 +110,12 @@ void descriptors(long count) {
 static void limit_address_space(rlim_t spare) {
     long pages;
     FILE *sizes = fopen("/proc/self/statm", "r");
-    require(sizes && fscanf(sizes, "%ld", &pages) == 1 && !fclose(sizes));
-    require(!setrlimit(RLIMIT_AS, &(struct rlimit){pages * getpagesize() + spare, RLIM_INFINITY}));
+    CHECK(sizes && fscanf(sizes, "%ld", &pages) == 1 && !fclose(sizes));
+    CHECK(!setrlimit(RLIMIT_AS, &(struct rlimit){pages * getpagesize() + spare, RLIM_INFINITY}));
 }
 
 static void lift_limit(void) {
-    require(!setrlimit(RLIMIT_AS, &(struct rlimit){RLIM_INFINITY, RLIM_INFINITY}));
+    CHECK(!setrlimit(RLIMIT_AS, &(struct rlimit){RLIM_INFINITY, RLIM_INFINITY}));
 }
 
 // The heap is left with some small pieces, and the address space with room for 0 to 2 links.
@@ -138,11 +138,11 @@ static long exhaust(enum kind kind, rlim_t spare) {
     long count = 0;
     limit_address_space(spare);
     while ((made[count] = make(&maker, kind)))
-        require(++count < MOST);
-    require(errno == ENOMEM && count > 0);
+        CHECK(++count < MOST);
+    CHECK(errno == ENOMEM && count > 0);
     for (long i = 0; i < count; i++)
         unmake(kind, made[i]);
-    require(make(&maker, kind));
+    CHECK(make(&maker, kind));
     return count;
 }
 
@@ -167,8 +167,8 @@ void space(long count) {
     struct statvfs disk;
     snprintf(path, sizeof path, "%s/../filler", getenv("SOFTCM_FABRIC"));
     int filler = open(path, O_WRONLY | O_CREAT, 0600);
-    require(filler >= 0 && !unlink(path) && !fstatvfs(filler, &disk));
-    require(disk.f_blocks * disk.f_frsize <= 256 << 20);
+    CHECK(filler >= 0 && !unlink(path) && !fstatvfs(filler, &disk));
+    CHECK(disk.f_blocks * disk.f_frsize <= 256 << 20);
 
     struct side *pair = new_pair(PORT);
     pid_t server = start_worker(&pair[0], NULL);
@@ -179,12 +179,12 @@ void space(long count) {
     struct rdma_cm_id *ids[count];
     long bound = 0;
     for (;; bound++) {
-        require(bound < count && (ids[bound] = make(&maker, ID)));
-        if (rdma_bind_addr(ids[bound], loopback(0)))
+        CHECK(bound < count && (ids[bound] = make(&maker, ID)));
+        if (rdma_bind_addr(ids[bound], nth_loopback(0, 0)))
             break;
     }
-    require(errno == ENOMEM);
-    require(!ftruncate(filler, 0) && !rdma_bind_addr(ids[bound], loopback(0)));
+    CHECK(errno == ENOMEM);
+    CHECK(!ftruncate(filler, 0) && !rdma_bind_addr(ids[bound], nth_loopback(0, 0)));
     run_session(&pair[1]);
     AWAIT(pair[0].completed == 2);
     kill_and_reap(server);

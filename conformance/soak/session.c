@@ -73,14 +73,14 @@ static bool is_intact(const struct message *message, struct note note) {
 static struct rdma_cm_event *next_event(struct side *side, struct rdma_event_channel *channel) {
     struct rdma_cm_event *event;
     while (rdma_get_cm_event(channel, &event)) {
-        require(errno == EINTR || (errno == ENOMEM && side->may_lack == ENOMEM));
+        CHECK(errno == EINTR || (errno == ENOMEM && side->may_lack == ENOMEM));
         side->refused += errno == ENOMEM;
     }
     return event;
 }
 
 static void hear(struct session *s, struct rdma_cm_event *event) {
-    require(event->param.conn.private_data_len >= sizeof s->peer);
+    CHECK(event->param.conn.private_data_len >= sizeof s->peer);
     memcpy(&s->peer, event->param.conn.private_data, sizeof s->peer);
     if (s->peer.token != s->side->token && !s->side->may_lie)
         fail("a peer with token %u reached one with %u", s->peer.token, s->side->token);
@@ -101,10 +101,10 @@ static bool expect_event(struct session *s, enum rdma_cm_event_type wanted) {
 static bool reap(struct session *s) {
     struct ibv_wc completion;
     int count = ibv_poll_cq(s->cq, 1, &completion);
-    require(count >= 0);
+    CHECK(count >= 0);
     if (!count)
         return false;
-    require(completion.wr_id < KINDS_OF_WORK && s->pending[completion.wr_id]-- > 0);
+    CHECK(completion.wr_id < KINDS_OF_WORK && s->pending[completion.wr_id]-- > 0);
     if (completion.status && !s->side->may_break)
         fail("a completion has status %s", ibv_wc_status_str(completion.status));
     s->has_error |= completion.status != IBV_WC_SUCCESS;
@@ -114,14 +114,14 @@ static bool reap(struct session *s) {
 }
 
 static void disconnect(struct session *s) {
-    require(!rdma_disconnect(s->id) || s->side->may_break);
+    CHECK(!rdma_disconnect(s->id) || s->side->may_break);
 }
 
 // Only the event channel tells of a peer's death, and then the QP must be flushed.
 static void sleep_for_completion(struct session *s) {
     struct pollfd fds[] = {{s->wakeups->fd, POLLIN, 0}, {s->channel->fd, POLLIN, 0}};
     if (s->side->may_break || draw(2)) {
-        require(poll(fds, s->is_connected ? 2 : 1, -1) > 0 || errno == EINTR);
+        CHECK(poll(fds, s->is_connected ? 2 : 1, -1) > 0 || errno == EINTR);
         if (fds[1].revents) {
             expect_event(s, RDMA_CM_EVENT_DISCONNECTED);
             s->is_connected = false;
@@ -134,14 +134,14 @@ static void sleep_for_completion(struct session *s) {
     if (!ibv_get_cq_event(s->wakeups, &s->cq, &context))
         ibv_ack_cq_events(s->cq, 1);
     else
-        require(errno == EINTR);
+        CHECK(errno == EINTR);
 }
 
 static bool finish(struct session *s, enum work work) {
     for (int spins = draw(4) * 20; s->pending[work];) {
         if (reap(s) || spins-- > 0)
             continue;
-        require(!ibv_req_notify_cq(s->cq, 0));
+        CHECK(!ibv_req_notify_cq(s->cq, 0));
         if (!reap(s))
             sleep_for_completion(s);
     }
@@ -150,7 +150,7 @@ static bool finish(struct session *s, enum work work) {
 
 static void post_receive(struct session *s) {
     struct message *in = &s->side->arena->in;
-    require(!rdma_post_recv(s->id, (void *)RECEIVING, in, sizeof *in, s->mr));
+    CHECK(!rdma_post_recv(s->id, (void *)RECEIVING, in, sizeof *in, s->mr));
     s->pending[RECEIVING]++;
 }
 
@@ -159,7 +159,7 @@ static void post(struct session *s, enum ibv_wr_opcode opcode, void *local, size
     struct ibv_send_wr *bad, request = {
         .wr_id = SENDING, .sg_list = &element, .num_sge = 1, .opcode = opcode,
         .send_flags = IBV_SEND_SIGNALED, .wr.rdma = {s->peer.arena + at, s->peer.key}};
-    require(!ibv_post_send(s->id->qp, &request, &bad));
+    CHECK(!ibv_post_send(s->id->qp, &request, &bad));
     s->pending[SENDING]++;
 }
 
@@ -230,7 +230,7 @@ static bool dial(struct session *s) {
     s->rounds = 1 + draw(side->most_rounds);
     return TRY(side, (s->channel = rdma_create_event_channel())) &&
            TRY(side, !rdma_create_id(s->channel, &s->id, NULL, RDMA_PS_TCP)) &&
-           TRY(side, !rdma_resolve_addr(s->id, NULL, loopback(side->port), 2000)) &&
+           TRY(side, !rdma_resolve_addr(s->id, NULL, nth_loopback(0, side->port), 2000)) &&
            expect_event(s, RDMA_CM_EVENT_ADDR_RESOLVED) &&
            TRY(side, !rdma_resolve_route(s->id, 2000)) &&
            expect_event(s, RDMA_CM_EVENT_ROUTE_RESOLVED) && build_queues(s) &&
@@ -240,7 +240,7 @@ static bool dial(struct session *s) {
 static bool answer(struct session *s) {
     struct rdma_cm_event *event = next_event(s->side, s->side->channel);
     s->side->phase = HANDSHAKE;
-    require(event->event == RDMA_CM_EVENT_CONNECT_REQUEST);
+    CHECK(event->event == RDMA_CM_EVENT_CONNECT_REQUEST);
     s->id = event->id;
     hear(s, event);
     s->rounds = s->peer.rounds;
@@ -268,10 +268,10 @@ static void tear_down(struct session *s, bool is_complete) {
     }
     if (s->id && s->id->qp)
         rdma_destroy_qp(s->id);
-    require(!s->mr || !ibv_dereg_mr(s->mr));
-    require(!s->cq || !ibv_destroy_cq(s->cq));
-    require(!s->wakeups || !ibv_destroy_comp_channel(s->wakeups));
-    require(!s->id || !rdma_destroy_id(s->id));
+    CHECK(!s->mr || !ibv_dereg_mr(s->mr));
+    CHECK(!s->cq || !ibv_destroy_cq(s->cq));
+    CHECK(!s->wakeups || !ibv_destroy_comp_channel(s->wakeups));
+    CHECK(!s->id || !rdma_destroy_id(s->id));
     if (s->channel)
         rdma_destroy_event_channel(s->channel);
     s->side->phase = IDLE;
@@ -288,10 +288,10 @@ bool run_session(struct side *side) {
 bool start_listening(struct side *side) {
     if (TRY(side, (side->channel = rdma_create_event_channel())) &&
         TRY(side, !rdma_create_id(side->channel, &side->listener, NULL, RDMA_PS_TCP)) &&
-        TRY(side, !rdma_bind_addr(side->listener, loopback(side->port))) &&
+        TRY(side, !rdma_bind_addr(side->listener, nth_loopback(0, side->port))) &&
         TRY(side, !rdma_listen(side->listener, 64)))
         return true;
-    require(!side->listener || !rdma_destroy_id(side->listener));
+    CHECK(!side->listener || !rdma_destroy_id(side->listener));
     if (side->channel)
         rdma_destroy_event_channel(side->channel);
     reset(side);
@@ -310,26 +310,26 @@ struct side *new_pair(int port) {
         pair[i] = (struct side){.is_server = !i, .port = port, .most_rounds = 4, .size_bits = 18};
         pair[i].arena = mmap(NULL, sizeof(struct arena), PROT_READ | PROT_WRITE,
                              MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-        require(pair[i].arena != MAP_FAILED);
+        CHECK(pair[i].arena != MAP_FAILED);
     }
     return pair;
 }
 
 pid_t start_worker(struct side *side, void (*prepare)(void)) {
     int ready[2];
-    require(!pipe(ready));
+    CHECK(!pipe(ready));
     reset(side);
     pid_t worker = spawn();
     if (worker) {
         close(ready[1]);
-        require(read(ready[0], &(char){0}, 1) == 1);
+        CHECK(read(ready[0], &(char){0}, 1) == 1);
         close(ready[0]);
         return worker;
     }
     if (prepare)
         prepare();
-    require(!side->is_server || start_listening(side));
-    require(write(ready[1], "", 1) == 1 && !close(ready[0]) && !close(ready[1]));
+    CHECK(!side->is_server || start_listening(side));
+    CHECK(write(ready[1], "", 1) == 1 && !close(ready[0]) && !close(ready[1]));
     for (;;)
         if (!run_session(side) && !side->is_server)
             nap(200);

@@ -1,47 +1,22 @@
 // What the parts of the soak test share. Any failure ends the process with a message.
-#define _GNU_SOURCE
-#include <errno.h>
-#include <fcntl.h>
-#include <poll.h>
-#include <pthread.h>
+#pragma once
+
+#include "../support/addresses.h"
+#include "../support/check.h"
+#include "../support/children.h"
+#include "../support/footprint.h"
+#include "../support/ids.h"
+#include "../support/random.h"
+#include "../support/sandbox.h"
+
 #include <rdma/rdma_verbs.h>
-#include <signal.h>
 #include <stdatomic.h>
-#include <stdbool.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
-#include <unistd.h>
-
-// support.c
 
 // A CM time-out takes longer, so an event that only a time-out brings counts as a hang.
 enum { PATIENCE_SECONDS = 45, PORT = 7174 };
-
-_Noreturn void fail(const char *format, ...) __attribute__((format(printf, 1, 2)));
-#define require(condition) ((condition) ? (void)0 : fail("%s:%d: %s", __FILE__, __LINE__, #condition))
-#define AWAIT(condition)                                                                           \
-    for (double deadline = seconds() + PATIENCE_SECONDS; !(condition); nap(50))                    \
-        if (*failures || seconds() > deadline)                                                          \
-    fail("%s:%d: waited in vain for %s", __FILE__, __LINE__, #condition)
-
-extern atomic_int *failures; // in all the processes, so that none waits long for one that failed
-
-double seconds(void);
-void nap(long microseconds);
-void seed_thread(uint64_t seed);
-uint64_t draw(uint64_t limit);
-void *shared_zeros(size_t size);
-struct sockaddr *loopback(int port);
-int count_entries(const char *folder);
-
-// Like fork, but the child has a seed of its own and dies with its parent.
-pid_t spawn(void);
-void expect_success(pid_t child);
-void kill_and_reap(pid_t child); // fails if it had died by itself
 
 // session.c: one connection, from the handshake to the teardown, with checked payloads.
 
@@ -95,11 +70,8 @@ struct rdma_cm_id *serve(struct stage *stage);
 struct rdma_cm_id *visit(struct stage *stage);
 struct rdma_cm_id *listener(void);
 void discard(struct rdma_cm_id *id);
-struct rdma_cm_event *expect(struct rdma_event_channel *channel, enum rdma_cm_event_type type);
 struct ibv_mr *region(struct rdma_cm_id *id, size_t size);
 enum ibv_wc_status next_status(struct ibv_cq *cq);
-// Makes process_vm_readv and process_vm_writev fail, so that all data takes the ring.
-void forbid_direct_copies(void);
 
 // limits.c: objects by the million.
 

@@ -8,7 +8,7 @@ enum { DESCRIPTORS = 640 };
 
 static void see_the_end(struct stage *stage) {
     struct rdma_cm_id *id = visit(stage);
-    rdma_ack_cm_event(expect(id->channel, RDMA_CM_EVENT_DISCONNECTED));
+    skip_event(id->channel, RDMA_CM_EVENT_DISCONNECTED);
     discard(id);
 }
 
@@ -17,24 +17,24 @@ static void close_everything(struct stage *stage, long round) {
     if (round % 5 == 0)
         closefrom(3);
     else if (round % 5 == 1)
-        require(!close_range(3, ~0u, 0));
+        CHECK(!close_range(3, ~0u, 0));
     else if (round % 5 == 2)
-        require(!syscall(SYS_close_range, 3, ~0u, 0));
+        CHECK(!syscall(SYS_close_range, 3, ~0u, 0));
     else
         for (int fd = 3; fd < DESCRIPTORS; fd++)
             round % 5 == 3 ? close(fd) : syscall(SYS_close, fd);
 
     // The numbers now mean other things, which softcm must leave alone.
     int ends[2], copies[DESCRIPTORS], count = 0;
-    require(!socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends) && write(ends[1], "x", 1) == 1);
+    CHECK(!socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends) && write(ends[1], "x", 1) == 1);
     while ((copies[count++] = dup(ends[0])) < DESCRIPTORS)
-        require(copies[count - 1] >= 0);
+        CHECK(copies[count - 1] >= 0);
     stage->has_acted = true;
     AWAIT(stage->may_end);
     char bytes[8];
-    require(read(ends[1], bytes, sizeof bytes) < 0 && read(ends[0], bytes, sizeof bytes) == 1);
+    CHECK(read(ends[1], bytes, sizeof bytes) < 0 && read(ends[0], bytes, sizeof bytes) == 1);
     while (count--)
-        require(!close(copies[count]));
+        CHECK(!close(copies[count]));
 }
 
 static void see_the_end_and_take_the_port(struct stage *stage, long round) {
@@ -59,9 +59,9 @@ static void exec_while_connected(struct stage *stage, long round) {
 }
 
 void after_exec(long open_before) {
-    require(count_entries("/proc/self/fd") == open_before);
+    CHECK(count_entries("/proc/self/fd") == open_before);
     struct side *pair = new_pair(PORT);
-    require(start_listening(&pair[0]) && run_session(&pair[0]));
+    CHECK(start_listening(&pair[0]) && run_session(&pair[0]));
 }
 
 static void meet_the_new_program(struct stage *stage, long round) {

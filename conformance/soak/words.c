@@ -44,7 +44,7 @@ static void run_on(const cpu_set_t *allowed, int place) {
         if (CPU_ISSET(cpu, allowed) && !place--) {
             cpu_set_t one = {0};
             CPU_SET(cpu, &one);
-            require(!sched_setaffinity(0, sizeof one, &one));
+            CHECK(!sched_setaffinity(0, sizeof one, &one));
         }
 }
 
@@ -78,7 +78,7 @@ static void watch(char *buffer, struct plan plan, int last_value) {
 
 static void reap_batch(struct ibv_cq *cq) {
     for (int i = 0; i < BATCH; i++)
-        require(next_status(cq) == IBV_WC_SUCCESS);
+        CHECK(next_status(cq) == IBV_WC_SUCCESS);
 }
 
 static void be_the_target(struct stage *stage, long unused) {
@@ -96,9 +96,9 @@ static void be_the_target(struct stage *stage, long unused) {
         memset(buffer, 0, SLICE);
         for (int i = 0; i < BATCH; i++)
             if (plan.way == BY_SEND)
-                require(!rdma_post_recv(id, NULL, buffer + plan.start, plan.length, mr));
+                CHECK(!rdma_post_recv(id, NULL, buffer + plan.start, plan.length, mr));
             else if (plan.way == BY_READ)
-                require(!rdma_post_read(id, NULL, buffer + plan.start, plan.length, mr, 0,
+                CHECK(!rdma_post_read(id, NULL, buffer + plan.start, plan.length, mr, 0,
                                         shared->source + value_of(round, i) * SLICE, shared->source_key));
         shared->planned++;
         watch(buffer, plan, value_of(round, BATCH - 1));
@@ -129,7 +129,7 @@ static void be_the_source(struct stage *stage, long unused) {
             continue;
         for (int i = 0; i < BATCH; i++) {
             char *slice = slices + value_of(round, i) * SLICE;
-            require(plan.way == BY_SEND
+            CHECK(plan.way == BY_SEND
                         ? !rdma_post_send(id, NULL, slice, plan.length, mr, 0)
                         : !rdma_post_write(id, NULL, slice, plan.length, mr, 0,
                                            shared->target + plan.start, shared->target_key));
@@ -142,7 +142,7 @@ static void be_the_source(struct stage *stage, long unused) {
 void words(long count) {
     shared = shared_zeros(sizeof *shared);
     forbid_direct_copies();
-    require(!sched_getaffinity(0, sizeof processors, &processors));
+    CHECK(!sched_getaffinity(0, sizeof processors, &processors));
     run_on(&processors, 0);
     for (long done = 0; done < count; done++) {
         shared->planned = shared->sent = 0;

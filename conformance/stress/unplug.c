@@ -2,36 +2,23 @@
 // through the stock librdmacm. Fails on a hang, on a leak, and on any error that no unplug explains.
 //
 // Reads RDMA_ADDR (default 127.0.0.1), and the shell commands RDMA_REMOVE and RDMA_ADD.
-#define _GNU_SOURCE
-#include <arpa/inet.h>
-#include <dirent.h>
-#include <errno.h>
-#include <fcntl.h>
-#include <malloc.h>
-#include <poll.h>
-#include <pthread.h>
+#include "../support/addresses.h"
+#include "../support/check.h"
+#include "../support/footprint.h"
+#include "../support/unplug.h"
+#include "../support/waiting.h"
+
 #include <rdma/rdma_verbs.h>
-#include <signal.h>
 #include <stdatomic.h>
-#include <stdbool.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <unistd.h>
 
 enum { THREADS = 8, WARM_UP_CYCLES = 50, HANG_SECONDS = 60 };
 // Tables may grow once more after the warm-up. A leaked id or QP per cycle is far above this.
-enum { HEAP_SLACK = 256 * 1024, HEAP_PER_CYCLE = 1024, MAPPING_SLACK = 32 };
+enum { HEAP_SLACK_KIB = 256, HEAP_KIB_PER_CYCLE = 1, MAPPING_SLACK = 32 };
 
-static struct sockaddr_in device = {.sin_family = AF_INET};
+static struct sockaddr *on_device;
 static atomic_uint phase; // odd from before an unplug until after the replug
 static atomic_uint connections, interrupted;
 static atomic_bool stopping;
-
-static _Noreturn void fail(const char *what) {
-    fprintf(stderr, "unplug: %s (cycle %u, errno: %s)\n", what, phase / 2, strerror(errno));
-    _exit(1);
-}
 
 static void report_hang(int signal) {
     static const char text[] = "unplug: no progress; something hangs\n";
@@ -99,7 +86,7 @@ static const char *converse(struct attempt *a, unsigned turn) {
     struct rdma_event_channel *first = a->channels[0], *second = a->channels[1];
     struct end *client = &a->client, *server = &a->server;
     TRY(!rdma_create_id(first, &a->listener, NULL, RDMA_PS_TCP));
-    TRY(!rdma_bind_addr(a->listener, (struct sockaddr *)&device));
+    TRY(!rdma_bind_addr(a->listener, on_device));
     TRY(!rdma_listen(a->listener, 1));
     TRY(!rdma_create_id(first, &client->id, NULL, RDMA_PS_TCP));
     TRY(!rdma_resolve_addr(client->id, NULL, rdma_get_local_addr(a->listener), 2000));
@@ -130,10 +117,8 @@ static const char *converse(struct attempt *a, unsigned turn) {
 static void destroy(struct end *end) {
     if (end->id && end->id->qp)
         rdma_destroy_qp(end->id);
-    if (end->mr && ibv_dereg_mr(end->mr))
-        fail("ibv_dereg_mr failed");
-    if (end->id && rdma_destroy_id(end->id))
-        fail("rdma_destroy_id failed");
+    CHECK(!end->mr || !ibv_dereg_mr(end->mr));
+    CHECK(!end->id || !rdma_destroy_id(end->id));
 }
 
 static void *work(void *unused) {
@@ -141,13 +126,12 @@ static void *work(void *unused) {
         struct attempt a = {0};
         unsigned began = phase;
         for (int i = 0; i < 2; i++) {
-            if (!(a.channels[i] = rdma_create_event_channel()))
-                fail("rdma_create_event_channel failed");
-            fcntl(a.channels[i]->fd, F_SETFL, O_NONBLOCK);
+            CHECK(a.channels[i] = rdma_create_event_channel());
+            set_nonblocking(a.channels[i]->fd, true);
         }
         const char *failed = converse(&a, turn);
         if (failed && began % 2 == 0 && phase == began)
-            fail(failed);
+            fail("%s, in cycle %u", failed, began / 2);
         connections += !failed;
         interrupted += failed && a.client.id;
         destroy(&a.server);
@@ -161,19 +145,12 @@ static void *work(void *unused) {
     return unused;
 }
 
-static void run_command(const char *variable) {
-    const char *command = getenv(variable);
-    if (!command || system(command))
-        fail(command ? command : "RDMA_REMOVE and RDMA_ADD must be set");
-}
-
 // Every plug has to carry new connections before it is pulled, and the last one too.
 static void run_cycles(unsigned cycles) {
     pthread_t threads[THREADS];
     stopping = false;
     for (int i = 0; i < THREADS; i++)
-        if (pthread_create(&threads[i], NULL, work, NULL))
-            fail("pthread_create failed");
+        MUST(pthread_create(&threads[i], NULL, work, NULL));
     for (unsigned cycle = 0;; cycle++) {
         alarm(HANG_SECONDS);
         for (unsigned goal = connections + THREADS + 1; connections < goal;)
@@ -181,8 +158,8 @@ static void run_cycles(unsigned cycles) {
         if (cycle == cycles)
             break;
         phase++;
-        run_command("RDMA_REMOVE");
-        run_command("RDMA_ADD");
+        run_device_command("RDMA_REMOVE");
+        run_device_command("RDMA_ADD");
         phase++;
     }
     stopping = true;
@@ -190,55 +167,32 @@ static void run_cycles(unsigned cycles) {
         pthread_join(threads[i], NULL);
 }
 
-static long count_entries(const char *path) {
-    DIR *folder = opendir(path);
-    long count = 0;
-    for (struct dirent *entry; (entry = readdir(folder));)
-        count += entry->d_name[0] != '.';
-    closedir(folder);
-    return count;
-}
-
-struct usage {
-    long descriptors, threads, mappings, heap;
-};
-
-static struct usage measure(void) {
-    struct usage usage = {count_entries("/proc/self/fd"), count_entries("/proc/self/task"), 0, 0};
-    FILE *maps = fopen("/proc/self/maps", "r");
-    for (int c; (c = getc(maps)) != EOF;)
-        usage.mappings += c == '\n';
-    fclose(maps);
-    struct mallinfo2 heap = mallinfo2();
-    usage.heap = heap.uordblks + heap.hblkhd;
-    return usage;
-}
-
-static bool grew(struct usage before, struct usage after, unsigned cycles) {
+static bool grew(struct footprint before, struct footprint after, unsigned cycles) {
     return after.descriptors > before.descriptors || after.threads > before.threads ||
            after.mappings > before.mappings + MAPPING_SLACK ||
-           after.heap > before.heap + HEAP_SLACK + (long)cycles * HEAP_PER_CYCLE;
+           after.heap_kib > before.heap_kib + HEAP_SLACK_KIB + (long)cycles * HEAP_KIB_PER_CYCLE;
 }
 
 int main(int argc, char **argv) {
     int cycles = argc > 1 ? atoi(argv[1]) : 1000;
-    const char *host = getenv("RDMA_ADDR") ? getenv("RDMA_ADDR") : "127.0.0.1";
-    if (cycles < 1 || inet_pton(AF_INET, host, &device.sin_addr) != 1)
-        fail("usage: [RDMA_ADDR=IPV4] unplug [CYCLES]");
+    if (cycles < 1)
+        fail("usage: unplug [CYCLES]");
+    on_device = device(0);
+    fail_together();
     signal(SIGALRM, report_hang);
 
     run_cycles(WARM_UP_CYCLES);
-    struct usage before = measure(), after;
+    struct footprint before = footprint(), after;
     connections = interrupted = 0;
     run_cycles(cycles);
     // What is in timewait is not leaked yet.
-    for (int waited = 0; grew(before, after = measure(), cycles) && waited < 100; waited++)
+    for (int waited = 0; grew(before, after = footprint(), cycles) && waited < 100; waited++)
         usleep(100000);
 
     printf("%d unplugs, %u connections, %u interrupted\n", cycles, connections, interrupted);
     printf("descriptors %ld to %ld, threads %ld to %ld, mappings %ld to %ld, heap %ld to %ld KiB\n",
            before.descriptors, after.descriptors, before.threads, after.threads, before.mappings,
-           after.mappings, before.heap / 1024, after.heap / 1024);
+           after.mappings, before.heap_kib, after.heap_kib);
     fflush(stdout);
     if (grew(before, after, cycles))
         fail("something leaks");

@@ -1,11 +1,8 @@
 """What a case is given, and the list of cases."""
 
 import functools
-import hashlib
 import json
-import os
 import shlex
-import subprocess
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -13,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from programs import TIMEOUT, Program
+from runner import Passed, compile_c
 
 from .link import Host, Link
 
@@ -45,7 +43,7 @@ class Scene:
 
 @dataclass
 class Test:
-    body: Callable[[Scene], None]
+    body: Callable[[Scene], Passed | None]
     mtu: int = 1500
     quick: bool = False
     with_linux: bool = False
@@ -68,19 +66,7 @@ def until(condition: Callable[[], bool], complaint: Callable[[], str]) -> None:
 
 @functools.cache
 def peers() -> str:
-    """Builds peers.c where a guest, which shares this machine's files, finds it too."""
-    probes = HERE.parent / "probes"
-    sources = [HERE / "peers.c", *sorted(probes.glob("support/*.c"))]
-    text = b"".join(path.read_bytes() for path in [probes / "probe.h", *sources])
-    cache = Path(os.environ.get("PROBE_CACHE", Path.home() / ".cache/softcm-probes"))
-    binary = cache / hashlib.sha256(text).hexdigest()[:16] / "peers"
-    if not binary.exists():
-        binary.parent.mkdir(parents=True, exist_ok=True)
-        fresh = binary.with_suffix(f".{os.getpid()}")
-        options = ["-std=gnu11", "-O1", "-Wall", "-Wextra", "-pthread", "-o", str(fresh)]
-        subprocess.run(["cc", *options, *sources, "-lrdmacm", "-libverbs"], check=True)
-        fresh.rename(binary)
-    return str(binary)
+    return str(compile_c("peers", [HERE / "peers.c"]))
 
 
 def peer_line(case: str, server: Host, port: int = PORT) -> str:

@@ -6,6 +6,7 @@ import functools
 
 from client_cases import CASES, Case
 from programs import play
+from runner import Passed
 
 from .scene import TESTS, Scene, Test
 
@@ -44,7 +45,7 @@ PROGRAMS = {
 QUICK = {"cm-rping-large", "cm-rping-ipv6", "cm-ucmatose", "cm-udaddy", "rsocket-rcopy"}
 
 
-def run(case: Case, least_bytes: int, scene: Scene, loss: int = 0) -> None:
+def run(case: Case, least_bytes: int, scene: Scene, loss: int = 0) -> Passed:
     ipv6 = "{addr6}" in case.client
     places = {"addr": scene.server.address, "addr6": scene.server.address6}
     # The two hosts' devices differ in name, and each has only one. GID 1 is its IPv4 address.
@@ -53,9 +54,10 @@ def run(case: Case, least_bytes: int, scene: Scene, loss: int = 0) -> None:
         object.__setattr__(case, role, getattr(case, role).replace("-d {dev} -i {ibport}", ""))
     wrappers = {"server": scene.server.wrapper(ipv6), "client": scene.client.wrapper(ipv6)}
     with scene.link.losing(loss) if loss else contextlib.nullcontext():
-        play(case, scene.running, {**places, "gid": "1"}, wrappers)
+        passed = play(case, scene.running, {**places, "gid": "1"}, wrappers)
     crossed, datagrams = scene.link.far.bytes_crossed(), scene.link.far.datagrams()
     assert crossed >= least_bytes and any(datagrams), f"only {crossed} bytes and {datagrams}"
+    return passed
 
 
 for name, least in PROGRAMS.items():

@@ -2,12 +2,11 @@
 //
 // By default it links the libraries. With -DLOOK_UP='dlsym(library, name)' or
 // -DLOOK_UP='dlvsym(library, name, version)' it links neither and opens $VERBS_LIBRARY instead.
-#define _GNU_SOURCE
+#include "../support/check.h"
+
 #include <arpa/inet.h>
 #include <dlfcn.h>
 #include <rdma/rdma_cma.h>
-
-#include "check.h"
 
 #ifdef LOOK_UP
 static void *look_up(const char *file, const char *name, const char *version) {

@@ -1,14 +1,14 @@
 // Reads the files under /sys, /dev and /proc that real programs read, in the ways that they do.
-#define _GNU_SOURCE
+#include "../support/check.h"
+
 #include <dirent.h>
-#include <fcntl.h>
 #include <infiniband/verbs.h>
 #include <net/if.h>
 #include <stdarg.h>
-#include <stdbool.h>
 #include <sys/stat.h>
 
-#include "check.h"
+// libibverbs exports this, but its public header may not declare it.
+int ibv_read_sysfs_file(const char *folder, const char *file, char *text, size_t size);
 
 // The first line of a file, which open and fopen must agree on.
 __attribute__((format(printf, 1, 2))) static const char *line_of(const char *format, ...) {

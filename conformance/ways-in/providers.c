@@ -1,8 +1,8 @@
 // Links the vendors' libraries, as perftest, libfabric and UCX do. They must see a foreign device.
+#include "../support/check.h"
+
 #include <infiniband/efadv.h>
 #include <infiniband/mlx5dv.h>
-
-#include "check.h"
 
 int main(void) {
     struct ibv_device **devices = ibv_get_device_list(NULL);

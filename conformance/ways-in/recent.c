@@ -1,8 +1,7 @@
 // Calls what rdma-core 65 has and 44 lacks. Linux 6.12 refuses some of it.
-#define _GNU_SOURCE
-#include <rdma/rdma_cma.h>
+#include "../support/check.h"
 
-#include "check.h"
+#include <rdma/rdma_cma.h>
 
 static void buffers(struct ibv_context *context) {
     struct ibv_pd *pd = ibv_alloc_pd(context), *other = ibv_alloc_pd(context);

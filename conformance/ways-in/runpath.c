@@ -1,7 +1,7 @@
 // Opens a plug-in that only this program's RUNPATH leads to, and one that does not exist.
-#include <dlfcn.h>
+#include "../support/check.h"
 
-#include "check.h"
+#include <dlfcn.h>
 
 int main(void) {
     CHECK(dlopen("libplugin.so", RTLD_NOW));

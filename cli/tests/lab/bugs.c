@@ -25,7 +25,7 @@ CASE(destroy_inside_handler) {
 
 // A request counts against its listener.
 CASE(destroy_listener_inside_handler) {
-    struct end server = listener(), client = dial(port_of(server));
+    struct end server = listener(), client = dial(port_of(server.id));
     struct rdma_cm_event *event = get(server, RDMA_CM_EVENT_CONNECT_REQUEST);
     MUST(rdma_destroy_id(event->id));
     if (fixed)
@@ -69,8 +69,8 @@ static struct link with_one_cq_event(void) {
     struct link link = established();
     MUST(ibv_req_notify_cq(link.server.cq, 0));
     for (int i = 0; i < 3; i++) {
-        MUST(post_recv(link.server));
-        MUST(post_send(link.client));
+        MUST(receive_on(link.server));
+        MUST(send_from(link.client));
         REQUIRE(next_completion(link.server).status == IBV_WC_SUCCESS);
     }
     get_cq_event(link.server);
@@ -107,7 +107,7 @@ CASE(async_event_never_acked) {
 // ---- busy-destroy
 
 CASE(pd_before_mr) {
-    struct end end = routed(CLOSED_PORT);
+    struct end end = routed_end(CLOSED_PORT);
     rdma_destroy_qp(end.id);
     if (!fixed)
         REQUIRE(ibv_dealloc_pd(end.pd) == EBUSY);
@@ -115,14 +115,14 @@ CASE(pd_before_mr) {
 }
 
 CASE(cq_before_qp) {
-    struct end end = routed(CLOSED_PORT);
+    struct end end = routed_end(CLOSED_PORT);
     if (!fixed)
         REQUIRE(ibv_destroy_cq(end.cq) == EBUSY);
     release(&end);
 }
 
 CASE(channel_before_cq) {
-    struct end end = routed(CLOSED_PORT);
+    struct end end = routed_end(CLOSED_PORT);
     if (!fixed)
         REQUIRE(ibv_destroy_comp_channel(end.channel) == EBUSY);
     release(&end);
@@ -202,8 +202,8 @@ CASE(cq_not_armed_again) {
     struct link link = with_one_cq_event();
     if (fixed)
         MUST(ibv_req_notify_cq(link.server.cq, 0));
-    MUST(post_recv(link.server));
-    MUST(post_send(link.client));
+    MUST(receive_on(link.server));
+    MUST(send_from(link.client));
     get_cq_event(link.server);
     ibv_ack_cq_events(link.server.cq, 2);
     release_link(&link);
@@ -226,7 +226,7 @@ CASE(disconnect_ignored) {
 CASE(rejected_ids_kept) {
     struct end server = listener();
     for (int i = 0; i < 3; i++) {
-        struct end client = dial(port_of(server));
+        struct end client = dial(port_of(server.id));
         struct rdma_cm_event *event = get(server, RDMA_CM_EVENT_CONNECT_REQUEST);
         struct rdma_cm_id *id = event->id;
         MUST(rdma_reject(id, NULL, 0));
@@ -242,7 +242,7 @@ CASE(rejected_ids_kept) {
 // ---- use-after-removal and removal-ignored
 
 CASE(disconnect_after_removal) {
-    struct end end = routed(CLOSED_PORT);
+    struct end end = routed_end(CLOSED_PORT);
     unplug();
     take(end, RDMA_CM_EVENT_DEVICE_REMOVAL);
     if (!fixed)
@@ -269,7 +269,7 @@ CASE(removal_never_fetched) {
 }
 
 CASE(objects_kept_after_removal) {
-    struct end end = routed(CLOSED_PORT);
+    struct end end = routed_end(CLOSED_PORT);
     unplug();
     take(end, RDMA_CM_EVENT_DEVICE_REMOVAL);
     rdma_destroy_qp(end.id);

@@ -1,8 +1,6 @@
 // What a program sees of each fault. faults.rs gives each case its rules.
 #include "support.h"
 
-#include <time.h>
-
 static void take_with(struct end end, enum rdma_cm_event_type type, int status) {
     struct rdma_cm_event *event = get(end, type);
     REQUIRE(event->status == status);
@@ -10,18 +8,12 @@ static void take_with(struct end end, enum rdma_cm_event_type type, int status) 
 }
 
 static bool has_event(struct end end, int milliseconds) {
-    return poll(&(struct pollfd){.fd = end.events->fd, .events = POLLIN}, 1, milliseconds) == 1;
-}
-
-static double seconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec + now.tv_nsec / 1e9;
+    return readable(end.events->fd, milliseconds);
 }
 
 static struct link replied(void) {
     struct link link = {.listener = listener()};
-    link.client = dial(port_of(link.listener));
+    link.client = dial(port_of(link.listener.id));
     link.server = request_at(link.listener);
     accept_request(&link.server);
     return link;
@@ -44,7 +36,7 @@ CASE(all_goes_well) {
 }
 
 CASE(requests_lost) {
-    struct end server = listener(), client = dial(port_of(server));
+    struct end server = listener(), client = dial(port_of(server.id));
     take_with(client, RDMA_CM_EVENT_UNREACHABLE, -ETIMEDOUT);
     REQUIRE(!has_event(server, 0));
     release(&client);
@@ -68,7 +60,7 @@ CASE(reply_rejected) {
 // The client is a child, so that it can die alone.
 CASE(client_dies_before_confirming) {
     struct end own = listener();
-    int port = port_of(own);
+    int port = port_of(own.id);
     if (fork() == 0) {
         take(dial(port), RDMA_CM_EVENT_ESTABLISHED);
         exit(1);
@@ -84,7 +76,7 @@ CASE(stale_on_reconnecting) {
     struct link link = established();
     hang_up(&link);
     release(&link.client);
-    link.client = dial(port_of(link.listener));
+    link.client = dial(port_of(link.listener.id));
     take_with(link.client, RDMA_CM_EVENT_REJECTED, 10);
     REQUIRE(!has_event(link.listener, 0));
     release_link(&link);
@@ -93,11 +85,11 @@ CASE(stale_on_reconnecting) {
 CASE(fourth_request_accepted) {
     struct link link = {.listener = listener()};
     for (int i = 0; i < 3; i++) {
-        link.client = dial(port_of(link.listener));
+        link.client = dial(port_of(link.listener.id));
         take_with(link.client, RDMA_CM_EVENT_REJECTED, 28);
         release(&link.client);
     }
-    link.client = dial(port_of(link.listener));
+    link.client = dial(port_of(link.listener.id));
     link.server = request_at(link.listener);
     accept_request(&link.server);
     take(link.client, RDMA_CM_EVENT_ESTABLISHED);
@@ -108,7 +100,7 @@ CASE(burst_of_requests) {
     struct end server = listener(), clients[8], requests[8];
     for (int i = 0; i < 8; i++) {
         REQUIRE(!has_event(server, 10));
-        clients[i] = dial(port_of(server));
+        clients[i] = dial(port_of(server.id));
     }
     for (int i = 0; i < 8; i++)
         requests[i] = request_at(server);
@@ -122,7 +114,7 @@ CASE(burst_of_requests) {
 CASE(lookup_rejected) {
     struct end client = {.events = rdma_create_event_channel()};
     MUST(rdma_create_id(client.events, &client.id, NULL, RDMA_PS_UDP));
-    MUST(rdma_resolve_addr(client.id, NULL, device_address(CLOSED_PORT), 2000));
+    MUST(rdma_resolve_addr(client.id, NULL, device(CLOSED_PORT), 2000));
     take(client, RDMA_CM_EVENT_ADDR_RESOLVED);
     MUST(rdma_resolve_route(client.id, 2000));
     take(client, RDMA_CM_EVENT_ROUTE_RESOLVED);
@@ -204,14 +196,14 @@ CASE(all_get_addr_change) {
 
 CASE(address_unreachable) {
     struct end end = fresh();
-    MUST(rdma_resolve_addr(end.id, NULL, device_address(CLOSED_PORT), 2000));
+    MUST(rdma_resolve_addr(end.id, NULL, device(CLOSED_PORT), 2000));
     take_with(end, RDMA_CM_EVENT_ADDR_ERROR, -EHOSTUNREACH);
     release(&end);
 }
 
 CASE(route_times_out) {
     struct end end = fresh();
-    MUST(rdma_resolve_addr(end.id, NULL, device_address(CLOSED_PORT), 2000));
+    MUST(rdma_resolve_addr(end.id, NULL, device(CLOSED_PORT), 2000));
     take(end, RDMA_CM_EVENT_ADDR_RESOLVED);
     MUST(rdma_resolve_route(end.id, 2000));
     take_with(end, RDMA_CM_EVENT_ROUTE_ERROR, -ETIMEDOUT);
@@ -219,7 +211,7 @@ CASE(route_times_out) {
 }
 
 CASE(second_qp_lacks_memory) {
-    struct end end = routed(CLOSED_PORT);
+    struct end end = routed_end(CLOSED_PORT);
     rdma_destroy_qp(end.id);
     struct ibv_qp_init_attr shape = {.qp_type = IBV_QPT_RC, .send_cq = end.cq, .recv_cq = end.cq};
     REQUIRE(rdma_create_qp(end.id, end.pd, &shape) == -1 && errno == ENOMEM);
@@ -237,9 +229,9 @@ CASE(confirming_fails) {
 
 CASE(second_post_is_refused) {
     struct link link = established();
-    MUST(post_recv(link.server));
-    REQUIRE(post_recv(link.server) == ENOMEM);
-    MUST(post_recv(link.server));
+    MUST(receive_on(link.server));
+    REQUIRE(receive_on(link.server) == ENOMEM);
+    MUST(receive_on(link.server));
     release_link(&link);
 }
 
@@ -254,13 +246,13 @@ static enum ibv_qp_state qp_state(struct end end) {
 CASE(hundredth_send_fails_then_disconnected) {
     struct link link = established();
     for (int i = 1; i < 100; i++) {
-        MUST(post_recv(link.server));
-        MUST(post_send(link.client));
+        MUST(receive_on(link.server));
+        MUST(send_from(link.client));
         REQUIRE(next_completion(link.client).status == IBV_WC_SUCCESS);
         REQUIRE(next_completion(link.server).status == IBV_WC_SUCCESS);
     }
-    MUST(post_send(link.client));
-    MUST(post_send(link.client));
+    MUST(send_from(link.client));
+    MUST(send_from(link.client));
     REQUIRE(next_completion(link.client).status == IBV_WC_RETRY_EXC_ERR);
     REQUIRE(next_completion(link.client).status == IBV_WC_WR_FLUSH_ERR);
     REQUIRE(qp_state(link.client) == IBV_QPS_ERR && qp_state(link.server) == IBV_QPS_RTS);
@@ -274,7 +266,7 @@ CASE(disconnected_then_send_fails) {
     MUST(pipe(ports));
     if (fork() == 0) {
         struct end own = listener();
-        port = port_of(own);
+        port = port_of(own.id);
         REQUIRE(write(ports[1], &port, sizeof port) == sizeof port);
         struct end server = request_at(own);
         accept_request(&server);
@@ -285,15 +277,15 @@ CASE(disconnected_then_send_fails) {
     struct end client = dial(port);
     take(client, RDMA_CM_EVENT_ESTABLISHED);
     take(client, RDMA_CM_EVENT_DISCONNECTED);
-    MUST(post_send(client));
+    MUST(send_from(client));
     REQUIRE(next_completion(client).status == IBV_WC_RETRY_EXC_ERR);
     release(&client);
 }
 
 CASE(receive_is_too_short) {
     struct link link = established();
-    MUST(post_recv(link.server));
-    MUST(post_send(link.client));
+    MUST(receive_on(link.server));
+    MUST(send_from(link.client));
     REQUIRE(next_completion(link.server).status == IBV_WC_LOC_LEN_ERR);
     REQUIRE(next_completion(link.client).status == IBV_WC_REM_INV_REQ_ERR);
     release_link(&link);
@@ -304,8 +296,8 @@ CASE(refused_receives_do_not_count) {
     struct ibv_sge list[8] = {0};
     struct ibv_recv_wr too_many = {.sg_list = list, .num_sge = 8}, *refused;
     REQUIRE(ibv_post_recv(link.server.id->qp, &too_many, &refused) == EINVAL);
-    MUST(post_recv(link.server));
-    MUST(post_send(link.client));
+    MUST(receive_on(link.server));
+    MUST(send_from(link.client));
     REQUIRE(next_completion(link.server).status == IBV_WC_LOC_LEN_ERR);
     release_link(&link);
 }
@@ -313,7 +305,7 @@ CASE(refused_receives_do_not_count) {
 CASE(second_write_of_a_batch_is_denied) {
     struct link link = {.listener = listener()};
     struct end *client = &link.client;
-    *client = routed(port_of(link.listener));
+    *client = routed_end(port_of(link.listener.id));
     rdma_destroy_qp(client->id);
     struct ibv_qp_init_attr_ex shape = {
         .qp_type = IBV_QPT_RC, .send_cq = client->cq, .recv_cq = client->cq, .sq_sig_all = 1,

@@ -8,7 +8,7 @@ CASE(listen_once) {
     REQUIRE(events->fd >= 0);
     if (rdma_create_id(events, &id, NULL, RDMA_PS_TCP))
         rdma_get_cm_event(events, &event);
-    if (rdma_bind_addr(id, device_address(0)))
+    if (rdma_bind_addr(id, device(0)))
         pause();
     MUST(rdma_listen(id, 0));
     MUST(rdma_destroy_id(id));

@@ -1,65 +1,38 @@
 #include "support.h"
 
-#include <arpa/inet.h>
+// These are compiled in here, so that a test program is built from just its own file and this one.
+#include "../../../conformance/support/addresses.c"
+#include "../../../conformance/support/cases.c"
+#include "../../../conformance/support/check.c"
+#include "../../../conformance/support/clock.c"
+#include "../../../conformance/support/ids.c"
+#include "../../../conformance/support/qp.c"
+#include "../../../conformance/support/waiting.c"
 
 bool fixed;
 
-static struct {
-    const char *name;
-    void (*body)(void);
-} cases[64];
-static int case_count;
-
-void offer(const char *name, void (*body)(void)) {
-    cases[case_count].name = name;
-    cases[case_count++].body = body;
-}
-
+// With no arguments, lists the cases.
 int main(int argc, char **argv) {
     setlinebuf(stdout);
+    // The checker is to find a case blocked in the call that a real program would be in.
+    patience_ms = FOREVER;
     fixed = argc == 3 && strcmp(argv[2], "fixed") == 0;
-    for (int i = 0; i < case_count; i++) {
+    for (const struct registered_case *each = registered_cases(); each->symbol; each++) {
         if (argc == 1) {
-            puts(cases[i].name);
-        } else if (strcmp(argv[1], cases[i].name) == 0) {
-            cases[i].body();
+            puts(each->symbol);
+        } else if (strcmp(argv[1], each->symbol) == 0) {
+            each->body();
             return 0;
         }
     }
     return argc == 1 ? 0 : 2;
 }
 
-void require(bool ok, const char *what) {
-    if (!ok) {
-        fprintf(stderr, "failed: %s (%s)\n", what, strerror(errno));
-        exit(1);
-    }
-}
+static struct end end_of(struct rdma_cm_id *id) { return (struct end){.events = id->channel, .id = id}; }
 
-struct sockaddr *device_address(int port) {
-    static struct sockaddr_in address;
-    const char *host = getenv("RDMA_ADDR") ?: "127.0.0.1";
-    address = (struct sockaddr_in){AF_INET, htons(port), {inet_addr(host)}, {0}};
-    return (struct sockaddr *)&address;
-}
+struct end fresh(void) { return end_of(new_id(NULL)); }
 
-struct end fresh(void) {
-    struct end end = {.events = rdma_create_event_channel()};
-    REQUIRE(end.events);
-    MUST(rdma_create_id(end.events, &end.id, NULL, RDMA_PS_TCP));
-    return end;
-}
-
-struct end listener(void) {
-    struct end end = fresh();
-    MUST(rdma_bind_addr(end.id, device_address(0)));
-    MUST(rdma_listen(end.id, 0));
-    return end;
-}
-
-int port_of(struct end end) {
-    return ntohs(rdma_get_src_port(end.id));
-}
+struct end listener(void) { return end_of(listening(new_id(NULL), device(0), 0)); }
 
 void equip(struct end *end) {
     static char bytes[8];
@@ -74,12 +47,8 @@ void equip(struct end *end) {
     MUST(rdma_create_qp(end->id, end->pd, &shape));
 }
 
-struct end routed(int port) {
-    struct end end = fresh();
-    MUST(rdma_resolve_addr(end.id, NULL, device_address(port), 2000));
-    take(end, RDMA_CM_EVENT_ADDR_RESOLVED);
-    MUST(rdma_resolve_route(end.id, 2000));
-    take(end, RDMA_CM_EVENT_ROUTE_RESOLVED);
+struct end routed_end(int port) {
+    struct end end = end_of(routed(new_id(NULL), device(port)));
     equip(&end);
     return end;
 }
@@ -87,15 +56,14 @@ struct end routed(int port) {
 static struct rdma_conn_param usual = {.retry_count = 7, .rnr_retry_count = 7};
 
 struct end dial(int port) {
-    struct end end = routed(port);
+    struct end end = routed_end(port);
     MUST(rdma_connect(end.id, &usual));
     return end;
 }
 
 struct end request_at(struct end listener) {
-    struct rdma_cm_event *event = get(listener, RDMA_CM_EVENT_CONNECT_REQUEST);
-    struct end end = {.events = rdma_create_event_channel(), .id = event->id};
-    MUST(rdma_ack_cm_event(event));
+    struct end end = {.id = skip_request(listener.events, NULL)};
+    end.events = new_channel();
     MUST(rdma_migrate_id(end.id, end.events));
     return end;
 }
@@ -107,7 +75,7 @@ void accept_request(struct end *server) {
 
 struct link established(void) {
     struct link link = {.listener = listener()};
-    link.client = dial(port_of(link.listener));
+    link.client = dial(port_of(link.listener.id));
     link.server = request_at(link.listener);
     accept_request(&link.server);
     take(link.client, RDMA_CM_EVENT_ESTABLISHED);
@@ -116,30 +84,18 @@ struct link established(void) {
 }
 
 struct rdma_cm_event *get(struct end end, enum rdma_cm_event_type type) {
-    struct rdma_cm_event *event;
-    MUST(rdma_get_cm_event(end.events, &event));
-    if (event->event != type) {
-        fprintf(stderr, "failed: got %s, not %s\n", rdma_event_str(event->event), rdma_event_str(type));
-        exit(1);
-    }
-    return event;
+    return fetch_cm_event_of(end.events, type);
 }
 
-void take(struct end end, enum rdma_cm_event_type type) {
-    MUST(rdma_ack_cm_event(get(end, type)));
+void take(struct end end, enum rdma_cm_event_type type) { MUST(rdma_ack_cm_event(get(end, type))); }
+
+static struct span buffer_of(struct end end) {
+    return (struct span){end.mr->addr, end.mr->length, end.mr->lkey, end.mr->rkey};
 }
 
-int post_recv(struct end end) {
-    struct ibv_sge piece = {(uintptr_t)end.mr->addr, end.mr->length, end.mr->lkey};
-    struct ibv_recv_wr request = {.sg_list = &piece, .num_sge = 1}, *refused;
-    return ibv_post_recv(end.id->qp, &request, &refused);
-}
+int receive_on(struct end end) { return post_recv(end.id->qp, 0, buffer_of(end)); }
 
-int post_send(struct end end) {
-    struct ibv_sge piece = {(uintptr_t)end.mr->addr, end.mr->length, end.mr->lkey};
-    struct ibv_send_wr request = {.opcode = IBV_WR_SEND, .sg_list = &piece, .num_sge = 1}, *refused;
-    return ibv_post_send(end.id->qp, &request, &refused);
-}
+int send_from(struct end end) { return post_send(end.id->qp, 0, buffer_of(end)); }
 
 struct ibv_wc next_completion(struct end end) {
     struct ibv_wc completion;

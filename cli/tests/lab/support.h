@@ -1,29 +1,16 @@
-// What the lab's test programs share. Both ends of a connection live in one process, each with its
-// own channel, so that a case is one straight sequence of calls.
+// What the lab's test programs add to the support library. Both ends of a connection live in one
+// process, and each owns its channel and its queues, so that a case can destroy them in any order.
 #pragma once
 
-#define _GNU_SOURCE
-#include <errno.h>
-#include <poll.h>
-#include <pthread.h>
-#include <rdma/rdma_cma.h>
-#include <stdbool.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <unistd.h>
+#include "../../../conformance/support/addresses.h"
+#include "../../../conformance/support/cases.h"
+#include "../../../conformance/support/check.h"
+#include "../../../conformance/support/ids.h"
+#include "../../../conformance/support/qp.h"
+#include "../../../conformance/support/waiting.h"
 
 // CASE(some_name) runs as `PROGRAM some_name [fixed]`.
-#define CASE(name)                                                                                 \
-    static void name(void);                                                                        \
-    __attribute__((constructor)) static void offer_##name(void) { offer(#name, name); }            \
-    static void name(void)
-void offer(const char *name, void (*body)(void));
 extern bool fixed; // whether to run the corrected twin
-
-#define MUST(call) require((call) == 0, #call)
-#define REQUIRE(condition) require((condition), #condition)
-void require(bool ok, const char *what);
 
 // One id with its queues. All but the id and its channel are NULL until equip().
 struct end {
@@ -37,12 +24,10 @@ struct end {
 
 struct end fresh(void);
 struct end listener(void);
-int port_of(struct end end);
-struct sockaddr *device_address(int port); // RDMA_ADDR, or 127.0.0.1
 enum { CLOSED_PORT = 7 };
 
 void equip(struct end *end);
-struct end routed(int port); // equipped
+struct end routed_end(int port); // equipped
 struct end dial(int port);
 struct end request_at(struct end listener); // on a channel of its own
 void accept_request(struct end *server);
@@ -55,8 +40,8 @@ struct link established(void);
 struct rdma_cm_event *get(struct end end, enum rdma_cm_event_type type); // leaves the ack
 void take(struct end end, enum rdma_cm_event_type type);
 
-int post_recv(struct end end);
-int post_send(struct end end);
+int receive_on(struct end end);
+int send_from(struct end end);
 struct ibv_wc next_completion(struct end end);
 void get_cq_event(struct end end);
 

@@ -148,7 +148,8 @@ static void withdraw_last_answer(char *text) {
 
 // Prints the transcript, unless the machine was too slow and may try again. Linux can block a process
 // for a minute beyond the reach of signals, so one that does not end is left behind.
-static bool attempt(char **lines, int count, bool is_final) {
+static bool attempt(char **lines, int count, int number) {
+    bool is_final = number == ATTEMPTS;
     int fds[2];
     fflush(stdout);
     pid_t child = pipe(fds) ? -1 : fork();
@@ -188,13 +189,14 @@ static bool attempt(char **lines, int count, bool is_final) {
         withdraw_last_answer(text);
     const char *ending = last == TOO_SLOW ? "too slow\n" : last ? "" : "blocked\n";
     if (last != TOO_SLOW || is_final)
-        printf("sequence %s\n%s%s", sequence_name, text, status ? "crashed\n" : ending);
+        printf("sequence %s # try %d\n%s%s", sequence_name, number, text,
+               status ? "crashed\n" : ending);
     free(text);
     return last != TOO_SLOW || is_final;
 }
 
 static void run_sequence(char **lines, int count) {
-    for (int attempts = 1; !attempt(lines, count, attempts == ATTEMPTS);)
+    for (int attempts = 1; !attempt(lines, count, attempts);)
         attempts++;
     while (count)
         free(lines[--count]);
