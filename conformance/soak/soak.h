@@ -1,47 +1,22 @@
 // What the parts of the soak test share. Any failure ends the process with a message.
-#define _GNU_SOURCE
-#include <errno.h>
-#include <fcntl.h>
-#include <poll.h>
-#include <pthread.h>
+#pragma once
+
+#include "../support/addresses.h"
+#include "../support/check.h"
+#include "../support/children.h"
+#include "../support/footprint.h"
+#include "../support/ids.h"
+#include "../support/random.h"
+#include "../support/sandbox.h"
+
 #include <rdma/rdma_verbs.h>
-#include <signal.h>
 #include <stdatomic.h>
-#include <stdbool.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
-#include <unistd.h>
-
-// support.c
 
 // A CM time-out takes longer, so an event that only a time-out brings counts as a hang.
 enum { PATIENCE_SECONDS = 45, PORT = 7174 };
-
-_Noreturn void fail(const char *format, ...) __attribute__((format(printf, 1, 2)));
-#define require(condition) ((condition) ? (void)0 : fail("%s:%d: %s", __FILE__, __LINE__, #condition))
-#define AWAIT(condition)                                                                           \
-    for (double deadline = seconds() + PATIENCE_SECONDS; !(condition); nap(50))                    \
-        if (*failures || seconds() > deadline)                                                          \
-    fail("%s:%d: waited in vain for %s", __FILE__, __LINE__, #condition)
-
-extern atomic_int *failures; // in all the processes, so that none waits long for one that failed
-
-double seconds(void);
-void nap(long microseconds);
-void seed_thread(uint64_t seed);
-uint64_t draw(uint64_t limit);
-void *shared_zeros(size_t size);
-struct sockaddr *loopback(int port);
-int count_entries(const char *folder);
-
-// Like fork, but the child has a seed of its own and dies with its parent.
-pid_t spawn(void);
-void expect_success(pid_t child);
-void kill_and_reap(pid_t child); // fails if it had died by itself
 
 // session.c: one connection, from the handshake to the teardown, with checked payloads.
 
@@ -78,6 +53,26 @@ pid_t start_worker(struct side *side, void (*prepare)(void));
 // Waits for a whole session that began after this call.
 void await_session(struct side *side);
 
+// stage.c: two fresh processes with one connection between them.
+
+enum { BATCH = 64 }; // the depth of their queues
+
+// What a test and its subject share.
+struct stage {
+    atomic_bool is_listening, has_acted, may_end;
+    uint64_t address;
+    uint32_t key;
+};
+
+// Runs both functions `count` times, each time in fresh processes, with the number of the round.
+void play(long count, void (*subject)(struct stage *, long), void (*peer)(struct stage *, long));
+struct rdma_cm_id *serve(struct stage *stage);
+struct rdma_cm_id *visit(struct stage *stage);
+struct rdma_cm_id *listener(void);
+void discard(struct rdma_cm_id *id);
+struct ibv_mr *region(struct rdma_cm_id *id, size_t size);
+enum ibv_wc_status next_status(struct ibv_cq *cq);
+
 // limits.c: objects by the million.
 
 enum kind { ID, PD, CQ, QP, SRQ, AH, REGION_KEY, KINDS };
@@ -95,6 +90,7 @@ void unmake(enum kind kind, void *object);
 // The parts. Each takes a count and prints what it did.
 void cycles(long count), kills(long count), stops(long count), signals(long count);
 void cancels(long count), closes(long count), execs(long count), unmaps(long count);
+void words(long count), deregs(long count);
 void garbage(long count), fabrics(long count), limits(long count);
 void descriptors(long count), memory(long count), space(long count);
 // Parts that other parts start.
