@@ -59,15 +59,15 @@ fn link(workspace: &Path, archive: &Path, library: &Path, is_release: bool) -> R
         .arg(library)
         .arg("-Wl,--whole-archive")
         .arg(archive)
-        .args(["-Wl,--no-whole-archive", "-Wl,--version-script=preload/exports.map"])
+        .args(["-Wl,--no-whole-archive", "-Wl,--version-script=crates/preload/exports.map"])
         .args(is_release.then_some("-Wl,--strip-debug"))
-        .arg("@preload/link-flags"))
+        .arg("@crates/preload/link-flags"))
 }
 
 fn watch_sources(workspace: &Path, archive: &Path) -> Result<()> {
     let rule = fs::read_to_string(archive.with_extension("d"))?.replace("\\ ", "\0");
     let sources = rule.split_whitespace().skip(1).map(|source| source.replace('\0', " "));
-    let others = ["Cargo.toml", "Cargo.lock", "preload"].map(String::from);
+    let others = ["Cargo.toml", "Cargo.lock", "crates/preload", "crates/os/c"].map(String::from);
     // Generated files are newer than this script's start, and would make it run every time.
     for path in sources.chain(others).filter(|path| !path.contains("softcm-nested")) {
         println!("cargo::rerun-if-changed={}", workspace.join(path).display());

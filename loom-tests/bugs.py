@@ -24,7 +24,7 @@ MUTANTS = [
     Mutant(
         "the last command signals without the lock",
         "03-removal-vs-downcall",
-        [Edit("sync/src/revocable.rs", "let _sleep = self.0.sleep.lock();", "")],
+        [Edit("crates/sync/src/revocable.rs", "let _sleep = self.0.sleep.lock();", "")],
     ),
     Mutant(
         "a waiting callback runs after a nonzero return",
@@ -314,19 +314,19 @@ MUTANTS = [
     Mutant(
         "a peer checks its key again without a fence",
         "dereg-vs-direct-write",
-        [Edit("fabric/src/shared/published.rs", "fence(SeqCst);\nlet stands", "let stands")],
+        [Edit("crates/shm/src/published.rs", "fence(SeqCst);\nlet stands", "let stands")],
     ),
     Mutant(
         "revocation leaves the peer's iovec intact",
         "dereg-vs-direct-write",
-        [Edit("fabric/src/shared/published.rs", "slot.store(SLOT_LENGTH, 0, Relaxed);", "")],
+        [Edit("crates/shm/src/published.rs", "slot.store(SLOT_LENGTH, 0, Relaxed);", "")],
     ),
     Mutant(
         "revocation does not wait for a copy in the kernel",
         "dereg-vs-direct-write",
         [
             Edit(
-                "fabric/src/shared/published.rs",
+                "crates/shm/src/published.rs",
                 "&& may_be_copying(",
                 "&& false && may_be_copying(",
             )
@@ -335,14 +335,14 @@ MUTANTS = [
     Mutant(
         "a waker reads the alarm without a fence",
         "ring-wakes-consumer",
-        [Edit("fabric/src/shared/alarm.rs", "fence(SeqCst);\nlet value", "let value")],
+        [Edit("crates/shm/src/alarm.rs", "fence(SeqCst);\nlet value", "let value")],
     ),
     Mutant(
         "a record's stamp is read without acquiring its body",
         "ring-wakes-consumer",
         [
             Edit(
-                "fabric/src/shared/ring.rs",
+                "crates/shm/src/ring.rs",
                 "load(record.word(), Acquire)",
                 "load(record.word(), Relaxed)",
             )
@@ -353,7 +353,7 @@ MUTANTS = [
         "ring-wakes-producer",
         [
             Edit(
-                "fabric/src/shared/ring.rs",
+                "crates/shm/src/ring.rs",
                 "alarm::set(&self.words, ROOM_ALARM);\nself.head = self.words.load(HEAD, Acquire);",
                 "alarm::set(&self.words, ROOM_ALARM);",
             )
@@ -362,14 +362,14 @@ MUTANTS = [
     Mutant(
         "a favourite enters without seeing that it still is one",
         "favourite-vs-intruder",
-        [Edit("sync/src/biased.rs", "(self.favourite.load(Relaxed) == favourite)", "true")],
+        [Edit("crates/sync/src/biased.rs", "(self.favourite.load(Relaxed) == favourite)", "true")],
     ),
     Mutant(
         "unlinked memory is freed at once",
         "lookup-vs-reclamation",
         [
             Edit(
-                "sync/src/handle_table.rs",
+                "crates/sync/src/handle_table.rs",
                 "pinned.defer_unchecked(move || drop(Box::from_raw(unlinked)))",
                 "drop(Box::from_raw(unlinked))",
             )

@@ -4,7 +4,7 @@ use std::fmt;
 
 use softcm_wire::cm::{Ece, RejectReason, SidrStatus};
 
-use crate::{AddressVector, Errno, Id, ReadLimits};
+use crate::{AddressVector, Errno, EventKind, Id, ReadLimits};
 
 /// A handler's verdict on its id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -127,51 +127,6 @@ pub enum Event<Child = Id> {
         /// The writer's choice.
         argument: u64,
     },
-}
-
-macro_rules! event_kinds {
-    ($($variant:ident = $value:literal, $name:literal;)*) => {
-        /// A value of `enum rdma_cm_event_type`.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-        #[non_exhaustive]
-        pub enum EventKind {
-            $(#[doc = concat!("`RDMA_CM_EVENT_", $name, "`")] $variant = $value,)*
-        }
-
-        impl EventKind {
-            /// Linux's name, less its `RDMA_CM_EVENT_`.
-            pub fn name(self) -> &'static str {
-                match self {
-                    $(Self::$variant => $name,)*
-                }
-            }
-        }
-    };
-}
-
-event_kinds! {
-    AddrResolved = 0, "ADDR_RESOLVED";
-    AddrError = 1, "ADDR_ERROR";
-    RouteResolved = 2, "ROUTE_RESOLVED";
-    RouteError = 3, "ROUTE_ERROR";
-    ConnectRequest = 4, "CONNECT_REQUEST";
-    ConnectResponse = 5, "CONNECT_RESPONSE";
-    Unreachable = 7, "UNREACHABLE";
-    Rejected = 8, "REJECTED";
-    Established = 9, "ESTABLISHED";
-    Disconnected = 10, "DISCONNECTED";
-    DeviceRemoval = 11, "DEVICE_REMOVAL";
-    MulticastJoin = 12, "MULTICAST_JOIN";
-    AddrChange = 14, "ADDR_CHANGE";
-    TimewaitExit = 15, "TIMEWAIT_EXIT";
-    User = 18, "USER";
-    Internal = 19, "INTERNAL";
-}
-
-impl fmt::Display for EventKind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.name())
-    }
 }
 
 impl<Child> Event<Child> {

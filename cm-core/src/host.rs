@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use softcm_wire::cm::{CommId, Mad, MadBytes};
 
+pub use crate::engine::listener_wait::next_look_for_listener;
 pub use crate::port::{PortClaim, Welcome};
 use crate::{DeviceId, Errno, EventKind, IdInfo, IdNumber, PortSpace, Result};
 

@@ -49,7 +49,7 @@
 mod address;
 mod cm;
 mod engine;
-mod errno;
+
 mod event;
 #[doc(hidden)]
 pub mod handshake;
@@ -63,12 +63,13 @@ pub mod sim;
 
 pub use address::{Address, IbAddress, PortSpace};
 pub use cm::Cm;
-pub use errno::{Errno, Result};
-pub use event::{DatagramTarget, Event, EventKind, Flow, Membership, Offer};
+pub use event::{DatagramTarget, Event, Flow, Membership, Offer};
 pub use handshake::HandshakeState;
 pub use id::{Id, IdRef};
 pub use info::{Device, DeviceId, IdInfo, IdNumber, IdState};
-pub use params::{
-    AddressVector, ConnParams, PathRecord, QpAttr, QpState, QpType, ReadLimits, Retries,
-};
+pub use params::{AddressVector, ConnParams, PathRecord, QpAttr, QpState, ReadLimits, Retries};
+pub use softcm_abi::{Errno, EventKind, QpType};
 pub use softcm_wire::cm::{CommId, Ece, Gid, Kind as MessageKind, RejectReason, SidrStatus};
+
+/// The outcome of any call.
+pub type Result<T> = std::result::Result<T, Errno>;

@@ -1,41 +1,25 @@
 //! What a program passes to the connection manager, and what it gets back for its QP.
 
+use softcm_abi::QpType;
 use softcm_wire::cm::{Ece, Gid, Transport};
 
-/// A value of `enum ibv_qp_type`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct QpType(pub u8);
-
-impl QpType {
-    /// For a listener that takes requests of every type.
-    pub const ANY: Self = Self(0);
-    /// Reliable connection.
-    pub const RC: Self = Self(2);
-    /// Unreliable connection.
-    pub const UC: Self = Self(3);
-    /// Unreliable datagram.
-    pub const UD: Self = Self(4);
-    /// The requesting end of an extended reliable connection.
-    pub const XRC_SEND: Self = Self(9);
-    /// The responding end of an extended reliable connection.
-    pub const XRC_RECV: Self = Self(10);
-
-    pub(crate) fn requested_transport(self) -> Option<Transport> {
-        match self {
-            Self::RC => Some(Transport::Rc),
-            Self::UC => Some(Transport::Uc),
-            Self::XRC_SEND => Some(Transport::Xrc),
-            _ => None,
-        }
+/// What a request for a QP of this type asks for.
+pub(crate) fn requested_transport(qp_type: QpType) -> Option<Transport> {
+    match qp_type {
+        QpType::RC => Some(Transport::Rc),
+        QpType::UC => Some(Transport::Uc),
+        QpType::XRC_SEND => Some(Transport::Xrc),
+        _ => None,
     }
+}
 
-    pub(crate) fn answering(transport: Transport) -> Self {
-        match transport {
-            Transport::Rc => Self::RC,
-            Transport::Uc => Self::UC,
-            Transport::Xrc => Self::XRC_RECV,
-            Transport::Unsupported => Self::ANY,
-        }
+/// The type of QP that answers such a request.
+pub(crate) fn answering_qp_type(transport: Transport) -> QpType {
+    match transport {
+        Transport::Rc => QpType::RC,
+        Transport::Uc => QpType::UC,
+        Transport::Xrc => QpType::XRC_RECV,
+        Transport::Unsupported => QpType::ANY,
     }
 }
 
@@ -151,6 +135,19 @@ pub enum QpState {
     Rts,
     /// Any other state.
     Other,
+}
+
+/// The manager tells only three of a QP's states apart.
+#[doc(hidden)]
+impl From<softcm_abi::QpState> for QpState {
+    fn from(state: softcm_abi::QpState) -> Self {
+        match state {
+            softcm_abi::QpState::Init => Self::Init,
+            softcm_abi::QpState::Rtr => Self::Rtr,
+            softcm_abi::QpState::Rts => Self::Rts,
+            _ => Self::Other,
+        }
+    }
 }
 
 /// How a reliable QP sends.

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use common::{Pair, World, qp};
 use softcm_cm_core::MessageKind::{Drep, Dreq, Mra, Rep, Req, Rtu};
-use softcm_cm_core::handshake::Witness;
+use softcm_cm_core::handshake::HandshakeTracker;
 use softcm_cm_core::sim::Packet;
 use softcm_cm_core::{
     ConnParams, Ece, Errno, Event, PortSpace, QpAttr, QpState, QpType, ReadLimits, RejectReason,
@@ -201,7 +201,7 @@ fn death_looks_like_destruction() {
 }
 
 #[test]
-fn a_witness_says_what_destruction_says() {
+fn a_tracker_says_what_destruction_says() {
     let parse = |packet: &Packet| Mad::parse(packet.bytes()).unwrap();
     for (stage, ..) in ENDINGS {
         for of_client in [false, true] {
@@ -210,14 +210,15 @@ fn a_witness_says_what_destruction_says() {
             let pair = stage(&world);
             let seen = seen.lock().unwrap().clone();
             let (request, later) = seen.split_first().unwrap();
-            let begin = if of_client { Witness::of_sent } else { Witness::of_received };
-            let mut witness = begin(&parse(request)).unwrap();
+            let begin =
+                if of_client { HandshakeTracker::of_sent } else { HandshakeTracker::of_received };
+            let mut tracker = begin(&parse(request)).unwrap();
             for packet in later {
                 let is_own = (packet.from() == world.client.address()) == of_client;
-                if is_own { witness.sent(&parse(packet)) } else { witness.received(&parse(packet)) }
+                if is_own { tracker.sent(&parse(packet)) } else { tracker.received(&parse(packet)) }
             }
-            assert!(!witness.is_over());
-            let (said, id) = (witness.farewell().unwrap(), [&pair.passive, &pair.active]);
+            assert!(!tracker.is_over());
+            let (said, id) = (tracker.farewell().unwrap(), [&pair.passive, &pair.active]);
             id[usize::from(of_client)].destroy();
             let real = parse(&world.network.intercept()[0]).message;
             assert_eq!(

@@ -71,7 +71,7 @@ fn post(pair: &Pair, from: usize, qp: Qpn, opcode: u8, offset: u8, length: u16) 
 libfuzzer_sys::fuzz_target!(|input: Input| {
     let mut pair = Pair::new(if input.is_remote { Wire::Remote } else { Wire::Local });
     [&mut pair.a, &mut pair.b].into_iter().for_each(confine);
-    let service = if input.is_reliable { QpType::Rc } else { QpType::Uc };
+    let service = if input.is_reliable { QpType::RC } else { QpType::UC };
     // With retries for ever, virtual time would never come to rest.
     let attributes = ibv_qp_attr { rnr_retry: 3, ..usual_attributes() };
     let qps: [Qpn; 2] = pair.connect_with(service, attributes).into();

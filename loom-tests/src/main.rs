@@ -17,7 +17,7 @@ mod model;
 mod ring;
 // The rest of the fabric is system calls, which loom cannot run.
 #[cfg(not(crossbeam_loom))]
-#[path = "../../fabric/src/shared/mod.rs"]
+#[path = "../../crates/fabric/src/shared/mod.rs"]
 #[allow(dead_code, unreachable_pub, reason = "this is the fabric's own module")]
 mod shared;
 #[cfg(not(crossbeam_loom))]

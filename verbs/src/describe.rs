@@ -11,7 +11,7 @@ use std::ffi::c_char;
 pub const FIRMWARE: &str = env!("CARGO_PKG_VERSION");
 /// A locally administered OUI. Programs take 0 and 0xffffff for Soft-RoCE, and work round its faults.
 pub const VENDOR_ID: u32 = 0x02_5c_4d;
-pub const DEFAULT_PKEY: u16 = 0xffff;
+pub use softcm_abi::DEFAULT_PKEY;
 /// Four lanes of EDR. It is nominal.
 pub const PORT_SPEED_IN_100_MBPS: u64 = 1000;
 const FOUR_LANES: u8 = 2;
@@ -100,14 +100,14 @@ pub fn service(qp_type: u32, cap: &ibv_qp_cap) -> Result<QpType> {
 pub fn operations(service: QpType) -> SendOps {
     let sends = SendOps::SEND | SendOps::SEND_WITH_IMM;
     match service {
-        QpType::Ud => sends,
-        QpType::Uc => {
+        QpType::UD => sends,
+        QpType::UC => {
             sends
                 | SendOps::RDMA_WRITE
                 | SendOps::RDMA_WRITE_WITH_IMM
                 | SendOps::BIND_MW
                 | SendOps::LOCAL_INV
         }
-        QpType::Rc => SendOps::all(),
+        _ => SendOps::all(),
     }
 }

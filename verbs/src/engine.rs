@@ -81,7 +81,7 @@ impl<H: Host> Engine<H> {
     #[inline(always)]
     pub fn receive(&mut self, from: Route, header: &Header, payload: &[u8]) -> bool {
         let Some(op) = Op::from_raw(header.op) else { return false };
-        if header.service == QpType::Ud as u8 {
+        if header.service == QpType::UD.0 {
             return op == Op::Send && self.receive_datagram(header, payload);
         }
         match self.qps.get_mut(Qpn(header.dest_qp)) {

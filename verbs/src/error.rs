@@ -45,3 +45,9 @@ impl From<std::io::Error> for Error {
 pub(crate) fn require(condition: bool) -> Result<()> {
     if condition { Ok(()) } else { Err(Error::Invalid) }
 }
+
+impl From<Error> for softcm_abi::Errno {
+    fn from(error: Error) -> Self {
+        Self(error.errno())
+    }
+}

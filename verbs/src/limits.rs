@@ -21,8 +21,7 @@ pub const MAX_GROUP_MEMBERS: u32 = 56;
 
 pub const COMPLETION_VECTORS: u32 = 4;
 pub const GID_TABLE_LEN: u32 = 255;
-/// The number of a device's only port.
-pub const PORT: u8 = 1;
+pub use softcm_abi::PORT;
 
 /// QP numbers are handed to processes in blocks of this size.
 pub const QPN_BLOCK: u32 = 1024;

@@ -11,7 +11,7 @@ impl<H: Host> Engine<H> {
     pub fn attach_multicast(&mut self, qpn: Qpn, group: Ipv6Addr) -> Result<()> {
         let qp = self.qps.get_mut(qpn)?;
         self.resources.live_context(qp.context)?;
-        require(qp.service == QpType::Ud && Path::is_multicast(group))?;
+        require(qp.service == QpType::UD && Path::is_multicast(group))?;
         match self.groups.get(&group) {
             Some(members) if members.contains(&qpn) => return Ok(()),
             Some(members) if members.len() >= MAX_GROUP_MEMBERS as usize => {

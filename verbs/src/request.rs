@@ -84,13 +84,13 @@ impl SendRequest {
         use WrOpcode::*;
         let inline = matches!(self.data, SendData::Inline(_));
         match (self.opcode, &self.target, service) {
-            (Send | SendWithImm, Target::Datagram { .. }, QpType::Ud) => true,
-            (_, _, QpType::Ud) => false,
+            (Send | SendWithImm, Target::Datagram { .. }, QpType::UD) => true,
+            (_, _, QpType::UD) => false,
             (Send | SendWithImm | LocalInv, ..) => true,
             (Write | WriteWithImm, Target::Memory { .. }, _) | (BindMw, Target::Window(_), _) => {
                 true
             }
-            (_, _, QpType::Uc) => false,
+            (_, _, QpType::UC) => false,
             (SendWithInv, ..) => true,
             (Read, Target::Memory { .. }, _) => !inline,
             (AtomicWrite, Target::Memory { .. }, _) => self.length() == 8,

@@ -57,7 +57,7 @@ fn a_wrong_key_range_right_or_domain_is_an_access_error() {
     ];
     for (case, opcode) in cases.iter().flat_map(|case| ONE_SIDED.map(|opcode| (case, opcode))) {
         on_sound_wires(|pair| {
-            let (qps, (address, key)) = (pair.connect(QpType::Rc), case(&pair.b));
+            let (qps, (address, key)) = (pair.connect(QpType::RC), case(&pair.b));
             let request = one_sided(&pair.a, opcode, address, key);
             assert_refused(pair, qps, request, (RemAccessErr, EventType::QpAccessErr));
             assert_eq!(pair.b.incidents(), [Incident::AccessError]);
@@ -70,7 +70,7 @@ fn a_qp_that_allows_no_remote_access_calls_it_invalid() {
     for opcode in ONE_SIDED {
         on_sound_wires(|pair| {
             let closed = ibv_qp_attr { qp_access_flags: 0, ..usual_attributes() };
-            let qps = pair.connect_with(QpType::Rc, closed);
+            let qps = pair.connect_with(QpType::RC, closed);
             let request = one_sided(&pair.a, opcode, BASE, pair.b.key);
             assert_refused(pair, qps, request, (RemInvReqErr, EventType::QpReqErr));
         });
@@ -83,7 +83,7 @@ fn a_bad_receive_fails_both_sides() {
         [(2999, 0, RemInvReqErr, LocLenErr), (3000, 1, RemOpErr, LocProtErr)]
     {
         on_sound_wires(|pair| {
-            let (qa, qb) = pair.connect(QpType::Rc);
+            let (qa, qb) = pair.connect(QpType::RC);
             let element = ibv_sge { lkey: pair.b.key ^ key_error, ..pair.b.element(0, length) };
             pair.b.engine().post_recv(qb, 2, &[element]).unwrap();
             pair.b.post_recv(qb, 3, (0, 5000));
@@ -101,7 +101,7 @@ fn a_bad_receive_fails_both_sides() {
 fn a_bad_local_key_fails_after_earlier_work_has_succeeded() {
     for opcode in [WrOpcode::Write, WrOpcode::Read] {
         on_every_wire(|pair| {
-            let (qa, _) = pair.connect(QpType::Rc);
+            let (qa, _) = pair.connect(QpType::RC);
             let Pair { a, b, .. } = &*pair;
             a.post(qa, a.request(1, WrOpcode::Write, (0, 5000), b.target(0)));
             let element = ibv_sge { lkey: 0, ..a.element(0, 8) };
@@ -120,7 +120,7 @@ fn a_bad_local_key_fails_after_earlier_work_has_succeeded() {
 fn rnr_retries_run_out() {
     on_sound_wires(|pair| {
         let twice = ibv_qp_attr { rnr_retry: 2, ..usual_attributes() };
-        let (qa, qb) = pair.connect_with(QpType::Rc, twice);
+        let (qa, qb) = pair.connect_with(QpType::RC, twice);
         pair.a.send(qa, 1, (0, 8));
         pair.run_for(Duration::from_micros(2 * 640));
         assert_eq!(pair.a.outcomes(), [(1, RnrRetryExcErr)]);
@@ -134,7 +134,7 @@ fn rnr_retries_run_out() {
 fn retries_run_out_when_the_peers_qp_has_gone() {
     for opcode in ONE_SIDED {
         on_sound_wires(|pair| {
-            let (qa, qb) = pair.connect(QpType::Rc);
+            let (qa, qb) = pair.connect(QpType::RC);
             pair.b.device.destroy_qp(qb).unwrap();
             pair.a.post(qa, one_sided(&pair.a, opcode, BASE, pair.b.key));
             pair.a.send(qa, 2, (0, 8));
@@ -148,7 +148,7 @@ fn retries_run_out_when_the_peers_qp_has_gone() {
 #[test]
 fn a_silent_local_peer_is_slow_until_it_dies() {
     let mut pair = Pair::new(Wire::Local);
-    let (qa, _) = pair.connect(QpType::Rc);
+    let (qa, _) = pair.connect(QpType::RC);
     pair.is_cut = true;
     pair.a.send(qa, 1, (0, 8));
     pair.settle();
@@ -162,7 +162,7 @@ fn the_error_state_flushes_all_work_in_order_and_reset_forgets_it() {
     on_sound_wires(|pair| {
         let Pair { a, .. } = &*pair;
         for (state, expected) in [(QpState::Err, 4), (QpState::Reset, 0)] {
-            let (qa, _) = pair.connect(QpType::Rc);
+            let (qa, _) = pair.connect(QpType::RC);
             a.send(qa, 0, (0, 30_000));
             a.send(qa, 1, (0, 8));
             a.post_recv(qa, 2, (0, 8));
@@ -178,7 +178,7 @@ fn the_error_state_flushes_all_work_in_order_and_reset_forgets_it() {
 #[test]
 fn a_region_that_goes_in_the_middle_of_a_read_ends_it() {
     on_sound_wires(|pair| {
-        let (qa, _) = pair.connect(QpType::Rc);
+        let (qa, _) = pair.connect(QpType::RC);
         pair.b.engine().host().capacity = 1;
         pair.a.post(qa, pair.a.request(1, WrOpcode::Read, (0, 100_000), pair.b.target(0)));
         pair.carry(0);

@@ -9,7 +9,7 @@ const SIZES: [usize; 10] = [0, 1, 3, 1023, 1024, 1025, 4096, 16384, 16385, 40_00
 #[test]
 fn sends_writes_and_reads_of_every_size_arrive_whole() {
     on_every_wire(|pair| {
-        let (qa, qb) = pair.connect(QpType::Rc);
+        let (qa, qb) = pair.connect(QpType::RC);
         for size in SIZES {
             let Pair { a, b, .. } = &*pair;
             let bytes = a.fill((0, size), size as u64);
@@ -33,7 +33,7 @@ fn sends_writes_and_reads_of_every_size_arrive_whole() {
 #[test]
 fn lists_are_gathered_and_scattered() {
     on_every_wire(|pair| {
-        let (qa, qb) = pair.connect(QpType::Rc);
+        let (qa, qb) = pair.connect(QpType::RC);
         let Pair { a, b, .. } = &*pair;
         let (from, to) = ([(9000, 700), (0, 0), (100, 2500)], [(5000, 1), (0, 1500), (7000, 1699)]);
         let bytes = from.map(|range| a.fill(range, range.0 as u64)).concat();
@@ -49,7 +49,7 @@ fn lists_are_gathered_and_scattered() {
 #[test]
 fn immediate_and_inline_data_arrive() {
     on_every_wire(|pair| {
-        let (qa, qb) = pair.connect(QpType::Rc);
+        let (qa, qb) = pair.connect(QpType::RC);
         let Pair { a, b, .. } = &*pair;
         b.post_recv(qb, 1, (0, 512));
         b.post_recv(qb, 2, (0, 0));
@@ -76,7 +76,7 @@ fn immediate_and_inline_data_arrive() {
 #[test]
 fn each_atomic_runs_exactly_once() {
     on_every_wire(|pair| {
-        let (qa, _) = pair.connect(QpType::Rc);
+        let (qa, _) = pair.connect(QpType::RC);
         let Pair { a, b, .. } = &*pair;
         for index in 0..100 {
             a.post(qa, a.request(0, WrOpcode::FetchAdd, (index * 8, 8), b.atomic_target(64, 3, 0)));
@@ -97,7 +97,7 @@ fn each_atomic_runs_exactly_once() {
 #[test]
 fn a_fence_holds_work_until_earlier_reads_have_landed() {
     on_every_wire(|pair| {
-        let (qa, _) = pair.connect(QpType::Rc);
+        let (qa, _) = pair.connect(QpType::RC);
         let Pair { a, b, .. } = &*pair;
         let bytes = b.fill((0, 20_000), 1);
         a.post(qa, a.request(1, WrOpcode::Read, (0, 20_000), b.target(0)));
@@ -113,7 +113,7 @@ fn mixed_work_in_both_directions_on_several_qps_completes_in_order() {
     const SLOT: usize = 6000;
     const COUNT: usize = 60;
     on_every_wire(|pair| {
-        let qps = [(); 3].map(|()| pair.connect(QpType::Rc));
+        let qps = [(); 3].map(|()| pair.connect(QpType::RC));
         let (mut random, mut expected) = (Random(7), Vec::new());
         let sides = [&pair.a, &pair.b];
         for index in 0..2 * COUNT {
@@ -144,7 +144,7 @@ fn mixed_work_in_both_directions_on_several_qps_completes_in_order() {
 #[test]
 fn a_send_waits_for_a_late_receive() {
     on_every_wire(|pair| {
-        let (qa, qb) = pair.connect(QpType::Rc);
+        let (qa, qb) = pair.connect(QpType::RC);
         let bytes = pair.a.fill((0, 3000), 1);
         pair.a.send(qa, 1, (0, 3000));
         pair.a.post(qa, pair.a.request(2, WrOpcode::Read, (5000, 3000), pair.b.target(0)));
@@ -161,7 +161,7 @@ fn a_send_waits_for_a_late_receive() {
 fn a_local_sender_need_not_wait_out_the_rnr_timer() {
     let mut pair = Pair::new(Wire::Local);
     let slow = ibv_qp_attr { min_rnr_timer: 0, ..usual_attributes() };
-    let (qa, qb) = pair.connect_with(QpType::Rc, slow);
+    let (qa, qb) = pair.connect_with(QpType::RC, slow);
     pair.a.send(qa, 1, (0, 8));
     pair.run_for(Duration::ZERO);
     pair.b.post_recv(qb, 2, (0, 8));
@@ -173,7 +173,7 @@ fn a_local_sender_need_not_wait_out_the_rnr_timer() {
 fn an_invitation_to_retry_follows_the_replies_before_it() {
     let mut pair = Pair::new(Wire::Local);
     let slow = ibv_qp_attr { min_rnr_timer: 0, ..usual_attributes() };
-    let (qa, qb) = pair.connect_with(QpType::Rc, slow);
+    let (qa, qb) = pair.connect_with(QpType::RC, slow);
     pair.a.post(qa, pair.a.request(1, WrOpcode::Read, (0, 8), pair.b.target(0)));
     pair.a.send(qa, 2, (0, 8));
     let room = std::mem::take(&mut pair.b.engine().host().capacity);
@@ -193,9 +193,9 @@ fn a_shared_receive_invites_a_qp_that_still_waits() {
     let sizes = ibv_srq_attr { max_wr: 8, max_sge: 1, srq_limit: 0 };
     let (srq, _) = b.engine().create_srq(b.pd, sizes, 0).unwrap();
     let [first, _] = [1, 2].map(|wr_id| {
-        let (qa, qb) = (a.create_qp(QpType::Rc, None), b.create_qp(QpType::Rc, Some(srq)));
-        a.start_qp(qa, QpType::Rc, qb, slow);
-        b.start_qp(qb, QpType::Rc, qa, slow);
+        let (qa, qb) = (a.create_qp(QpType::RC, None), b.create_qp(QpType::RC, Some(srq)));
+        a.start_qp(qa, QpType::RC, qb, slow);
+        b.start_qp(qb, QpType::RC, qa, slow);
         a.send(qa, wr_id, (0, 8));
         qb
     });
@@ -218,9 +218,9 @@ fn qps_share_a_receive_queue_and_hear_of_its_limit() {
         (0..2).for_each(|slot| post(b, slot));
         b.engine().modify_srq(srq, sizes, SrqMask::LIMIT.bits()).unwrap();
         let sent = [0, 1, 2].map(|index| {
-            let (qa, qb) = (a.create_qp(QpType::Rc, None), b.create_qp(QpType::Rc, Some(srq)));
-            a.start_qp(qa, QpType::Rc, qb, usual_attributes());
-            b.start_qp(qb, QpType::Rc, qa, usual_attributes());
+            let (qa, qb) = (a.create_qp(QpType::RC, None), b.create_qp(QpType::RC, Some(srq)));
+            a.start_qp(qa, QpType::RC, qb, usual_attributes());
+            b.start_qp(qb, QpType::RC, qa, usual_attributes());
             let bytes = a.fill((index * 3000, 3000), index as u64);
             a.send(qa, 0, (index * 3000, 3000));
             (qb, bytes)
@@ -242,7 +242,7 @@ fn qps_share_a_receive_queue_and_hear_of_its_limit() {
 #[test]
 fn a_window_opens_part_of_a_region_until_the_peer_invalidates_it() {
     on_sound_wires(|pair| {
-        let (qa, qb) = pair.connect(QpType::Rc);
+        let (qa, qb) = pair.connect(QpType::RC);
         let Pair { a, b, .. } = &*pair;
         let key = b.engine().alloc_window(b.pd, MwType::Two).unwrap() ^ 1;
         let binding = Binding {
@@ -272,7 +272,7 @@ fn a_window_opens_part_of_a_region_until_the_peer_invalidates_it() {
 #[test]
 fn a_draining_queue_finishes_what_it_began_and_no_more() {
     on_every_wire(|pair| {
-        let (qa, _) = pair.connect(QpType::Rc);
+        let (qa, _) = pair.connect(QpType::RC);
         let write =
             |pair: &Pair, id| pair.a.request(id, WrOpcode::Write, (0, 30_000), pair.b.target(0));
         pair.a.post(qa, write(pair, 1));

@@ -27,7 +27,7 @@ fn all_qps_to_one_host_share_its_window() {
             side.engine().host().capacity = usize::MAX;
         }
         for _ in 0..qps {
-            let (qa, _) = pair.connect(QpType::Rc);
+            let (qa, _) = pair.connect(QpType::RC);
             pair.a.post(qa, pair.a.request(1, opcode, (0, 200_000), pair.b.target(0)));
         }
         let (burst, window) = (longest_burst(&mut pair), usize::from(WINDOW));
@@ -42,7 +42,7 @@ fn a_qp_whose_peer_has_gone_holds_up_others_only_briefly() {
         let mut pair = Pair::new(Wire::Remote);
         let attributes = ibv_qp_attr { timeout, ..usual_attributes() };
         let [(stuck, gone), (sound, _)] =
-            [(); 2].map(|()| pair.connect_with(QpType::Rc, attributes));
+            [(); 2].map(|()| pair.connect_with(QpType::RC, attributes));
         pair.b.device.destroy_qp(gone).unwrap();
         write(&pair, stuck, 100_000);
         write(&pair, sound, 100_000);
@@ -54,7 +54,7 @@ fn a_qp_whose_peer_has_gone_holds_up_others_only_briefly() {
 #[test]
 fn a_destroyed_qps_share_goes_to_the_next_in_turn() {
     let mut pair = Pair::new(Wire::Remote);
-    let [(first, _), (second, _)] = [(); 2].map(|()| pair.connect(QpType::Rc));
+    let [(first, _), (second, _)] = [(); 2].map(|()| pair.connect(QpType::RC));
     write(&pair, first, 100_000);
     write(&pair, second, 8);
     assert_eq!(pair.a.take_sent().len(), WINDOW.into());
@@ -66,7 +66,7 @@ fn a_destroyed_qps_share_goes_to_the_next_in_turn() {
 #[test]
 fn a_short_message_does_not_wait_for_a_long_one_to_end() {
     let mut pair = Pair::new(Wire::Remote);
-    let [(long, _), (short, _)] = [(); 2].map(|()| pair.connect(QpType::Rc));
+    let [(long, _), (short, _)] = [(); 2].map(|()| pair.connect(QpType::RC));
     write(&pair, long, 100_000);
     write(&pair, short, 8);
     pair.settle();
@@ -76,7 +76,7 @@ fn a_short_message_does_not_wait_for_a_long_one_to_end() {
 #[test]
 fn a_gap_is_reported_once_and_mended_without_a_timer() {
     let mut pair = Pair::new(Wire::Remote);
-    let (qa, _) = pair.connect(QpType::Rc);
+    let (qa, _) = pair.connect(QpType::RC);
     write(&pair, qa, 8 * 1024);
     let mut packets = pair.a.take_sent();
     let lost = packets.remove(2);
@@ -93,7 +93,7 @@ fn a_gap_is_reported_once_and_mended_without_a_timer() {
 #[test]
 fn a_lost_tail_is_probed_for_early_and_at_no_cost_to_the_retry_count() {
     let mut pair = Pair::new(Wire::Remote);
-    let (qa, _) = pair.connect_with(QpType::Rc, ibv_qp_attr { retry_cnt: 0, ..usual_attributes() });
+    let (qa, _) = pair.connect_with(QpType::RC, ibv_qp_attr { retry_cnt: 0, ..usual_attributes() });
     for _ in 0..2 {
         let start = pair.now();
         write(&pair, qa, 8 * 1024);
@@ -109,7 +109,7 @@ fn a_lost_tail_is_probed_for_early_and_at_no_cost_to_the_retry_count() {
 #[test]
 fn a_cut_wire_fails_work_after_every_retry_and_carries_little_meanwhile() {
     let mut pair = Pair::new(Wire::Remote);
-    let (qa, _) = pair.connect_with(QpType::Rc, ibv_qp_attr { retry_cnt: 3, ..usual_attributes() });
+    let (qa, _) = pair.connect_with(QpType::RC, ibv_qp_attr { retry_cnt: 3, ..usual_attributes() });
     pair.is_cut = true;
     write(&pair, qa, 100_000);
     pair.settle();
@@ -120,7 +120,7 @@ fn a_cut_wire_fails_work_after_every_retry_and_carries_little_meanwhile() {
 #[test]
 fn a_repeated_send_is_acknowledged_and_not_received_again() {
     let pair = Pair::new(Wire::Remote);
-    let (qa, qb) = pair.connect(QpType::Rc);
+    let (qa, qb) = pair.connect(QpType::RC);
     (1..3).for_each(|id| pair.b.post_recv(qb, id, (0, 8)));
     pair.a.send(qa, 0, (0, 8));
     let packets = pair.a.take_sent();
@@ -136,13 +136,13 @@ fn a_repeated_send_is_acknowledged_and_not_received_again() {
 #[test]
 fn a_packet_from_another_host_or_for_another_service_finds_no_qp() {
     let pair = Pair::new(Wire::Remote);
-    let (qa, _) = pair.connect(QpType::Rc);
+    let (qa, _) = pair.connect(QpType::RC);
     pair.a.fill((0, 8), 1);
     write(&pair, qa, 8);
     let Packet { header, payload } = pair.a.take_sent().remove(0);
     for (from, header) in [
         (Route::Remote { host: 1, window: WINDOW }, header),
-        (REMOTE, Header { service: QpType::Uc as u8, ..header }),
+        (REMOTE, Header { service: QpType::UC.0, ..header }),
         (REMOTE, Header { dest_qp: 0xff_fffe, ..header }),
     ] {
         assert!(!pair.b.engine().receive(from, &header, &payload));
@@ -162,7 +162,7 @@ fn a_write_whose_packets_do_not_add_up_is_an_invalid_request() {
     ];
     for change in changes {
         let mut pair = Pair::new(Wire::Remote);
-        let (qa, _) = pair.connect(QpType::Rc);
+        let (qa, _) = pair.connect(QpType::RC);
         write(&pair, qa, 1500);
         let mut packets = pair.a.take_sent();
         change(&mut packets);
@@ -176,7 +176,7 @@ fn a_write_whose_packets_do_not_add_up_is_an_invalid_request() {
 #[test]
 fn a_response_of_the_wrong_size_is_a_bad_response() {
     let mut pair = Pair::new(Wire::Remote);
-    let (qa, _) = pair.connect(QpType::Rc);
+    let (qa, _) = pair.connect(QpType::RC);
     pair.a.post(qa, pair.a.request(1, WrOpcode::Read, (0, 8), pair.b.target(0)));
     pair.carry(0);
     let mut responses = pair.b.take_sent();
@@ -216,7 +216,7 @@ fn damaged_packets_touch_nothing_outside_a_region_and_all_work_completes() {
             side.fill(REGION, seed);
         }
         let limited = ibv_qp_attr { rnr_retry: 3, ..usual_attributes() };
-        let (qa, qb) = pair.connect_with(QpType::Rc, limited);
+        let (qa, qb) = pair.connect_with(QpType::RC, limited);
         let Pair { a, b, .. } = &pair;
         let (whole, word) = (REGION, (REGION.0, 8));
         b.post_recv(qb, 0, whole);

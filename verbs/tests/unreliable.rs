@@ -6,7 +6,7 @@ use common::*;
 #[test]
 fn an_unreliable_connection_sends_and_writes() {
     on_sound_wires(|pair| {
-        let (qa, qb) = pair.connect(QpType::Uc);
+        let (qa, qb) = pair.connect(QpType::UC);
         let Pair { a, b, .. } = &*pair;
         let bytes = a.fill((0, 60_000), 1);
         b.post_recv(qb, 3, (0, 60_000));
@@ -25,7 +25,7 @@ fn an_unreliable_connection_sends_and_writes() {
 fn a_lost_packet_costs_its_message_and_no_other() {
     for lost in 0..3 {
         let pair = Pair::new(Wire::Remote);
-        let (qa, qb) = pair.connect(QpType::Uc);
+        let (qa, qb) = pair.connect(QpType::UC);
         let Pair { a, b, .. } = &pair;
         b.post_recv(qb, 1, (0, 3000));
         a.send(qa, 0, (5000, 3000));
@@ -43,7 +43,7 @@ fn a_lost_packet_costs_its_message_and_no_other() {
 #[test]
 fn an_unreliable_connection_drops_what_it_cannot_take() {
     on_sound_wires(|pair| {
-        let (qa, qb) = pair.connect(QpType::Uc);
+        let (qa, qb) = pair.connect(QpType::UC);
         let Pair { a, b, .. } = &*pair;
         a.fill((0, 3000), 1);
         a.send(qa, 1, (0, 3000));
@@ -64,7 +64,7 @@ fn datagram(side: &Side, address: &ibv_ah_attr, qp: Qpn, qkey: u32, length: usiz
 #[test]
 fn a_datagram_arrives_behind_its_network_header() {
     on_sound_wires(|pair| {
-        let (qa, qb) = pair.connect(QpType::Ud);
+        let (qa, qb) = pair.connect(QpType::UD);
         let bytes = pair.a.fill((0, 1024), 1);
         pair.b.post_recv(qb, 2, (0, GRH_LEN + 1024));
         pair.a.post(qa, datagram(&pair.a, &pair.a.address_of_peer(), qb, QKEY, 1024));
@@ -80,7 +80,7 @@ fn a_datagram_arrives_behind_its_network_header() {
 #[test]
 fn a_datagram_with_a_wrong_key_qp_or_size_is_dropped_and_still_succeeds() {
     on_sound_wires(|pair| {
-        let ((qa, qb), (_, connected)) = (pair.connect(QpType::Ud), pair.connect(QpType::Rc));
+        let ((qa, qb), (_, connected)) = (pair.connect(QpType::UD), pair.connect(QpType::RC));
         let Pair { a, b, .. } = &*pair;
         b.post_recv(qb, 2, (0, 2000));
         b.post_recv(connected, 3, (0, 2000));
@@ -97,7 +97,7 @@ fn a_datagram_with_a_wrong_key_qp_or_size_is_dropped_and_still_succeeds() {
 #[test]
 fn a_multicast_datagram_reaches_each_member_once() {
     let mut pair = Pair::new(Wire::Local);
-    let qps = [(); 3].map(|()| pair.connect(QpType::Ud));
+    let qps = [(); 3].map(|()| pair.connect(QpType::UD));
     let group: std::net::Ipv6Addr = "ff0e::1".parse().unwrap();
     for (index, (_, qp)) in qps.iter().enumerate() {
         pair.b.post_recv(*qp, index as u64, (0, 100));

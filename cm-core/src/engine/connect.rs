@@ -81,7 +81,7 @@ impl Engine {
                 service_id,
             })
         } else {
-            let transport = id.qp_type.requested_transport().ok_or(Errno::EINVAL)?;
+            let transport = crate::params::requested_transport(id.qp_type).ok_or(Errno::EINVAL)?;
             if !MTUS.contains(&path.mtu) {
                 return Err(Errno::EINVAL);
             }

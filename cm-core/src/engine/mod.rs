@@ -6,8 +6,8 @@
 mod bind;
 mod connect;
 mod exchange;
-mod grace;
 mod lifecycle;
+pub(crate) mod listener_wait;
 mod multicast;
 mod query;
 mod receive;
@@ -124,7 +124,7 @@ struct Exchange {
     envelope: Envelope,
     /// Our entries in `by_remote`.
     remote_names: [Option<RemoteName>; 2],
-    held: Option<Box<grace::HeldRequest>>,
+    held: Option<Box<listener_wait::HeldRequest>>,
 }
 
 /// Whether a callback of the id may start.

@@ -116,7 +116,7 @@ impl Engine {
             envelope,
             device,
             service: request.service_id,
-            qp_type: QpType::answering(request.transport),
+            qp_type: crate::params::answering_qp_type(request.transport),
             private_data: &request.private_data,
         })?;
         let path = &request.path;

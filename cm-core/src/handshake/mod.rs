@@ -7,14 +7,14 @@
 mod calls;
 mod messages;
 pub mod timing;
-mod witness;
+mod tracker;
 
 use std::time::Duration;
 
 use softcm_wire::cm::{CommId, Mad, Message, Transport};
 
 pub use self::messages::stray_answer;
-pub use self::witness::Witness;
+pub use self::tracker::HandshakeTracker;
 use crate::ReadLimits;
 
 /// Where one side is in the exchange of messages: Linux's `enum ib_cm_state`.

@@ -64,7 +64,7 @@ impl Rig {
         let channel = engine.create_channel(context, Arc::new(readable.clone())).unwrap();
         let (cq, _, backlog) = engine.create_cq(context, 4, Some(channel), 0).unwrap();
         let spec = QpSpec {
-            service: QpType::Rc,
+            service: QpType::RC,
             pd,
             send_cq: cq,
             recv_cq: cq,
@@ -88,7 +88,7 @@ impl Rig {
         let header = Header {
             op: op as u8,
             flags: (Flags::FIRST | Flags::LAST | Flags::ACK_WANTED).bits(),
-            service: QpType::Rc as u8,
+            service: QpType::RC.0,
             dest_qp: self.qp.0,
             src_qp: PEER_QP.0,
             key: self.key,
@@ -114,7 +114,7 @@ impl Rig {
     pub(super) fn write_from_peer(&self) -> bool {
         self.exposed.write_from_peer(&Transfer {
             direction: Direction::Write { first_psn: Psn::new(0) },
-            service: QpType::Rc,
+            service: QpType::RC,
             own_qp: PEER_QP,
             peer_qp: self.qp,
             key: self.key,

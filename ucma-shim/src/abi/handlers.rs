@@ -4,8 +4,8 @@ use std::mem::offset_of;
 use std::time::Duration;
 
 use softcm_cm_core::{
-    Address, ConnParams, Ece, Errno, Event, EventKind, PortSpace, QpState, QpType, ReadLimits,
-    RejectReason, Result,
+    Address, ConnParams, Ece, Errno, Event, EventKind, PortSpace, QpType, ReadLimits, RejectReason,
+    Result,
 };
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
@@ -215,14 +215,7 @@ fn notify(call: &mut Call<'_>) -> Result<()> {
 fn init_qp_attr(call: &mut Call<'_>) -> Result<()> {
     call.require_room(size_of::<layout::QpAttr>())?;
     let body: Ask = call.read();
-    // Values of `enum ibv_qp_state`.
-    let state = match body.argument {
-        1 => QpState::Init,
-        2 => QpState::Rtr,
-        3 => QpState::Rts,
-        0 | 4..=6 => QpState::Other,
-        _ => return Err(Errno::EINVAL),
-    };
+    let state = softcm_abi::QpState::from_raw(body.argument).ok_or(Errno::EINVAL)?.into();
     let attr = call.channel.qp_attr(call.handle(body.id), state)?;
     call.respond(body.response, &responses::qp_attr(body.argument, &attr))
 }

@@ -1,5 +1,6 @@
 //! Typed answers as the structures that C expects.
 
+use softcm_abi::{Access, DEFAULT_PKEY, PORT, QpMask};
 use softcm_cm_core::{
     Address, AddressVector, Event, Gid, IbAddress, IdInfo, Offer, PathRecord, QpAttr,
 };
@@ -9,36 +10,10 @@ use super::layout::{self, AddrResponse, EventResponse, PackedPath, PathResponse,
 use super::sockaddr;
 use crate::channel::Offered;
 
-const PORT: u8 = 1;
-const DEFAULT_PKEY: [u8; 2] = [0xff; 2];
 /// A path's selector for "exactly this value".
 const EXACTLY: u8 = 2;
 /// For management datagrams, primary, and usable in both directions.
 pub(super) const PRIMARY_PATH: u32 = 0b10_1011;
-
-/// Bits of `enum ibv_qp_attr_mask`.
-mod mask {
-    pub(super) const STATE: u32 = 1;
-    pub(super) const ACCESS: u32 = 1 << 3;
-    pub(super) const PKEY_INDEX: u32 = 1 << 4;
-    pub(super) const PORT: u32 = 1 << 5;
-    pub(super) const QKEY: u32 = 1 << 6;
-    pub(super) const ROUTE: u32 = 1 << 7;
-    pub(super) const MTU: u32 = 1 << 8;
-    pub(super) const ACK_TIMEOUT: u32 = 1 << 9;
-    pub(super) const RETRY_COUNT: u32 = 1 << 10;
-    pub(super) const RNR_RETRY_COUNT: u32 = 1 << 11;
-    pub(super) const RECEIVE_PSN: u32 = 1 << 12;
-    pub(super) const INITIATOR_DEPTH: u32 = 1 << 13;
-    pub(super) const MIN_RNR_TIMER: u32 = 1 << 15;
-    pub(super) const SEND_PSN: u32 = 1 << 16;
-    pub(super) const RESPONDER_RESOURCES: u32 = 1 << 17;
-    pub(super) const REMOTE_QP: u32 = 1 << 20;
-}
-
-/// Bits of `enum ibv_access_flags`.
-const REMOTE_WRITE: u32 = 1 << 1;
-const REMOTE_READ_AND_ATOMIC: u32 = 1 << 2 | 1 << 3;
 
 fn ah_attr(route: &AddressVector) -> layout::AhAttr {
     layout::AhAttr {
@@ -56,43 +31,46 @@ fn ah_attr(route: &AddressVector) -> layout::AhAttr {
 }
 
 pub(super) fn qp_attr(state: u32, attr: &QpAttr) -> layout::QpAttr {
-    let mut out = layout::QpAttr { mask: mask::STATE, state, ..FromZeros::new_zeroed() };
+    let mut mask = QpMask::STATE;
+    let mut out = layout::QpAttr { state, ..FromZeros::new_zeroed() };
     match *attr {
         QpAttr::Init { remote_write, remote_read } => {
-            out.mask |= mask::PKEY_INDEX | mask::PORT | mask::ACCESS;
+            mask |= QpMask::PKEY_INDEX | QpMask::PORT | QpMask::ACCESS_FLAGS;
             out.port = PORT;
-            out.access = if remote_write { REMOTE_WRITE } else { 0 }
-                | if remote_read { REMOTE_READ_AND_ATOMIC } else { 0 };
+            let mut access = Access::empty();
+            access.set(Access::REMOTE_WRITE, remote_write);
+            access.set(Access::REMOTE_READ | Access::REMOTE_ATOMIC, remote_read);
+            out.access = access.bits();
         }
         QpAttr::Datagram { qkey } => {
-            out.mask |= mask::PKEY_INDEX | mask::PORT | mask::QKEY;
+            mask |= QpMask::PKEY_INDEX | QpMask::PORT | QpMask::QKEY;
             (out.port, out.qkey) = (PORT, qkey);
         }
         QpAttr::Rtr { route, mtu, remote_qp_num, psn, responder_resources } => {
-            out.mask |= mask::ROUTE | mask::MTU | mask::REMOTE_QP | mask::RECEIVE_PSN;
+            mask |= QpMask::AV | QpMask::PATH_MTU | QpMask::DEST_QPN | QpMask::RQ_PSN;
             (out.route, out.mtu) = (ah_attr(&route), mtu.into());
             (out.remote_qp_num, out.receive_psn) = (remote_qp_num, psn);
             if let Some(responder_resources) = responder_resources {
-                out.mask |= mask::RESPONDER_RESOURCES | mask::MIN_RNR_TIMER;
+                mask |= QpMask::MAX_DEST_RD_ATOMIC | QpMask::MIN_RNR_TIMER;
                 out.responder_resources = responder_resources;
             }
         }
         QpAttr::Rts { psn, ack_timeout, retries } => {
-            out.mask |= mask::SEND_PSN;
+            mask |= QpMask::SQ_PSN;
             out.send_psn = psn;
             if let Some(ack_timeout) = ack_timeout {
-                out.mask |= mask::ACK_TIMEOUT;
+                mask |= QpMask::TIMEOUT;
                 out.ack_timeout = ack_timeout;
             }
             if let Some(retries) = retries {
-                out.mask |= mask::RETRY_COUNT | mask::RNR_RETRY_COUNT | mask::INITIATOR_DEPTH;
+                mask |= QpMask::RETRY_CNT | QpMask::RNR_RETRY | QpMask::MAX_QP_RD_ATOMIC;
                 out.retry_count = retries.retry_count;
                 out.rnr_retry_count = retries.rnr_retry_count;
                 out.initiator_depth = retries.initiator_depth;
             }
         }
     }
-    out
+    layout::QpAttr { mask: mask.bits(), ..out }
 }
 
 pub(super) fn event(offered: &Offered<'_>) -> EventResponse {
@@ -161,7 +139,7 @@ pub(super) fn route(info: &IdInfo) -> RouteResponse {
     let Some(device) = info.device else { return out };
     (out.guid, out.device_index, out.port) = (device.guid.to_be_bytes(), device.index, PORT);
     out.path_count = info.path.is_some().into();
-    let blank = layout::UserPath { pkey: DEFAULT_PKEY, ..FromZeros::new_zeroed() };
+    let blank = layout::UserPath { pkey: DEFAULT_PKEY.to_be_bytes(), ..FromZeros::new_zeroed() };
     out.paths[0] = match &info.path {
         None => layout::UserPath {
             destination: ip_gid(info.destination).0,
@@ -191,7 +169,7 @@ pub(super) fn route(info: &IdInfo) -> RouteResponse {
 /// Linux reads this from the link's broadcast address, which on Ethernet is too short to hold one.
 fn reported_pkey(info: &IdInfo) -> u16 {
     match (info.device, info.source, info.path) {
-        (Some(_), Some(Address::Ib(_)), None) => u16::from_be_bytes(DEFAULT_PKEY),
+        (Some(_), Some(Address::Ib(_)), None) => u16::from_be_bytes(DEFAULT_PKEY.to_be_bytes()),
         _ => 0,
     }
 }
@@ -240,7 +218,7 @@ pub(super) fn paths(info: &IdInfo) -> PathResponse {
         flow_label_and_hop_limit: (path.flow_label << 8 | u32::from(path.hop_limit)).to_be_bytes(),
         traffic_class: path.traffic_class,
         reversible_and_count: 1 << 7,
-        pkey: DEFAULT_PKEY,
+        pkey: DEFAULT_PKEY.to_be_bytes(),
         service_level: [0, path.service_level],
         mtu: exactly(path.mtu),
         rate: exactly(path.rate),

@@ -186,7 +186,7 @@ impl Qp {
     #[inline]
     pub(crate) fn accepts(&self, from: Route, header: &Header) -> bool {
         self.is_receiving()
-            && header.service == self.service as u8
+            && header.service == self.service.0
             && from == self.route
             && (from.is_lossy() || header.src_qp == self.attributes.dest_qp_num)
     }
@@ -195,7 +195,7 @@ impl Qp {
     #[inline]
     pub(crate) fn header(&self, op: crate::Op) -> Header {
         let (dest_qp, src_qp) = (self.attributes.dest_qp_num, self.number.0);
-        Header { op: op as u8, service: self.service as u8, dest_qp, src_qp, ..Header::default() }
+        Header { op: op as u8, service: self.service.0, dest_qp, src_qp, ..Header::default() }
     }
 
     pub(crate) fn raise<H>(&self, resources: &mut Resources<H>, kind: EventType) {

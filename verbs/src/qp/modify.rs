@@ -122,7 +122,7 @@ impl Qp {
     fn advertise<H: Host>(&mut self, resources: &mut Resources<H>) {
         self.withdraw(resources);
         if self.is_receiving()
-            && self.service != QpType::Ud
+            && self.service != QpType::UD
             && matches!(self.route, Route::Local(_))
         {
             let first_psn = Psn::new(self.attributes.rq_psn);

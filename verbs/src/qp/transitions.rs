@@ -10,11 +10,11 @@ struct Rule {
 fn rule(from: QpState, to: QpState, service: QpType) -> Option<Rule> {
     use QpState::*;
     let only = |applies: bool, mask: M| if applies { mask } else { M::empty() };
-    let connected = |mask| only(service != QpType::Ud, mask);
-    let reliable = |mask| only(service == QpType::Rc, mask);
+    let connected = |mask| only(service != QpType::UD, mask);
+    let reliable = |mask| only(service == QpType::RC, mask);
 
     // Who may use the QP: a Q_Key for datagrams, access rights for a connection.
-    let admission = if service == QpType::Ud { M::QKEY } else { M::ACCESS_FLAGS };
+    let admission = if service == QpType::UD { M::QKEY } else { M::ACCESS_FLAGS };
     let placement = M::PKEY_INDEX | M::PORT | admission;
     let retries = M::TIMEOUT | M::RETRY_CNT | M::RNR_RETRY | M::MAX_QP_RD_ATOMIC;
     let responding = M::MAX_DEST_RD_ATOMIC | M::MIN_RNR_TIMER;

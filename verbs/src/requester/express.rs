@@ -27,7 +27,7 @@ impl Qp {
     ) -> Option<Express> {
         let requester = &self.requester;
         let is_clear = self.state == QpState::Rts
-            && self.service == QpType::Rc
+            && self.service == QpType::RC
             && matches!(self.route, Route::Local(_))
             && requester.cursor == requester.queue.len()
             && requester.pause.is_none()

@@ -37,7 +37,7 @@ impl Qp {
             WcStatus::RemOpErr => Syndrome::OperationError,
             _ => return,
         };
-        if self.service == QpType::Rc && matches!(self.route, Route::Local(_)) {
+        if self.service == QpType::RC && matches!(self.route, Route::Local(_)) {
             let header = Header { syndrome: syndrome.to_raw(), ..self.header(Op::Touch) };
             resources.host.send_control(self.route, &header, &[]);
         }

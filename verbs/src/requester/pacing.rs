@@ -44,7 +44,7 @@ impl Qp {
             requester.silence = Duration::ZERO;
             resources.set_timer(self.number, &mut requester.deadline, None);
         }
-        requester.window = if self.service != QpType::Rc {
+        requester.window = if self.service != QpType::RC {
             LOCAL_WINDOW
         } else if !requester.silence.is_zero() {
             1

@@ -44,7 +44,7 @@ impl Qp {
         header: &Header,
         payload: &[u8],
     ) {
-        if self.service != QpType::Rc {
+        if self.service != QpType::RC {
             return;
         }
         match op {
@@ -195,7 +195,7 @@ impl Qp {
     /// No answer will come. Waits as long as a card would before it tries again.
     pub(crate) fn lose_outstanding<H: Host>(&mut self, resources: &mut Resources<H>) {
         let requester = &mut self.requester;
-        if self.service == QpType::Rc && requester.pause.is_none() && !requester.is_idle() {
+        if self.service == QpType::RC && requester.pause.is_none() && !requester.is_idle() {
             requester.rewind();
             requester.pause = Some(Pause::Dropped);
             let wait = ack_timeout(self.attributes.timeout);
@@ -225,7 +225,7 @@ impl Qp {
             Some(Pause::ReceiverNotReady) => {}
             None if self.requester.progressed
                 || self.requester.is_idle()
-                || self.service != QpType::Rc => {}
+                || self.service != QpType::RC => {}
             Some(Pause::Dropped) => self.retry(resources),
             None => match self.lengthen_silence() {
                 Silence::Brief => self.go_back(resources),

@@ -229,7 +229,7 @@ impl Qp {
         };
         match sent {
             Ok(()) => Ok(()),
-            Err(Refused::Gone) if self.service != QpType::Rc => Ok(()),
+            Err(Refused::Gone) if self.service != QpType::RC => Ok(()),
             Err(Refused::Gone) => Err(Stop::Gone),
             Err(Refused::Full) => Err(Stop::Full(to)),
             Err(Refused::Fault) => Err(Stop::Failed(WcStatus::LocProtErr)),
@@ -260,7 +260,7 @@ impl Qp {
             _ => Flags::empty(),
         };
         closing.set(Flags::SOLICITED, request.flags.contains(SendFlags::SOLICITED));
-        closing.set(Flags::ACK_WANTED, self.service == QpType::Rc);
+        closing.set(Flags::ACK_WANTED, self.service == QpType::RC);
         let flags = if flags.contains(Flags::LAST) { flags | closing } else { flags }.bits();
         let (psn, attempt) = (self.requester.next, self.requester.attempt);
         Header { flags, psn, word: request.word, key, length, attempt, address, ..self.header(op) }
@@ -312,7 +312,7 @@ impl Qp {
         let mut flags = Flags::empty();
         flags.set(Flags::FIRST, index == 0);
         flags.set(Flags::LAST, index + 1 == work.packets);
-        if self.route.is_lossy() && self.service == QpType::Rc {
+        if self.route.is_lossy() && self.service == QpType::RC {
             flags.set(Flags::ACK_WANTED, self.requester.wants_ack(index));
         }
         let offset = index * self.segment;
@@ -326,7 +326,7 @@ impl Qp {
         op: Op,
     ) -> Result<bool, Stop> {
         let [element] = self.current().request.list() else { return Ok(false) };
-        if self.service != QpType::Rc
+        if self.service != QpType::RC
             || self.requester.by_value_only
             || !resources.host.can_transfer(self.route)
         {
@@ -393,7 +393,7 @@ impl Qp {
         let work = &requester.queue[requester.cursor];
         let finished = requester.next.since(work.first_psn) == work.packets;
         requester.cursor += usize::from(finished);
-        if self.service == QpType::Uc {
+        if self.service == QpType::UC {
             requester.unacked = requester.next;
             if finished {
                 self.complete_oldest(resources, WcStatus::Success);

@@ -290,7 +290,7 @@ impl Qp {
         opcode: WcOpcode,
         length: u32,
     ) {
-        let is_datagram = self.service == QpType::Ud;
+        let is_datagram = self.service == QpType::UD;
         let mut flags = WcFlags::empty();
         flags.set(WcFlags::GRH, is_datagram);
         flags.set(WcFlags::WITH_IMM, header.has(Flags::IMMEDIATE));

@@ -23,7 +23,7 @@ impl Qp {
         let [only] = receive.list.as_slice() else { return None };
         let is_plain = shape == whole
             && (self.state == QpState::Rts || responder.established)
-            && self.service == QpType::Rc
+            && self.service == QpType::RC
             && header.psn == responder.expected
             && responder.message.is_none()
             && responder.filling.is_none()

@@ -93,10 +93,10 @@ impl Qp {
         }
         match self.service {
             _ if op == Op::Touch => self.take_touch(resources, header),
-            QpType::Rc if header.psn != self.responder.expected => {
+            QpType::RC if header.psn != self.responder.expected => {
                 self.take_out_of_order(resources, op, header)
             }
-            QpType::Rc => self.take_reliable(resources, op, header, payload),
+            QpType::RC => self.take_reliable(resources, op, header, payload),
             _ => self.take_unreliable(resources, op, header, payload),
         }
     }
@@ -214,7 +214,7 @@ impl Qp {
         payload: &[u8],
     ) -> bool {
         let acceptable =
-            self.service == QpType::Ud && self.is_receiving() && header.key == self.attributes.qkey;
+            self.service == QpType::UD && self.is_receiving() && header.key == self.attributes.qkey;
         let flags = header.flags & (Flags::IMMEDIATE | Flags::SOLICITED).bits()
             | (Flags::FIRST | Flags::LAST).bits();
         acceptable

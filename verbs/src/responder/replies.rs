@@ -45,7 +45,7 @@ impl Reply {
 /// Tells a local RC requester that its packet met no QP that would take it.
 pub(crate) fn report_drop(host: &mut impl Host, from: Route, op: Op, request: &Header) {
     let awaits_answer =
-        request.service == QpType::Rc as u8 && !op.is_for_requester() && op != Op::Touch;
+        request.service == QpType::RC.0 && !op.is_for_requester() && op != Op::Touch;
     if awaits_answer && !from.is_lossy() {
         let (dest_qp, src_qp) = (request.src_qp, request.dest_qp);
         let header = Header {

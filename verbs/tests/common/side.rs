@@ -106,9 +106,9 @@ impl Side {
             ibv_qp_attr { dest_qp_num: peer.0, ah_attr: self.address_of_peer(), ..attributes };
         let path = M::AV | M::PATH_MTU | M::DEST_QPN | M::RQ_PSN;
         let [init, rtr, rts] = match service {
-            QpType::Ud => [M::QKEY, M::empty(), M::empty()],
-            QpType::Uc => [M::ACCESS_FLAGS, path, M::empty()],
-            QpType::Rc => [
+            _ => [M::QKEY, M::empty(), M::empty()],
+            QpType::UC => [M::ACCESS_FLAGS, path, M::empty()],
+            QpType::RC => [
                 M::ACCESS_FLAGS,
                 path | M::MAX_DEST_RD_ATOMIC | M::MIN_RNR_TIMER,
                 M::TIMEOUT | M::RETRY_CNT | M::RNR_RETRY | M::MAX_QP_RD_ATOMIC,

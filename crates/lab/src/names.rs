@@ -1,0 +1,175 @@
+//! The words that rules, traces and reports share, spelt as in rdma-core's headers.
+
+use softcm_abi::{WcStatus, WrOpcode};
+
+/// Declares an enum whose variants are read and written by name.
+macro_rules! names {
+    ($($(#[$doc:meta])* $vis:vis $type:ident { $($(#[$each:meta])* $variant:ident = $name:literal,)* })*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+        #[derive(serde::Serialize, serde::Deserialize)]
+        $vis enum $type {
+            $($(#[$each])* #[serde(rename = $name)] $variant,)*
+        }
+
+        impl $type {
+            $vis const ALL: &[Self] = &[$(Self::$variant),*];
+
+            $vis const fn name(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $name,)*
+                }
+            }
+        }
+
+        impl std::fmt::Display for $type {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.pad(self.name())
+            }
+        }
+    )*};
+}
+pub(crate) use names;
+
+names! {
+
+
+    /// A function of librdmacm or libibverbs.
+    pub Call {
+        CreateEventChannel = "rdma_create_event_channel",
+        CreateId = "rdma_create_id",
+        BindAddr = "rdma_bind_addr",
+        ResolveAddr = "rdma_resolve_addr",
+        ResolveRoute = "rdma_resolve_route",
+        CreateIdQp = "rdma_create_qp",
+        Listen = "rdma_listen",
+        Connect = "rdma_connect",
+        Accept = "rdma_accept",
+        Establish = "rdma_establish",
+        Reject = "rdma_reject",
+        Disconnect = "rdma_disconnect",
+        Notify = "rdma_notify",
+        SetOption = "rdma_set_option",
+        InitQpAttr = "rdma_init_qp_attr",
+        MigrateId = "rdma_migrate_id",
+        JoinMulticast = "rdma_join_multicast",
+        LeaveMulticast = "rdma_leave_multicast",
+        GetCmEvent = "rdma_get_cm_event",
+        DestroyId = "rdma_destroy_id",
+        DestroyEventChannel = "rdma_destroy_event_channel",
+        OpenDevice = "ibv_open_device",
+        AllocPd = "ibv_alloc_pd",
+        RegMr = "ibv_reg_mr",
+        AllocMw = "ibv_alloc_mw",
+        CreateCompChannel = "ibv_create_comp_channel",
+        CreateCq = "ibv_create_cq",
+        CreateSrq = "ibv_create_srq",
+        CreateQp = "ibv_create_qp",
+        CreateAh = "ibv_create_ah",
+        ModifyQp = "ibv_modify_qp",
+        AttachMcast = "ibv_attach_mcast",
+        PostSend = "ibv_post_send",
+        PostRecv = "ibv_post_recv",
+        PostSrqRecv = "ibv_post_srq_recv",
+        ReqNotifyCq = "ibv_req_notify_cq",
+        GetCqEvent = "ibv_get_cq_event",
+        GetAsyncEvent = "ibv_get_async_event",
+        DestroyAh = "ibv_destroy_ah",
+        DestroyQp = "ibv_destroy_qp",
+        DestroySrq = "ibv_destroy_srq",
+        DestroyCq = "ibv_destroy_cq",
+        DestroyCompChannel = "ibv_destroy_comp_channel",
+        DeallocMw = "ibv_dealloc_mw",
+        DeregMr = "ibv_dereg_mr",
+        DeallocPd = "ibv_dealloc_pd",
+    }
+
+    /// Work that a call starts and an event ends.
+    pub Step {
+        ResolveAddr = "resolve-addr",
+        ResolveRoute = "resolve-route",
+    }
+
+    /// A work request, by what it does. Variants with immediate data count as their plain form.
+    pub Work {
+        Send = "send",
+        Write = "write",
+        Read = "read",
+        Atomic = "atomic",
+        Recv = "recv",
+    }
+}
+
+impl Call {
+    /// Whether it gives a resource back. Those calls fail only through the program's own mistakes.
+    pub fn releases(self) -> bool {
+        matches!(
+            self,
+            Self::LeaveMulticast
+                | Self::DestroyId
+                | Self::DestroyEventChannel
+                | Self::DestroyAh
+                | Self::DestroyQp
+                | Self::DestroySrq
+                | Self::DestroyCq
+                | Self::DestroyCompChannel
+                | Self::DeallocMw
+                | Self::DeregMr
+                | Self::DeallocPd
+        )
+    }
+
+    /// Whether it waits for an event.
+    pub fn fetches(self) -> bool {
+        matches!(self, Self::GetCmEvent | Self::GetCqEvent | Self::GetAsyncEvent)
+    }
+}
+
+/// The errors that a connected queue pair's work can end with.
+pub(crate) const COMPLETION_ERRORS: &[(&str, WcStatus)] = &[
+    ("RETRY_EXC_ERR", WcStatus::RetryExcErr),
+    ("RNR_RETRY_EXC_ERR", WcStatus::RnrRetryExcErr),
+    ("REM_ACCESS_ERR", WcStatus::RemAccessErr),
+    ("REM_INV_REQ_ERR", WcStatus::RemInvReqErr),
+    ("REM_OP_ERR", WcStatus::RemOpErr),
+    ("REM_ABORT_ERR", WcStatus::RemAbortErr),
+    ("BAD_RESP_ERR", WcStatus::BadRespErr),
+    ("RESP_TIMEOUT_ERR", WcStatus::RespTimeoutErr),
+    ("LOC_LEN_ERR", WcStatus::LocLenErr),
+    ("LOC_QP_OP_ERR", WcStatus::LocQpOpErr),
+    ("LOC_PROT_ERR", WcStatus::LocProtErr),
+    ("LOC_ACCESS_ERR", WcStatus::LocAccessErr),
+    ("WR_FLUSH_ERR", WcStatus::WrFlushErr),
+    ("FATAL_ERR", WcStatus::FatalErr),
+    ("GENERAL_ERR", WcStatus::GeneralErr),
+];
+
+impl Work {
+    /// `None` for work that stays within its host.
+    pub fn of(opcode: WrOpcode) -> Option<Self> {
+        use WrOpcode::*;
+        match opcode {
+            Send | SendWithImm | SendWithInv => Some(Self::Send),
+            Write | WriteWithImm => Some(Self::Write),
+            Read => Some(Self::Read),
+            CompareSwap | FetchAdd | AtomicWrite => Some(Self::Atomic),
+            LocalInv | BindMw => None,
+        }
+    }
+}
+
+/// Reads and writes an event by its name, for `#[serde(with = …)]`.
+pub(crate) mod event_name {
+    use serde::{Deserialize, Deserializer, Serializer, de::Error};
+    use softcm_abi::EventKind;
+
+    pub(crate) fn serialize<S: Serializer>(event: &EventKind, to: S) -> Result<S::Ok, S::Error> {
+        to.serialize_str(event.name())
+    }
+
+    pub(crate) fn deserialize<'a, D: Deserializer<'a>>(from: D) -> Result<EventKind, D::Error> {
+        let name = String::deserialize(from)?;
+        let known = EventKind::ALL.iter().find(|event| event.name() == name);
+        known.copied().ok_or_else(|| Error::custom(format!("unknown event `{name}`")))
+    }
+}
