@@ -2,10 +2,10 @@
 
 #![no_main]
 
-use softcm_lab::check::Checker;
-use softcm_lab::render;
-use softcm_lab::sweep::{Outcome, plan};
 use softcm_lab::trace::Trace;
+use softcm_report::check::Checker;
+use softcm_report::render;
+use softcm_report::sweep::{Outcome, plan};
 
 fn assert_inert(text: &str) {
     assert!(!text.contains('\x1b'), "{text:?} would drive a terminal");

@@ -6,10 +6,10 @@
 
 use std::collections::{HashMap, HashSet};
 
-use softcm_lab::check::Frame;
 use softcm_lab::fault::distinct_name;
-use softcm_lab::sweep::CRASH_SIGNALS;
-use softcm_lab::text::{printable, shell_word, signal_name};
+use softcm_lab::text::{printable, shell_word};
+use softcm_lab::trace::{CRASH_SIGNALS, Frame};
+use softcm_report::os_names::signal_name;
 
 #[derive(Default)]
 pub(super) struct Crashes {

@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use softcm_fabric::lab::{Session, ask_for_backtrace, now};
-use softcm_lab::check::{Backtrace, Bug, Checker, Finding, Frame, Standstill, Thread, Wait};
-use softcm_lab::trace::{Ending, Entry, Record};
+use softcm_lab::trace::{Backtrace, Bug, Ending, Entry, Finding, Frame, Record};
+use softcm_report::check::{Checker, Standstill, Thread, Wait};
 
 use super::crashes::Crashes;
 use super::journal::Journal;

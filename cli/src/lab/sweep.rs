@@ -13,9 +13,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 use softcm_lab::fault::Rule;
-use softcm_lab::sweep::{self, Case, Outcome, Verdict};
 use softcm_lab::text::{counted, printable, shell_word};
 use softcm_lab::trace::{Ending, Entry, Trace};
+use softcm_report::sweep::{self, Case, Outcome, Verdict};
 
 use super::options::{seconds, time_scale};
 use super::trace;

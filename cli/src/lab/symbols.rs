@@ -7,7 +7,7 @@ use addr2line::Loader;
 use object::read::ReadCache;
 use object::read::elf::ElfFile64;
 use object::{Endianness, Object, ObjectSymbol};
-use softcm_lab::check::Frame;
+use softcm_lab::trace::Frame;
 
 /// Keeps each file's debugging information once it has been read.
 #[derive(Default)]

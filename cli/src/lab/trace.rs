@@ -5,8 +5,8 @@ use std::io::{self, BufReader, IsTerminal};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use softcm_lab::render;
 use softcm_lab::trace::Trace;
+use softcm_report::render;
 
 use crate::exit::{Exit, print};
 

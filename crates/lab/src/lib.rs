@@ -1,15 +1,13 @@
-//! The failure lab's logic. Nothing here touches a process, a clock or shared memory.
+//! The failure lab's formats, which the preloaded library and the `softcm` command share.
 //!
-//! Programs under test write [`trace::Record`]s. The `softcm` command reads them as they come,
-//! feeds the [`check::Checker`] and keeps the trace, from which [`render`] and [`sweep`] work.
+//! The command passes [`fault::Rule`]s to the programs under test, and they write
+//! [`trace::Record`]s back. This crate is linked into those programs, so whatever only the command
+//! needs belongs in `softcm-report`. Nothing here touches a process, a clock or shared memory.
 
 #![forbid(unsafe_code)]
 
-pub mod check;
 pub mod fault;
 pub mod listing;
 pub mod names;
-pub mod render;
-pub mod sweep;
 pub mod text;
 pub mod trace;

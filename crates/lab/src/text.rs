@@ -1,4 +1,6 @@
-//! Keeps what users wrote from being taken for markup, terminal codes or shell syntax.
+//! Keeps what users wrote from being taken for terminal codes or shell syntax.
+
+use crate::trace::ObjectKind;
 
 /// Writes control characters, and those that reorder text, as escapes.
 pub fn printable(text: &str) -> String {
@@ -14,11 +16,9 @@ fn is_unprintable(c: char) -> bool {
         || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}'..='\u{ffff}')
 }
 
-/// For HTML and XML, in text or in a quoted attribute. Line breaks stay.
-pub(crate) fn markup(text: &str) -> String {
-    let lines: Vec<String> = text.split('\n').map(printable).collect();
-    let entities = [('&', "&amp;"), ('<', "&lt;"), ('>', "&gt;"), ('"', "&quot;"), ('\'', "&#39;")];
-    entities.iter().fold(lines.join("\n"), |text, (c, entity)| text.replace(*c, entity))
+/// Like [`printable`], but line breaks stay.
+pub fn printable_lines(text: &str) -> String {
+    text.split('\n').map(printable).collect::<Vec<_>>().join("\n")
 }
 
 /// One word for a shell. Bytes that a terminal must not see need bash's `$'…'`.
@@ -43,15 +43,7 @@ pub fn counted(count: impl TryInto<u64>, noun: &str) -> String {
     }
 }
 
-/// Such as "SIGSEGV".
-pub fn signal_name(signal: i32) -> String {
-    macro_rules! named {
-        ($($name:ident)*) => {
-            match signal {
-                $(libc::$name => stringify!($name).to_owned(),)*
-                _ => format!("signal {signal}"),
-            }
-        };
-    }
-    named!(SIGHUP SIGINT SIGQUIT SIGILL SIGTRAP SIGABRT SIGBUS SIGFPE SIGKILL SIGSEGV SIGPIPE SIGALRM SIGTERM SIGSYS)
+/// Such as "2 event channels".
+pub fn counted_objects(count: usize, kind: ObjectKind) -> String {
+    counted(count, kind.noun())
 }

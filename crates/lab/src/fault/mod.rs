@@ -8,7 +8,10 @@ mod schedule;
 
 pub use file::{FileError, MAX_FILE_LEN, parse_file};
 pub use parse::RuleError;
-pub(crate) use process::program_name;
-pub use process::{Selector, distinct_name};
+pub use process::{Selector, distinct_name, program_name};
 pub use rule::{Action, Occurrences, Point, Rule};
 pub use schedule::{Counters, Firing, MAX_RULES, Schedule, Tally};
+
+/// How many occurrences of each point a process reports, and a sweep tries. Later ones seldom run
+/// code that the first few do not.
+pub const OCCURRENCES_TRIED: u64 = 4;

@@ -14,7 +14,7 @@ pub struct Selector {
 }
 
 /// The file name of a command line's program.
-pub(crate) fn program_name(command: &[String]) -> &str {
+pub fn program_name(command: &[String]) -> &str {
     command.first().and_then(|path| path.rsplit('/').next()).unwrap_or_default()
 }
 
@@ -47,7 +47,7 @@ impl Selector {
     }
 
     /// The plainest name for `commands[index]` alone. `commands` is in order of first RDMA use.
-    pub(crate) fn singling_out(commands: &[&[String]], index: usize) -> Self {
+    pub fn singling_out(commands: &[&[String]], index: usize) -> Self {
         let command = commands[index];
         let name = program_name(command);
         let program = if is_bare(name) { name } else { "*" }.to_owned();

@@ -100,7 +100,7 @@ impl Point {
         matches!(self, Self::Work(_) | Self::Call(PostSend | PostRecv | PostSrqRecv | ReqNotifyCq))
     }
 
-    pub(crate) fn named(name: &str) -> Option<Self> {
+    pub fn named(name: &str) -> Option<Self> {
         Self::all().find(|point| point.name() == name)
     }
 }

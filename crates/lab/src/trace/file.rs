@@ -17,10 +17,10 @@ pub struct Header {
     version: u32,
     /// When the run began, on the records' clock.
     #[serde(default, rename = "start_us")]
-    pub(crate) start: Micros,
+    pub start: Micros,
     /// The same moment in microseconds since 1970.
     #[serde(default, rename = "start_unix_us")]
-    pub(crate) start_unix: u64,
+    pub start_unix: u64,
 }
 
 impl Header {

@@ -1,10 +1,11 @@
 //! Ladders as one page that needs nothing else. Its script only filters.
 
+use softcm_lab::text::printable_lines;
+use softcm_lab::trace::Trace;
+
 use super::ladder::{Diagram, Ladder, Rung};
 use super::rows::Category;
 use super::sides::Side;
-use crate::text::markup;
-use crate::trace::Trace;
 
 const STYLE: &str = include_str!("page.css");
 const SCRIPT: &str = include_str!("page.js");
@@ -90,4 +91,10 @@ fn rung(rung: &Rung) -> String {
     format!(
         "<details data-kind=\"{kind}\"{open}><summary class=\"line\">{line}</summary><dl>{fields}</dl></details>\n"
     )
+}
+
+/// Escapes text for use between tags or in a quoted attribute.
+fn markup(text: &str) -> String {
+    let entities = [('&', "&amp;"), ('<', "&lt;"), ('>', "&gt;"), ('"', "&quot;"), ('\'', "&#39;")];
+    entities.iter().fold(printable_lines(text), |text, (c, entity)| text.replace(*c, entity))
 }

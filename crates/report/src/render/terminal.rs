@@ -1,10 +1,11 @@
 //! Ladders in plain text.
 
+use softcm_lab::text::printable;
+use softcm_lab::trace::{Entry, Trace};
+
 use super::ladder::{Diagram, Ladder, Rung};
 use super::rows::Category;
 use super::sides::Side;
-use crate::text::printable;
-use crate::trace::{Entry, Trace};
 
 const TIME: usize = 10;
 /// The least room for the active side's text.

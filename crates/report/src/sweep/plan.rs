@@ -3,17 +3,13 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use softcm_abi::WcStatus;
+use softcm_abi::{Errno, WcStatus};
+use softcm_lab::fault::{Action, OCCURRENCES_TRIED, Occurrences, Point, Rule, Selector};
+use softcm_lab::names::{Call, Work};
+use softcm_lab::trace::{Entry, Trace};
 use softcm_wire::cm::Kind;
 
-use crate::fault::{Action, Occurrences, Point, Rule, Selector};
-use crate::names::{Call, Work};
-use crate::trace::{Entry, Trace};
-use softcm_abi::Errno;
-
-/// Later occurrences of a point in one process seldom run code that the first few do not.
-pub const OCCURRENCES_TRIED: u64 = 4;
-/// The same on the data path, where every occurrence is a turn of one loop.
+/// How many occurrences are tried on the data path, where each is a turn of the same loop.
 const TRANSFERS_TRIED: u64 = 2;
 
 /// One rule for each fault that Linux could cause at each point, in the order reached.

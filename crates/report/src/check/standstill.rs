@@ -1,10 +1,11 @@
 //! Whether a whole run has stopped for good, and if so whether that is anyone's fault.
 
+use softcm_lab::trace::{Ending, Micros};
+
 use super::hangs::channels;
 use super::ledger::Ledger;
 use super::threads::{SETTLE, Watch};
 use super::{Checker, Thread, Wait};
-use crate::trace::{Ending, Micros};
 
 /// How long servers that poll must be alone and idle before they count as left waiting.
 const ALONE: Micros = 1_500_000;

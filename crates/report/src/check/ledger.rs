@@ -2,12 +2,14 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use super::threads::Watch;
-use super::{Backtrace, Bug, Finding, Frame};
-use crate::fault::program_name;
-use crate::names::Call;
-use crate::trace::{Entry, Layer, Micros, Module, Object, ObjectKind, Queue, Record};
 use softcm_abi::EventKind;
+use softcm_lab::fault::program_name;
+use softcm_lab::names::Call;
+use softcm_lab::trace::{
+    Backtrace, Bug, Entry, Finding, Frame, Layer, Micros, Module, Object, ObjectKind, Queue, Record,
+};
+
+use super::threads::Watch;
 
 /// When, in which thread and from where.
 #[derive(Clone, Debug, Default)]

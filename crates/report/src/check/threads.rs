@@ -1,6 +1,6 @@
 //! What a process's threads are seen to do, and for how long they have done nothing else.
 
-use crate::trace::Micros;
+use softcm_lab::trace::Micros;
 
 /// How long threads must stand still before that counts. A message on its way takes far less.
 pub(super) const SETTLE: Micros = 400_000;

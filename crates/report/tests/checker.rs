@@ -1,9 +1,11 @@
 //! The checker's patience, in virtual time. Real programs meet it in the `softcm` package's tests.
 
 use softcm_abi::EventKind;
-use softcm_lab::check::{Bug, Checker, Finding, Standstill, Thread, Wait};
 use softcm_lab::names::Call;
-use softcm_lab::trace::{Ending, Entry, Layer, Object, ObjectKind, Queue, Record, Way};
+use softcm_lab::trace::{
+    Bug, Ending, Entry, Finding, Layer, Object, ObjectKind, Queue, Record, Way,
+};
+use softcm_report::check::{Checker, Standstill, Thread, Wait};
 use softcm_wire::cm::{CommId, Dreq, Mad};
 
 const PID: u32 = 100;

@@ -1,23 +1,50 @@
 //! Each record as one row of a ladder.
 
+use std::fmt;
+
+use softcm_abi::EventKind;
+use softcm_lab::names::Call;
+use softcm_lab::trace::{Ending, Entry, Frame, Layer, Object, ObjectKind, Way};
+
 use super::fields::{Fields, decoded, headline};
 use super::sides::Passage;
-use crate::check::Frame;
-use crate::names::{Call, names};
-use crate::text::signal_name;
-use crate::trace::{Ending, Entry, Layer, Object, ObjectKind, Way};
-use softcm_abi::{Errno, EventKind};
+use crate::os_names::{errno_name, signal_name};
 
-names! {
-    /// What the page can filter by.
-    pub(super) Category {
-        Message = "message",
-        Event = "event",
-        Call = "call",
-        State = "state",
-        Fault = "fault",
-        Finding = "finding",
-        Process = "process",
+/// What the page can filter by.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Category {
+    Message,
+    Event,
+    Call,
+    State,
+    Fault,
+    Finding,
+    Process,
+}
+
+impl Category {
+    pub(super) const ALL: &[Self] = &[
+        Self::Message,
+        Self::Event,
+        Self::Call,
+        Self::State,
+        Self::Fault,
+        Self::Finding,
+        Self::Process,
+    ];
+}
+
+impl fmt::Display for Category {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Message => "message",
+            Self::Event => "event",
+            Self::Call => "call",
+            Self::State => "state",
+            Self::Fault => "fault",
+            Self::Finding => "finding",
+            Self::Process => "process",
+        })
     }
 }
 
@@ -69,10 +96,9 @@ impl Row {
             Entry::Command { call, object } if !call.releases() && *call != Call::InitQpAttr => {
                 (Self::new(Category::Call, call), Some(*object))
             }
-            Entry::Failed { call, object, errno } => (
-                Self::trouble(Category::Call, format!("{call}: {}", Errno(*errno).name())),
-                *object,
-            ),
+            Entry::Failed { call, object, errno } => {
+                (Self::trouble(Category::Call, format!("{call}: {}", errno_name(*errno))), *object)
+            }
             Entry::State { object, layer: layer @ (Layer::Cm | Layer::Qp), state } => {
                 let layer = if *layer == Layer::Qp { "QP " } else { "" };
                 (Self::new(Category::State, format!("[{layer}{state}]")), Some(*object))
@@ -111,7 +137,7 @@ impl Row {
             0 => Self::new(Category::Event, event),
             ..0 => Self::trouble(
                 Category::Event,
-                format!("{event} -{}", Errno(status.wrapping_neg()).name()),
+                format!("{event} -{}", errno_name(status.wrapping_neg())),
             ),
             _ => Self::trouble(Category::Event, format!("{event} {status}")),
         }

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use softcm_lab::names::Call;
+use softcm_lab::text::{counted, counted_objects};
+use softcm_lab::trace::{Bug, Entry, Finding, Micros, Object, ObjectKind, Queue, Record};
+
 use super::ledger::{Ledger, listed};
-use super::{Bug, Finding};
-use crate::names::Call;
-use crate::text::counted;
-use crate::trace::{Entry, Micros, Object, ObjectKind, Queue, Record};
-use softcm_abi::Errno;
+use crate::os_names::errno_name;
 
 /// How long the other threads have to hear of a removal from the one that fetched it.
 const NEWS_TRAVELS: Micros = 500_000;
@@ -24,7 +24,7 @@ pub(super) fn in_record(ledger: &mut Ledger, record: &Record) -> Option<Finding>
             (call.name(), busy_destroy(ledger, call, object, record)?)
         }
         Entry::Failed { call, object: Some(id), errno } if !call.releases() => {
-            (call.name(), use_after_removal(ledger, call, id, Errno(errno), record)?)
+            (call.name(), use_after_removal(ledger, call, id, errno, record)?)
         }
         Entry::Acked { object, queue: Queue::Completion, count } => {
             ("ibv_ack_cq_events", over_acked(ledger, object, count)?)
@@ -61,7 +61,7 @@ fn use_after_removal(
     ledger: &Ledger,
     call: Call,
     id: Object,
-    errno: Errno,
+    errno: i32,
     record: &Record,
 ) -> Option<Finding> {
     let fetch = ledger.items.get(&id)?.story.removal_fetched.as_ref()?;
@@ -69,7 +69,7 @@ fn use_after_removal(
         return None;
     }
     let summary =
-        format!("{call} failed with {}: {id} has already had DEVICE_REMOVAL.", errno.name());
+        format!("{call} failed with {}: {id} has already had DEVICE_REMOVAL.", errno_name(errno));
     let fix = "after DEVICE_REMOVAL, only destroy the id and its queues. It needs no disconnect.";
     let mut finding = ledger.finding(Bug::UseAfterRemoval, id, summary, fix);
     finding.backtraces.push(ledger.backtrace("DEVICE_REMOVAL was fetched".into(), fetch));
@@ -118,7 +118,8 @@ pub(super) fn leaks(ledger: &Ledger, now: Micros) -> Option<Finding> {
     for ((kind, _), objects) in &places {
         *counts.entry(*kind).or_default() += objects.len();
     }
-    let counts: Vec<_> = counts.iter().map(|(kind, &count)| counted(count, kind.noun())).collect();
+    let counts: Vec<_> =
+        counts.iter().map(|(kind, &count)| counted_objects(count, *kind)).collect();
     let mut calls: Vec<_> = places.keys().map(|(kind, _)| kind.calls().1.name()).collect();
     calls.dedup();
     let hint = if rejected { " rdma_reject does not destroy the request's id." } else { "" };

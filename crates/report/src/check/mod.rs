@@ -11,11 +11,11 @@ mod threads;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-pub use crate::trace::{Backtrace, Bug, Finding, Frame};
 pub use standstill::Standstill;
 pub use threads::{Thread, Wait};
 
-use crate::trace::{Entry, Micros, Record};
+use softcm_lab::trace::{Entry, Finding, Frame, Micros, Record};
+
 use ledger::Ledger;
 
 /// Watches every process of one run.

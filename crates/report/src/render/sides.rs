@@ -3,9 +3,8 @@
 use std::collections::{HashMap, VecDeque};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
+use softcm_lab::trace::{Entry, Object, ObjectKind, Record, Trace, Way};
 use softcm_wire::cm::{IpHeader, Mad, Message};
-
-use crate::trace::{Entry, Object, ObjectKind, Record, Trace, Way};
 
 /// The side that connects, or the side that accepts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -2,14 +2,14 @@
 
 use std::collections::HashSet;
 
+use softcm_lab::names::Call;
+use softcm_lab::text::counted;
+use softcm_lab::trace::{Bug, Entry, Finding, Micros, Object, ObjectKind, Queue, Record, Way};
 use softcm_wire::cm::{Mad, Message};
 
 use super::ledger::{Blocking, Item, Ledger, listed};
 use super::misuse::COUNT_EVENTS;
-use super::{Bug, Finding, Thread, Wait};
-use crate::names::Call;
-use crate::text::counted;
-use crate::trace::{Entry, Micros, Object, ObjectKind, Queue, Record, Way};
+use super::{Thread, Wait};
 
 /// How long a process that could still put things right is given to do so.
 const GRACE: Micros = 3_000_000;

@@ -1,18 +1,22 @@
 //! A trace's messages as the RoCEv2 frames that would have carried them.
 
 use std::net::IpAddr;
+use std::time::Duration;
 
+use pcap_file::Endianness;
+use pcap_file::pcap::{PcapHeader, PcapPacket, PcapWriter};
+use softcm_lab::trace::Trace;
 use softcm_wire::roce::{Flow, Headers, Packet};
 
 use super::sides::{Connections, Side};
-use crate::trace::Trace;
 
 const SOURCE_PORT: u16 = 49152;
+const IN_MEMORY: &str = "writing a header or a frame of one MAD to memory cannot fail";
 
 /// A capture file. A message that a fault dropped is in it, as it would be at its sender.
 pub fn pcap(trace: &Trace) -> Vec<u8> {
-    // Magic number, version 2.4, two unused words, the longest frame, Ethernet.
-    let mut file = [0xa1b2_c3d4, 0x0004_0002, 0, 0, 65535, 1].map(u32::to_le_bytes).concat();
+    let header = PcapHeader { endianness: Endianness::Little, ..PcapHeader::default() };
+    let mut file = PcapWriter::with_header(Vec::new(), header).expect(IN_MEMORY);
     let connections = Connections::of(trace);
     let passages = (trace.records.iter().enumerate())
         .filter_map(|(index, record)| Some((record.time, connections.passages.get(&index)?)));
@@ -20,11 +24,12 @@ pub fn pcap(trace: &Trace) -> Vec<u8> {
         let packet = Packet { headers: Headers::management(sequence), payload: passage.bytes };
         let frame = frame(passage.from.side, connections.route(passage.from), &packet);
         let time = trace.header.start_unix.saturating_add(time.saturating_sub(trace.header.start));
-        let (seconds, micros, len) = (time / 1_000_000, time % 1_000_000, frame.len() as u32);
-        file.extend([seconds as u32, micros as u32, len, len].map(u32::to_le_bytes).concat());
-        file.extend(frame);
+        // The format has 32 bits for the seconds.
+        let time = Duration::from_micros(time % (1_000_000 << 32));
+        let frame = PcapPacket::new(time, frame.len() as u32, frame).expect("the time fits");
+        file.write_packet(&frame).expect(IN_MEMORY);
     }
-    file
+    file.into_inner()
 }
 
 fn frame(from: Side, (source, destination): (IpAddr, IpAddr), packet: &Packet<'_>) -> Vec<u8> {

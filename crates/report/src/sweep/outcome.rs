@@ -1,28 +1,63 @@
 //! What came of one run, judged from its trace.
 
-use crate::check::{Bug, Finding, Frame};
-use crate::fault::{distinct_name, program_name};
-use crate::names::names;
-use crate::text::signal_name;
-use crate::trace::{Ending, Entry, Trace};
+use std::fmt;
+use std::time::Duration;
 
-names! {
-    /// From best to worst.
-    pub Verdict {
-        Passed = "passed",
-        FailedCleanly = "failed cleanly",
-        NotReached = "not reached",
-        Hung = "hung",
-        Crashed = "crashed",
-        Finding = "finding",
-    }
+use softcm_lab::fault::{distinct_name, program_name};
+use softcm_lab::trace::{Bug, CRASH_SIGNALS, Ending, Entry, Finding, Frame, Trace};
+
+use crate::os_names::signal_name;
+
+/// How a run went, from best to worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Verdict {
+    Passed,
+    FailedCleanly,
+    NotReached,
+    Hung,
+    Crashed,
+    Finding,
 }
 
 impl Verdict {
+    pub(super) const ALL: &[Self] = &[
+        Self::Passed,
+        Self::FailedCleanly,
+        Self::NotReached,
+        Self::Hung,
+        Self::Crashed,
+        Self::Finding,
+    ];
+
     /// Whether it shows a bug.
     pub fn is_bad(self) -> bool {
         self >= Self::Hung
     }
+}
+
+impl fmt::Display for Verdict {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Passed => "passed",
+            Self::FailedCleanly => "failed cleanly",
+            Self::NotReached => "not reached",
+            Self::Hung => "hung",
+            Self::Crashed => "crashed",
+            Self::Finding => "finding",
+        })
+    }
+}
+
+/// One run of a sweep.
+#[derive(Clone, Debug)]
+pub struct Case {
+    /// Its rule, or words that say it had none.
+    pub name: String,
+    pub outcome: Outcome,
+    /// The shell command that runs it again.
+    pub rerun: String,
+    pub trace: String,
+    pub duration: Duration,
 }
 
 /// A verdict and its grounds.
@@ -37,17 +72,6 @@ pub struct Outcome {
     /// It is a finding that is also a hang.
     ends_run: bool,
 }
-
-/// The signals by which the processor, the kernel or `abort` says that a program has gone wrong.
-pub const CRASH_SIGNALS: [i32; 7] = [
-    libc::SIGSEGV,
-    libc::SIGBUS,
-    libc::SIGABRT,
-    libc::SIGILL,
-    libc::SIGFPE,
-    libc::SIGTRAP,
-    libc::SIGSYS,
-];
 
 /// Stands for the name of a process that crashed without having used RDMA.
 const STRANGER: &str = "a process that had not used RDMA";

@@ -2,11 +2,12 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use softcm_lab::fault::program_name;
+use softcm_lab::text::counted;
+use softcm_lab::trace::{Entry, Micros, Object, ObjectKind, Record, Trace};
+
 use super::rows::{Category, Row, ending};
 use super::sides::{Connections, Place, Side};
-use crate::fault::program_name;
-use crate::text::counted;
-use crate::trace::{Entry, Micros, Object, ObjectKind, Record, Trace};
 
 pub(super) struct Rung {
     /// Since the run began.
