@@ -28,7 +28,7 @@ fn linuxs_packets_pass_and_get_the_same_crc() {
     for ((flow, datagram), (start, identification)) in captured().zip([(28, 0xba94), (48, 0)]) {
         let bytes = &datagram[start..];
         let packet = Packet::parse(&flow, bytes).unwrap();
-        let expected = Headers { ack_wanted: true, ..Headers::management(packet.headers.psn) };
+        let expected = Headers { ack_request: true, ..Headers::management(packet.headers.psn) };
         assert_eq!(packet.headers, expected);
         assert_eq!(Mad::parse(packet.payload).unwrap().message.kind(), Kind::Req);
         assert_eq!(packet.to_bytes(&flow, identification), bytes);
@@ -54,30 +54,33 @@ fn a_datagram_has_linuxs_headers() {
 fn extension_headers_lie_where_the_specification_puts_them() {
     const ADDRESS_AND_KEY: [u8; 12] = [1, 2, 3, 4, 5, 6, 7, 8, 0xa1, 0xa2, 0xa3, 0xa4];
     const OPERAND: [u8; 8] = [0, 0, 0, 0, 0, 0, 0, 0xb1];
-    const WORD: [u8; 4] = [0xe1, 0xe2, 0xe3, 0xe4];
+    const IMMEDIATE: [u8; 4] = [0xe1, 0xe2, 0xe3, 0xe4];
     let cases: [(u8, &[&[u8]]); 8] = [
         (0x01, &[]),
-        (0x17, &[&WORD]),
-        (0x2b, &[&ADDRESS_AND_KEY, &[0, 1, 0, 0], &WORD]),
+        (0x17, &[&[0xf1, 0xf2, 0xf3, 0xf4]]),
+        (0x2b, &[&ADDRESS_AND_KEY, &[0, 1, 0, 0], &IMMEDIATE]),
         (0x0e, &[]),
         (0x0f, &[&[0x61, 0, 0xd1, 0xd2]]),
-        (0x12, &[&[0x61, 0, 0xd1, 0xd2], &OPERAND]),
+        (0x12, &[&[0x61, 0, 0xd1, 0xd2], &[0, 0, 0, 0, 0, 0, 0, 0xb2]]),
         (0x13, &[&ADDRESS_AND_KEY, &OPERAND, &[0, 0, 0, 0, 0, 0, 0, 0xc1]]),
-        (0x65, &[&[0xa1, 0xa2, 0xa3, 0xa4, 0, 0x77, 0x88, 0x99], &WORD]),
+        (0x65, &[&[0xd1, 0xd2, 0xd3, 0xd4, 0, 0x77, 0x88, 0x99], &IMMEDIATE]),
     ];
     for (opcode, extensions) in cases {
         let headers = Headers {
-            solicited: true,
-            ack_wanted: true,
+            solicited_event: true,
+            ack_request: true,
             src_qp: 0x77_8899,
-            key: 0xa1a2_a3a4,
-            address: 0x0102_0304_0506_0708,
-            length: 0x1_0000,
-            operand: 0xb1,
-            compare: 0xc1,
+            q_key: 0xd1d2_d3d4,
+            r_key: 0xa1a2_a3a4,
+            virtual_address: 0x0102_0304_0506_0708,
+            dma_length: 0x1_0000,
+            swap_or_add_data: 0xb1,
+            compare_data: 0xc1,
             syndrome: 0x61,
             msn: 0xd1d2,
-            word: 0xe1e2_e3e4,
+            original_remote_data: 0xb2,
+            immediate_data: 0xe1e2_e3e4,
+            invalidate_r_key: 0xf1f2_f3f4,
             ..Headers::new(Opcode::from_raw(opcode).unwrap(), 0x11_2233, 0x44_5566)
         };
         let bytes = Packet { headers, payload: &[9] }.to_bytes(&flows()[0], 0);
@@ -117,11 +120,14 @@ fn valid_packet() -> impl Strategy<Value = (Flow, Vec<u8>)> {
     (prop::sample::select(opcodes), any::<[u64; 3]>(), length, 0..2usize, any::<u16>()).prop_map(
         |(opcode, [address, operand, bits], length, family, identification)| {
             let headers = Headers {
-                solicited: bits & 1 == 0,
-                key: bits as u32,
-                word: (bits >> 32) as u32,
-                address,
-                operand,
+                solicited_event: bits & 1 == 0,
+                q_key: bits as u32,
+                r_key: bits as u32,
+                immediate_data: (bits >> 32) as u32,
+                invalidate_r_key: (bits >> 32) as u32,
+                virtual_address: address,
+                swap_or_add_data: operand,
+                original_remote_data: operand,
                 ..Headers::new(opcode, address as u32, operand as u32)
             };
             let payload = vec![bits as u8; if opcode.has_payload() { length } else { 0 }];

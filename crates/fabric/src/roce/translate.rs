@@ -77,23 +77,27 @@ pub(super) fn to_wire<'a, 'b>(
     // Only what takes a receive can ask for an event.
     let is_received = op == Op::Send || opcode.has_immediate();
     let mut headers = Headers {
-        solicited: is_received && header.has(Flags::SOLICITED),
-        ack_wanted: header.has(Flags::ACK_WANTED),
+        solicited_event: is_received && header.has(Flags::SOLICITED),
+        ack_request: header.has(Flags::ACK_WANTED),
         src_qp: header.src_qp,
-        key: header.key,
-        address: header.address,
-        length: header.length,
+        // The engine's header shares `key` and `word` among fields that no packet has together.
+        q_key: header.key,
+        r_key: header.key,
+        virtual_address: header.address,
+        dma_length: header.length,
         syndrome: header.syndrome,
         msn: header.word,
-        word: if opcode.has_immediate() { u32::from_be(header.word) } else { header.word },
+        immediate_data: u32::from_be(header.word),
+        invalidate_r_key: header.word,
         ..Headers::new(opcode, header.dest_qp, header.psn.get())
     };
     match (op, parts) {
         (Op::CompareSwap | Op::FetchAdd, [Part::Bytes(operands), ..]) => {
-            [headers.operand, headers.compare] = FromBytes::read_from_bytes(operands).ok()?;
+            [headers.swap_or_add_data, headers.compare_data] =
+                FromBytes::read_from_bytes(operands).ok()?;
         }
         (Op::AtomicResponse, [Part::Bytes(old)]) => {
-            headers.operand = u64::read_from_bytes(old).ok()?;
+            headers.original_remote_data = u64::read_from_bytes(old).ok()?;
         }
         (Op::Send, [_grh, rest @ ..]) if service == Service::UnreliableDatagram => parts = rest,
         _ => {}
@@ -110,8 +114,8 @@ pub(super) fn from_wire<'a>(
 ) -> (Header, &'a [u8]) {
     let opcode = headers.opcode;
     let (op, mut flags) = meaning(opcode.operation());
-    flags.set(Flags::SOLICITED, headers.solicited);
-    flags.set(Flags::ACK_WANTED, headers.ack_wanted);
+    flags.set(Flags::SOLICITED, headers.solicited_event);
+    flags.set(Flags::ACK_WANTED, headers.ack_request);
     let service = match opcode.service() {
         Service::ReliableConnection => QpType::RC,
         Service::UnreliableConnection => QpType::UC,
@@ -125,22 +129,23 @@ pub(super) fn from_wire<'a>(
         dest_qp: headers.dest_qp,
         src_qp: headers.src_qp,
         psn: Psn::new(headers.psn),
-        word: if opcode.has_immediate() {
-            headers.word.to_be()
-        } else {
-            headers.word | headers.msn
-        },
-        key: headers.key,
-        length: headers.length,
+        // The fields that the packet lacks are zero.
+        word: headers.immediate_data.to_be() | headers.invalidate_r_key | headers.msn,
+        key: headers.q_key | headers.r_key,
+        length: headers.dma_length,
         attempt: 0,
-        address: headers.address,
+        address: headers.virtual_address,
     };
     scratch.clear();
     match op {
         Op::CompareSwap | Op::FetchAdd => {
-            scratch.extend([headers.operand, headers.compare].map(u64::to_ne_bytes).as_flattened());
+            scratch.extend(
+                [headers.swap_or_add_data, headers.compare_data]
+                    .map(u64::to_ne_bytes)
+                    .as_flattened(),
+            );
         }
-        Op::AtomicResponse => scratch.extend(headers.operand.to_ne_bytes()),
+        Op::AtomicResponse => scratch.extend(headers.original_remote_data.to_ne_bytes()),
         _ if service == QpType::UD => {
             scratch.extend::<[u8; GRH_LEN]>(path().grh(payload.len()));
             scratch.extend(payload);
@@ -169,16 +174,19 @@ mod tests {
         };
         for opcode in (0..=255).filter_map(Opcode::from_raw) {
             let headers = Headers {
-                ack_wanted: true,
+                ack_request: true,
                 src_qp: 1,
-                key: 2,
-                address: 3,
-                length: 4,
-                operand: 5,
-                compare: 6,
+                q_key: 12,
+                r_key: 2,
+                virtual_address: 3,
+                dma_length: 4,
+                swap_or_add_data: 5,
+                compare_data: 6,
                 syndrome: 7,
                 msn: 8,
-                word: 9,
+                immediate_data: 9,
+                invalidate_r_key: 13,
+                original_remote_data: 14,
                 ..Headers::new(opcode, 10, 11)
             };
             let payload: &[u8] = if opcode.has_payload() { b"payload" } else { b"" };

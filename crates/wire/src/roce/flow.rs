@@ -8,7 +8,7 @@ use super::{CRC_LEN, MAX_PACKET, PORT};
 
 const UDP_LEN: usize = 8;
 const HOP_LIMIT: u8 = 64;
-/// Stands for InfiniBand's local route header.
+/// The CRC covers these ones in place of InfiniBand's local route header, which RoCE lacks.
 const PREFIX_LEN: usize = 8;
 /// The byte of the base transport header in which switches mark congestion.
 const CONGESTION: usize = 4;

@@ -1,38 +1,54 @@
-//! The base transport header and the extension headers, as one flat value.
+//! The base transport header (BTH) and the extended transport headers that follow it.
 
 use super::{CRC_LEN, MANAGEMENT_QKEY, MANAGEMENT_QP, Opcode, ParseError};
 
 pub(super) const BASE_LEN: usize = 12;
 const DEFAULT_PARTITION: u16 = 0xffff;
 const FULL_MEMBER: u16 = 0x8000;
-const SOLICITED: u8 = 0x80;
-const ACK_WANTED: u8 = 0x80;
+const SOLICITED_EVENT: u8 = 0x80;
+const ACK_REQUEST: u8 = 0x80;
 const LOW_24: u32 = 0xff_ffff;
 
-/// A field that the opcode does not bring is zero when read, and ignored when written. A value too
-/// wide for its field loses its high bits.
+/// The fields have the specification's names, and each says which header carries it.
+///
+/// A field of a header that the opcode lacks is zero when read, and ignored when written. A value
+/// too wide for its field loses its high bits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Headers {
+    /// BTH.
     pub opcode: Opcode,
-    pub solicited: bool,
-    pub ack_wanted: bool,
+    /// BTH: the SE bit.
+    pub solicited_event: bool,
+    /// BTH: the AckReq bit.
+    pub ack_request: bool,
+    /// BTH.
     pub dest_qp: u32,
+    /// BTH.
     pub psn: u32,
-    /// Of a datagram.
+    /// DETH.
+    pub q_key: u32,
+    /// DETH.
     pub src_qp: u32,
-    /// A datagram's Q_Key, or the remote key that goes with `address`.
-    pub key: u32,
-    pub address: u64,
-    /// Of a whole write or read.
-    pub length: u32,
-    /// The value to swap in or to add, or in an atomic's response the old value.
-    pub operand: u64,
-    pub compare: u64,
+    /// RETH and AtomicETH.
+    pub virtual_address: u64,
+    /// RETH and AtomicETH.
+    pub r_key: u32,
+    /// RETH: the length of the whole write or read, not of this packet.
+    pub dma_length: u32,
+    /// AtomicETH.
+    pub swap_or_add_data: u64,
+    /// AtomicETH.
+    pub compare_data: u64,
+    /// AETH.
     pub syndrome: u8,
-    /// How many messages the responder has received.
+    /// AETH: the message sequence number, which counts the requests that the responder completed.
     pub msn: u32,
-    /// Immediate data, or the key to invalidate.
-    pub word: u32,
+    /// AtomicAckETH.
+    pub original_remote_data: u64,
+    /// ImmDt, read as a big-endian number.
+    pub immediate_data: u32,
+    /// IETH.
+    pub invalidate_r_key: u32,
 }
 
 struct Reader<'a>(&'a [u8]);
@@ -46,12 +62,12 @@ impl Reader<'_> {
     }
 
     #[inline]
-    fn word(&mut self) -> Option<u32> {
+    fn read_u32(&mut self) -> Option<u32> {
         self.take().map(u32::from_be_bytes)
     }
 
     #[inline]
-    fn long(&mut self) -> Option<u64> {
+    fn read_u64(&mut self) -> Option<u64> {
         self.take().map(u64::from_be_bytes)
     }
 }
@@ -61,26 +77,29 @@ impl Headers {
     pub const fn new(opcode: Opcode, dest_qp: u32, psn: u32) -> Self {
         Self {
             opcode,
-            solicited: false,
-            ack_wanted: false,
+            solicited_event: false,
+            ack_request: false,
             dest_qp,
             psn,
             src_qp: 0,
-            key: 0,
-            address: 0,
-            length: 0,
-            operand: 0,
-            compare: 0,
+            q_key: 0,
+            r_key: 0,
+            virtual_address: 0,
+            dma_length: 0,
+            swap_or_add_data: 0,
+            compare_data: 0,
             syndrome: 0,
             msn: 0,
-            word: 0,
+            original_remote_data: 0,
+            immediate_data: 0,
+            invalidate_r_key: 0,
         }
     }
 
-    /// For a connection message.
+    /// The headers of a connection message, which is a datagram between two QP1s.
     pub const fn management(psn: u32) -> Self {
         let datagram = Self::new(Opcode::DATAGRAM, MANAGEMENT_QP, psn);
-        Self { src_qp: MANAGEMENT_QP, key: MANAGEMENT_QKEY, ..datagram }
+        Self { src_qp: MANAGEMENT_QP, q_key: MANAGEMENT_QKEY, ..datagram }
     }
 
     #[inline]
@@ -88,11 +107,11 @@ impl Headers {
         let opcode = self.opcode;
         let only = |present: bool, length: usize| if present { length } else { 0 };
         BASE_LEN
-            + only(opcode.has_datagram_header(), 8)
-            + only(opcode.has_rdma_header(), 16)
-            + only(opcode.has_atomic_header(), 28)
-            + only(opcode.has_ack_header(), 4)
-            + only(opcode.has_old_value(), 8)
+            + only(opcode.has_deth(), 8)
+            + only(opcode.has_reth(), 16)
+            + only(opcode.has_atomic_eth(), 28)
+            + only(opcode.has_aeth(), 4)
+            + only(opcode.has_atomic_ack_eth(), 8)
             + only(opcode.has_immediate() || opcode.has_invalidate(), 4)
     }
 
@@ -121,8 +140,8 @@ impl Headers {
         }
         let number = |[high, middle, low]: [u8; 3]| u32::from_be_bytes([0, high, middle, low]);
         let mut headers = Self {
-            solicited: flags & SOLICITED != 0,
-            ack_wanted: request & ACK_WANTED != 0,
+            solicited_event: flags & SOLICITED_EVENT != 0,
+            ack_request: request & ACK_REQUEST != 0,
             ..Self::new(opcode, number(qp), number([psn_0, psn_1, psn_2]))
         };
         headers.read_extensions(&mut reader).ok_or(too_short)?;
@@ -132,26 +151,29 @@ impl Headers {
     #[inline]
     fn read_extensions(&mut self, reader: &mut Reader<'_>) -> Option<()> {
         let opcode = self.opcode;
-        if opcode.has_datagram_header() {
-            (self.key, self.src_qp) = (reader.word()?, reader.word()? & LOW_24);
+        if opcode.has_deth() {
+            (self.q_key, self.src_qp) = (reader.read_u32()?, reader.read_u32()? & LOW_24);
         }
-        if opcode.has_rdma_header() {
-            (self.address, self.key, self.length) =
-                (reader.long()?, reader.word()?, reader.word()?);
+        if opcode.has_reth() {
+            (self.virtual_address, self.r_key, self.dma_length) =
+                (reader.read_u64()?, reader.read_u32()?, reader.read_u32()?);
         }
-        if opcode.has_atomic_header() {
-            (self.address, self.key) = (reader.long()?, reader.word()?);
-            (self.operand, self.compare) = (reader.long()?, reader.long()?);
+        if opcode.has_atomic_eth() {
+            (self.virtual_address, self.r_key) = (reader.read_u64()?, reader.read_u32()?);
+            (self.swap_or_add_data, self.compare_data) = (reader.read_u64()?, reader.read_u64()?);
         }
-        if opcode.has_ack_header() {
-            let word = reader.word()?;
-            (self.syndrome, self.msn) = ((word >> 24) as u8, word & LOW_24);
+        if opcode.has_aeth() {
+            let aeth = reader.read_u32()?;
+            (self.syndrome, self.msn) = ((aeth >> 24) as u8, aeth & LOW_24);
         }
-        if opcode.has_old_value() {
-            self.operand = reader.long()?;
+        if opcode.has_atomic_ack_eth() {
+            self.original_remote_data = reader.read_u64()?;
         }
-        if opcode.has_immediate() || opcode.has_invalidate() {
-            self.word = reader.word()?;
+        if opcode.has_immediate() {
+            self.immediate_data = reader.read_u32()?;
+        }
+        if opcode.has_invalidate() {
+            self.invalidate_r_key = reader.read_u32()?;
         }
         Some(())
     }
@@ -173,32 +195,36 @@ impl Headers {
         let tagged = |tag: u8, number: u32| (u32::from(tag) << 24 | number & LOW_24).to_be_bytes();
         let flag = |is_set: bool, bit: u8| if is_set { bit } else { 0 };
 
-        put(&[opcode.to_raw(), flag(self.solicited, SOLICITED) | (padding as u8) << 4]);
+        put(&[opcode.to_raw(), flag(self.solicited_event, SOLICITED_EVENT) | (padding as u8) << 4]);
         put(&DEFAULT_PARTITION.to_be_bytes());
         put(&tagged(0, self.dest_qp));
-        put(&tagged(flag(self.ack_wanted, ACK_WANTED), self.psn));
-        if opcode.has_datagram_header() {
-            put(&self.key.to_be_bytes());
+        put(&tagged(flag(self.ack_request, ACK_REQUEST), self.psn));
+        if opcode.has_deth() {
+            put(&self.q_key.to_be_bytes());
             put(&tagged(0, self.src_qp));
         }
-        if opcode.has_rdma_header() || opcode.has_atomic_header() {
-            put(&self.address.to_be_bytes());
-            put(&self.key.to_be_bytes());
+        if opcode.has_reth() || opcode.has_atomic_eth() {
+            put(&self.virtual_address.to_be_bytes());
+            put(&self.r_key.to_be_bytes());
         }
-        if opcode.has_rdma_header() {
-            put(&self.length.to_be_bytes());
+        if opcode.has_reth() {
+            put(&self.dma_length.to_be_bytes());
         }
-        if opcode.has_ack_header() {
+        if opcode.has_aeth() {
             put(&tagged(self.syndrome, self.msn));
         }
-        if opcode.has_atomic_header() || opcode.has_old_value() {
-            put(&self.operand.to_be_bytes());
+        if opcode.has_atomic_eth() {
+            put(&self.swap_or_add_data.to_be_bytes());
+            put(&self.compare_data.to_be_bytes());
         }
-        if opcode.has_atomic_header() {
-            put(&self.compare.to_be_bytes());
+        if opcode.has_atomic_ack_eth() {
+            put(&self.original_remote_data.to_be_bytes());
         }
-        if opcode.has_immediate() || opcode.has_invalidate() {
-            put(&self.word.to_be_bytes());
+        if opcode.has_immediate() {
+            put(&self.immediate_data.to_be_bytes());
+        }
+        if opcode.has_invalidate() {
+            put(&self.invalidate_r_key.to_be_bytes());
         }
         let (payload, rest) = packet[written..].split_at_mut(payload_len);
         rest[..padding].fill(0);

@@ -47,12 +47,13 @@ pub struct Packet<'a> {
 }
 
 impl<'a> Packet<'a> {
-    /// `bytes` is the payload of a UDP datagram that came by `flow`.
+    /// `bytes` is the payload of a UDP datagram with `flow`'s addresses.
     pub fn parse(flow: &Flow, bytes: &'a [u8]) -> Result<Self, ParseError> {
         Self::parse_guessing(flow, 0, bytes)
     }
 
-    /// The same, and quicker if the IPv4 header had this identification.
+    /// Like [`parse`](Self::parse), but the CRC is checked faster if `identification` is the one in
+    /// the IPv4 header, which a UDP socket does not show.
     #[inline]
     pub fn parse_guessing(
         flow: &Flow,

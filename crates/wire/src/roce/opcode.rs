@@ -1,4 +1,4 @@
-//! Opcodes, and which headers each brings.
+//! Opcodes, and which headers a packet with each has.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]
@@ -58,12 +58,12 @@ operations! {
 
 use Operation::*;
 
-/// An operation on a service that has it.
+/// An operation and a transport service that supports it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Opcode(Service, Operation);
 
 impl Opcode {
-    /// What a connection message travels as.
+    /// The opcode of a connection message: a UD send of one packet.
     pub const DATAGRAM: Self = Self(Service::UnreliableDatagram, SendOnly);
 
     #[inline]
@@ -107,30 +107,30 @@ impl Opcode {
         !matches!(self.1, ReadRequest | Acknowledge | AtomicAcknowledge | CompareSwap | FetchAdd)
     }
 
-    /// DETH.
+    /// The datagram extended transport header.
     #[inline]
-    pub(super) const fn has_datagram_header(self) -> bool {
+    pub(super) const fn has_deth(self) -> bool {
         matches!(self.0, Service::UnreliableDatagram)
     }
 
-    /// RETH.
+    /// The RDMA extended transport header.
     #[inline]
-    pub(super) const fn has_rdma_header(self) -> bool {
+    pub(super) const fn has_reth(self) -> bool {
         matches!(
             self.1,
             WriteFirst | WriteOnly | WriteOnlyWithImmediate | ReadRequest | AtomicWrite
         )
     }
 
-    /// AtomicETH.
+    /// The atomic extended transport header.
     #[inline]
-    pub(super) const fn has_atomic_header(self) -> bool {
+    pub(super) const fn has_atomic_eth(self) -> bool {
         matches!(self.1, CompareSwap | FetchAdd)
     }
 
-    /// AETH.
+    /// The ACK extended transport header.
     #[inline]
-    pub(super) const fn has_ack_header(self) -> bool {
+    pub(super) const fn has_aeth(self) -> bool {
         matches!(
             self.1,
             ReadResponseFirst
@@ -141,9 +141,9 @@ impl Opcode {
         )
     }
 
-    /// AtomicAckETH.
+    /// The header that returns the value which an atomic found.
     #[inline]
-    pub(super) const fn has_old_value(self) -> bool {
+    pub(super) const fn has_atomic_ack_eth(self) -> bool {
         matches!(self.1, AtomicAcknowledge)
     }
 

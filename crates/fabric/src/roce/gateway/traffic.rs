@@ -40,7 +40,7 @@ impl Gateway {
             Ok(packet) => packet,
             Err(error) => return self.counters.add(error, 1),
         };
-        match (headers.dest_qp, headers.opcode, headers.key) {
+        match (headers.dest_qp, headers.opcode, headers.q_key) {
             // Another softcm, looking for its neighbour.
             (0, Opcode::DATAGRAM, 0) if payload.is_empty() => {}
             (MANAGEMENT_QP, Opcode::DATAGRAM, MANAGEMENT_QKEY) => match Mad::parse(payload) {
