@@ -19,9 +19,9 @@ pub(crate) struct Supervised {
     state: State,
     has_children: bool,
     /// Children that we were started with, such as the shell's `2> >(tee log)`.
-    bystanders: Vec<u32>,
+    inherited_children: Vec<u32>,
     /// We were told to stop, and will when the command has.
-    owed_stop: Option<i32>,
+    pending_stop: Option<i32>,
     /// Children that have died of a signal, with that signal.
     deaths: Vec<(u32, i32)>,
 }
@@ -42,7 +42,8 @@ impl Supervised {
         let _ = set_child_subreaper(Some(getpid()));
         launch::signal_when_orphaned(command, Signal::KILL);
         let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
-        let bystanders = waitid(WaitId::All, peek).map_or(Vec::new(), |_| procfs::descendants(&[]));
+        let inherited_children =
+            waitid(WaitId::All, peek).map_or(Vec::new(), |_| procfs::descendants(&[]));
         let program = command.get_program().into();
         let pid =
             Pid::from_child(&command.spawn().map_err(|source| CannotStart { program, source })?);
@@ -51,8 +52,8 @@ impl Supervised {
             pid,
             state: State::Running,
             has_children: true,
-            bystanders,
-            owed_stop: None,
+            inherited_children,
+            pending_stop: None,
             deaths: Vec::new(),
         })
     }
@@ -72,7 +73,7 @@ impl Supervised {
             self.reap()?;
             match self.state {
                 State::Ended(exit) => return Ok(Some(exit)),
-                State::Stopped => self.owed_stop.take().into_iter().for_each(launch::suffer),
+                State::Stopped => self.pending_stop.take().into_iter().for_each(launch::suffer),
                 State::Running => {}
             }
             match self.signals.take(patience.saturating_sub(began.elapsed())) {
@@ -90,7 +91,8 @@ impl Supervised {
     /// Whether something that the command started has outlived it.
     pub(crate) fn left_descendants(&self) -> bool {
         self.has_children
-            && (self.bystanders.is_empty() || !procfs::descendants(&self.bystanders).is_empty())
+            && (self.inherited_children.is_empty()
+                || !procfs::descendants(&self.inherited_children).is_empty())
     }
 
     /// Ends the command and all that it started. They are stopped first, so that none sees another
@@ -99,7 +101,7 @@ impl Supervised {
         const ROUNDS: usize = 1000;
         const PAUSE: Duration = Duration::from_millis(2);
         for _ in 0..ROUNDS {
-            let pids = procfs::descendants(&self.bystanders);
+            let pids = procfs::descendants(&self.inherited_children);
             if pids.is_empty() {
                 return;
             }
@@ -115,13 +117,13 @@ impl Supervised {
 
     fn reap(&mut self) -> Result<()> {
         loop {
-            let news = wait(WaitOptions::NOHANG | WaitOptions::UNTRACED | WaitOptions::CONTINUED);
-            if let Ok(Some((pid, status))) = news {
+            let change = wait(WaitOptions::NOHANG | WaitOptions::UNTRACED | WaitOptions::CONTINUED);
+            if let Ok(Some((pid, status))) = change {
                 self.deaths.extend(
                     status.terminating_signal().map(|signal| (pid.as_raw_pid() as u32, signal)),
                 );
             }
-            match news {
+            match change {
                 Ok(Some((pid, _))) if pid != self.pid => {}
                 Ok(Some((_, status))) if status.stopped() => self.state = State::Stopped,
                 Ok(Some((_, status))) if status.continued() => self.state = State::Running,
@@ -140,8 +142,10 @@ impl Supervised {
 
     fn pass_on(&mut self, received: &Received) {
         match received.signal {
-            libc::SIGTSTP | libc::SIGTTIN | libc::SIGTTOU => self.owed_stop = Some(received.signal),
-            libc::SIGCONT => self.owed_stop = None,
+            libc::SIGTSTP | libc::SIGTTIN | libc::SIGTTOU => {
+                self.pending_stop = Some(received.signal)
+            }
+            libc::SIGCONT => self.pending_stop = None,
             _ => {}
         }
         let is_for_us_alone = match received.signal {

@@ -14,9 +14,10 @@ pub(super) fn runtime_folder() -> Verdict {
         Ok(fabric) => fabric,
         Err(error) => return Broken(format!("{error:#}"), "One usable folder is enough."),
     };
-    let home = fabric.folder().path().parent().unwrap_or(fabric.folder().path());
-    let free = rustix::fs::statvfs(home).map_or(0, |found| found.f_bavail * found.f_frsize);
-    let fact = format!("{}, {} MiB free", home.display(), free / MIB);
+    let runtime_folder = fabric.folder().path().parent().unwrap_or(fabric.folder().path());
+    let free =
+        rustix::fs::statvfs(runtime_folder).map_or(0, |found| found.f_bavail * found.f_frsize);
+    let fact = format!("{}, {} MiB free", runtime_folder.display(), free / MIB);
     if free < COMFORTABLE_SPACE {
         return Warning(fact, "Make room there: each fabric needs some.");
     }

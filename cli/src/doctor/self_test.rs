@@ -38,8 +38,8 @@ pub(super) fn rdma_core() -> Verdict {
 
 pub(super) fn device() -> Verdict {
     let outcome = || {
-        let (bench, softcm) = (Bench::new()?, std::env::current_exe()?);
-        bench.start(Command::new(softcm).args(["doctor", "--inside"]))?.finish()
+        let (test_fabric, softcm) = (TestFabric::new()?, std::env::current_exe()?);
+        test_fabric.start(Command::new(softcm).args(["doctor", "--inside"]))?.finish()
     };
     outcome().map_or_else(|error| Broken(format!("{error:#}"), MEND_THE_REST), Fine)
 }
@@ -65,9 +65,9 @@ pub(super) fn ping() -> Verdict {
 }
 
 fn ping_pair() -> Result<()> {
-    let bench = Bench::new()?;
+    let test_fabric = TestFabric::new()?;
     let rping = |side| {
-        bench.start(Command::new("rping").args([side, "-a", "127.0.0.1", "-V", "-C", PINGS]))
+        test_fabric.start(Command::new("rping").args([side, "-a", "127.0.0.1", "-V", "-C", PINGS]))
     };
     let (mut server, began) = (rping("-s")?, Instant::now());
     // rping does not say when it listens, so a client that is too early tries again.
@@ -81,17 +81,17 @@ fn ping_pair() -> Result<()> {
     server.finish().map(drop)
 }
 
-struct Bench {
+struct TestFabric {
     fabric: Fabric,
     library: Library,
 }
 
-impl Bench {
+impl TestFabric {
     fn new() -> Result<Self> {
         Ok(Self { fabric: Fabric::private()?, library: Library::provide()? })
     }
 
-    fn start(&self, command: &mut Command) -> Result<Trial> {
+    fn start(&self, command: &mut Command) -> Result<TestProcess> {
         run::set_environment(command, self.fabric.folder(), self.library.path());
         signal_when_orphaned(command, Signal::KILL);
         let (output, input) = io::pipe()?;
@@ -99,14 +99,14 @@ impl Bench {
         let child = command.spawn();
         // The command holds the pipe open until its streams are replaced.
         command.stdout(Stdio::null()).stderr(Stdio::null());
-        Ok(Trial(child?, output))
+        Ok(TestProcess(child?, output))
     }
 }
 
 /// A process that is killed if it is not waited for.
-struct Trial(Child, io::PipeReader);
+struct TestProcess(Child, io::PipeReader);
 
-impl Trial {
+impl TestProcess {
     /// Returns what it printed.
     fn finish(mut self) -> Result<String> {
         let began = Instant::now();
@@ -124,7 +124,7 @@ impl Trial {
     }
 }
 
-impl Drop for Trial {
+impl Drop for TestProcess {
     fn drop(&mut self) {
         let _ = self.0.kill().and_then(|()| self.0.wait());
     }

@@ -1,8 +1,9 @@
-//! Puts together what is heard of each crash, and names it once.
+//! Combines the reports of each crash, so that it is reported once.
 //!
-//! The news can come from the process's own handler, from its parent, or from the kernel. None of
-//! them is enough alone: a thread that blocks the signal or has no stack left runs no handler, a
-//! parent may be `system` or a static program, and only Linux 6.15 tells others how a process ended.
+//! A crash is reported by the process's own signal handler, by its parent, or by the kernel. None
+//! is enough alone: a thread that blocks the signal or has no stack left runs no handler, a parent
+//! may be `system` or a static program, and only Linux 6.15 and later tell a process other than the
+//! parent how one ended.
 
 use std::collections::{HashMap, HashSet};
 
@@ -13,15 +14,15 @@ use softcm_report::os_names::signal_name;
 
 #[derive(Default)]
 pub(super) struct Crashes {
-    /// Of each process that has used RDMA, in order.
+    /// The command line of each process that has used RDMA, in order of first use.
     commands: Vec<Vec<String>>,
-    /// Its place there.
+    /// Each pid's index in `commands`.
     positions: HashMap<u32, usize>,
-    /// Each process's latest fault, and where it happened.
-    faults: HashMap<u32, (i32, Vec<Frame>)>,
-    named: HashSet<u32>,
+    /// Each process's latest crash signal, and where it was raised.
+    last_signals: HashMap<u32, (i32, Vec<Frame>)>,
+    reported: HashSet<u32>,
     /// Parents, and the signal that a child of theirs died of.
-    bereaved: HashSet<(u32, i32)>,
+    child_deaths: HashSet<(u32, i32)>,
 }
 
 pub(super) struct Crash {
@@ -33,27 +34,27 @@ impl Crashes {
     pub(super) fn note_process(&mut self, pid: u32, command: &[String]) {
         self.positions.insert(pid, self.commands.len());
         self.commands.push(command.to_vec());
-        self.faults.remove(&pid);
-        self.named.remove(&pid);
+        self.last_signals.remove(&pid);
+        self.reported.remove(&pid);
     }
 
-    pub(super) fn note_fault(&mut self, pid: u32, signal: i32, frames: Vec<Frame>) {
-        self.faults.insert(pid, (signal, frames));
+    pub(super) fn note_signal(&mut self, pid: u32, signal: i32, frames: Vec<Frame>) {
+        self.last_signals.insert(pid, (signal, frames));
     }
 
-    pub(super) fn note_parent(&mut self, parent: u32, signal: i32) {
-        self.bereaved.insert((parent, signal));
+    pub(super) fn note_child_death(&mut self, parent: u32, signal: i32) {
+        self.child_deaths.insert((parent, signal));
     }
 
     /// The process has died of `signal`. `None` if that is no crash, or is known already.
     pub(super) fn note_death(&mut self, pid: u32, signal: i32) -> Option<Crash> {
         let position = self.positions.get(&pid).copied();
         // Wrappers such as `timeout` die of their child's signal, to pass it on.
-        let passes_it_on = position.is_none() && self.bereaved.remove(&(pid, signal));
-        if !CRASH_SIGNALS.contains(&signal) || !self.named.insert(pid) || passes_it_on {
+        let passes_it_on = position.is_none() && self.child_deaths.remove(&(pid, signal));
+        if !CRASH_SIGNALS.contains(&signal) || !self.reported.insert(pid) || passes_it_on {
             return None;
         }
-        let fault = self.faults.remove(&pid).filter(|(faulted, _)| *faulted == signal);
+        let fault = self.last_signals.remove(&pid).filter(|(faulted, _)| *faulted == signal);
         let (frames, signal) = (fault.unwrap_or_default().1, signal_name(signal));
         let mut report = match position {
             Some(position) => {

@@ -9,8 +9,8 @@ use rustix::fs::{FallocateFlags, FlockOperation, fallocate, flock};
 use softcm_fabric::lab::{Session, now};
 use softcm_lab::trace::{Header, Record};
 
-/// How much is read before its room is given back.
-const KEPT: u64 = 1 << 20;
+/// After this many bytes have been read, their space in the file is freed.
+const FREE_INTERVAL: u64 = 1 << 20;
 
 /// Follows the journal as it grows.
 pub(super) struct Journal {
@@ -36,7 +36,7 @@ impl Journal {
             }
             let record = Record::from_line(&self.line);
             self.line.clear();
-            if self.consumed - self.freed >= KEPT {
+            if self.consumed - self.freed >= FREE_INTERVAL {
                 self.freed = self.consumed;
                 self.session.note_read(self.consumed);
                 let hole = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;

@@ -1,9 +1,9 @@
 //! The failure lab's commands, and its part of `softcm run`.
 
+mod connections;
 mod crashes;
 mod journal;
 pub(crate) mod list;
-mod members;
 mod options;
 mod run;
 mod supervisor;

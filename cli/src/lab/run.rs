@@ -19,9 +19,9 @@ use super::supervisor::{Supervisor, note};
 use crate::exit::{Exit, say};
 use crate::supervised::Supervised;
 
-const TURN: Duration = Duration::from_millis(10);
-const LOOK: Duration = Duration::from_millis(50);
-const LOOK_IN_SWEEP: Duration = Duration::from_millis(15);
+const READ_INTERVAL: Duration = Duration::from_millis(10);
+const LOOK_INTERVAL: Duration = Duration::from_millis(50);
+const SWEEP_LOOK_INTERVAL: Duration = Duration::from_millis(15);
 /// How long RDMA programs are still watched once the command that started them has ended.
 const LINGER: Duration = Duration::from_secs(1);
 
@@ -101,13 +101,13 @@ impl Lab {
 
     fn watch(&mut self, child: &mut Supervised) -> Result<Ending> {
         let (began, parent) = (Instant::now(), getppid());
-        let interval = if self.sweep_case.is_some() { LOOK_IN_SWEEP } else { LOOK };
-        let (mut looked, mut ended, mut patience) = (began, None, TURN);
+        let interval = if self.sweep_case.is_some() { SWEEP_LOOK_INTERVAL } else { LOOK_INTERVAL };
+        let (mut looked, mut ended, mut patience) = (began, None, READ_INTERVAL);
         loop {
             if let Some(exit) = child.wait_for(patience)? {
-                let is_news = ended.is_none();
+                let is_new = ended.is_none();
                 ended.get_or_insert((exit, Instant::now()));
-                std::thread::sleep(if is_news { Duration::ZERO } else { patience });
+                std::thread::sleep(if is_new { Duration::ZERO } else { patience });
             }
             let caught_up = self.supervisor.read()?;
             if caught_up {
@@ -116,7 +116,7 @@ impl Lab {
                     .into_iter()
                     .for_each(|(pid, signal)| self.supervisor.note_death(pid, signal));
             }
-            patience = if caught_up { TURN } else { Duration::ZERO };
+            patience = if caught_up { READ_INTERVAL } else { Duration::ZERO };
             let mut verdict = None;
             if ended.is_some() || looked.elapsed() >= interval {
                 (verdict, looked) = (self.supervisor.look()?, Instant::now());

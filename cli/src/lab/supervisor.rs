@@ -12,22 +12,22 @@ use softcm_fabric::lab::{Session, ask_for_backtrace, now};
 use softcm_lab::trace::{Backtrace, Bug, Ending, Entry, Finding, Frame, Record};
 use softcm_report::check::{Checker, Standstill, Thread, Wait};
 
+use super::connections::Connections;
 use super::crashes::Crashes;
 use super::journal::Journal;
-use super::members::Members;
 use super::options::Level;
 use super::symbols::Symbols;
 use crate::exit::say;
 use crate::procfs::{self, Threads};
 
 /// The most that one turn spends reading, so that a flood of records cannot hide a time-out.
-const READING: Duration = Duration::from_millis(500);
+const READ_LIMIT: Duration = Duration::from_millis(500);
 const BACKTRACE_PATIENCE: Duration = Duration::from_millis(300);
 const PAUSE: Duration = Duration::from_millis(2);
 
 pub(super) struct Supervisor {
     journal: Journal,
-    members: Members,
+    connections: Connections,
     crashes: Crashes,
     /// For each process, its threads when it was last asked about its timers, and the answer.
     timers: HashMap<u32, (Vec<Thread>, u64)>,
@@ -39,7 +39,7 @@ pub(super) struct Supervisor {
     checker: Checker,
     symbols: Symbols,
     /// The latest answer to a request for a backtrace.
-    standing: Option<Record>,
+    backtrace_answer: Option<Record>,
     pub(super) findings: usize,
 }
 
@@ -51,7 +51,7 @@ impl Supervisor {
         for_sweep: bool,
     ) -> io::Result<Self> {
         Ok(Self {
-            members: Members::new(&journal.session)?,
+            connections: Connections::new(&journal.session)?,
             crashes: Crashes::default(),
             timers: HashMap::new(),
             journal,
@@ -61,7 +61,7 @@ impl Supervisor {
             standstill: for_sweep.then(Standstill::default),
             checker: Checker::default(),
             symbols: Symbols::default(),
-            standing: None,
+            backtrace_answer: None,
             findings: 0,
         })
     }
@@ -80,21 +80,21 @@ impl Supervisor {
             ));
         }
         let began = Instant::now();
-        self.members.receive(Duration::ZERO)?;
-        let sent = self.members.records.len();
+        self.connections.receive(Duration::ZERO)?;
+        let sent = self.connections.records.len();
         let mut caught_up = false;
-        while !caught_up && began.elapsed() < READING {
+        while !caught_up && began.elapsed() < READ_LIMIT {
             match self.journal.next_record()? {
                 Some(record) => self.take_written(record)?,
                 None => caught_up = true,
             }
         }
         if caught_up {
-            let records: Vec<_> = self.members.records.drain(..sent).collect();
+            let records: Vec<_> = self.connections.records.drain(..sent).collect();
             records.into_iter().try_for_each(|record| self.take_written(record))?;
         }
         self.flush();
-        Ok(caught_up && self.members.records.is_empty())
+        Ok(caught_up && self.connections.records.is_empty())
     }
 
     /// A process has died of `signal`. All that it wrote must have been read.
@@ -128,7 +128,7 @@ impl Supervisor {
     }
 
     fn take_written(&mut self, mut record: Record) -> io::Result<()> {
-        self.members.translate(&mut record)?;
+        self.connections.translate(&mut record)?;
         self.take(record);
         Ok(())
     }
@@ -136,24 +136,24 @@ impl Supervisor {
     fn take(&mut self, record: Record) {
         let findings = self.checker.feed(&record);
         match record.entry {
-            Entry::Standing => self.standing = Some(record.clone()),
+            Entry::Standing => self.backtrace_answer = Some(record.clone()),
             Entry::Process { ref command } => self.crashes.note_process(record.pid, command),
             Entry::Faulted { signal } => {
-                let mut frames = interrupted(self.checker.frames(record.pid, &record.stack));
+                let mut frames = without_trampoline(self.checker.frames(record.pid, &record.stack));
                 self.symbols.name(&mut frames);
-                self.crashes.note_fault(record.pid, signal, frames);
+                self.crashes.note_signal(record.pid, signal, frames);
             }
             Entry::Crash { signal, .. } => return self.note_death(record.pid, signal),
             Entry::Reaped { child, signal } => {
-                self.crashes.note_parent(record.pid, signal);
+                self.crashes.note_child_death(record.pid, signal);
                 self.note_death(child, signal);
             }
             _ => {}
         }
         let pid = record.pid;
-        let is_planned_from =
+        let is_needed_by_sweep =
             self.standstill.is_some() && matches!(record.entry, Entry::Reached { .. });
-        if record.belongs_in_trace() || is_planned_from {
+        if record.belongs_in_trace() || is_needed_by_sweep {
             self.keep(record);
         }
         findings.into_iter().for_each(|finding| self.report(pid, finding));
@@ -191,10 +191,10 @@ impl Supervisor {
         if !self.read()? {
             return Ok(None);
         }
-        let (mut hang, mut helpers) = (None, Vec::new());
+        let (mut hang, mut softcm_threads) = (None, Vec::new());
         for (pid, threads) in seen {
             let Some(threads) = threads else {
-                let status = self.members.take_exit_status(pid).map(ExitStatus::from_raw);
+                let status = self.connections.take_exit_status(pid).map(ExitStatus::from_raw);
                 status
                     .and_then(|status| status.signal())
                     .into_iter()
@@ -203,10 +203,10 @@ impl Supervisor {
                 self.take(note(pid, Entry::Gone));
                 continue;
             };
-            helpers.extend(threads.softcm);
+            softcm_threads.extend(threads.softcm);
             hang = hang.or(self.checker.look(pid, threads.program, time).map(|found| (pid, found)));
         }
-        let standstill = self.standstill(helpers, time);
+        let standstill = self.standstill(softcm_threads, time);
         let hang =
             hang.or_else(|| standstill.as_ref().and_then(|_| self.checker.at_standstill(time)));
         let Some((pid, mut finding)) = hang.filter(|_| self.level.is_some()) else {
@@ -223,10 +223,10 @@ impl Supervisor {
         if self.level.is_none() || threads.program.iter().any(runs) {
             return Ok(threads);
         }
-        // A timer is set only by a thread that has run since.
+        // The last answer holds until a thread runs, since only a running thread can set a timer.
         let signals = match self.timers.get(&pid).filter(|(then, _)| *then == threads.program) {
             Some((_, signals)) => Some(*signals),
-            None => self.members.timers(pid)?,
+            None => self.connections.timers(pid)?,
         };
         self.timers.extend(signals.map(|signals| (pid, (threads.program.clone(), signals))));
         if signals.is_none_or(|signals| signals & threads.noticed_signals != 0) {
@@ -235,14 +235,14 @@ impl Supervisor {
         Ok(threads)
     }
 
-    fn standstill(&mut self, helpers: Vec<Thread>, time: u64) -> Option<Ending> {
+    fn standstill(&mut self, softcm_threads: Vec<Thread>, time: u64) -> Option<Ending> {
         let standstill = self.standstill.as_mut()?;
 
         let mut others = procfs::descendants(&[]);
         others.retain(|pid| self.checker.pids().all(|known| known != *pid));
         let others = others.into_iter().filter_map(procfs::threads);
         let others = others.flat_map(|threads| threads.program).collect();
-        standstill.judge(&self.checker, others, helpers, time)
+        standstill.judge(&self.checker, others, softcm_threads, time)
     }
 
     /// The thread never goes on after it has answered, so ask only when the run is to be ended.
@@ -250,12 +250,12 @@ impl Supervisor {
         let Some(tid) = finding.blocked_thread else { return Ok(()) };
         let began = Instant::now();
         procfs::outer_tid(pid, tid).inspect(|tid| ask_for_backtrace(pid, *tid));
-        while self.standing.is_none() && began.elapsed() < BACKTRACE_PATIENCE {
+        while self.backtrace_answer.is_none() && began.elapsed() < BACKTRACE_PATIENCE {
             std::thread::sleep(PAUSE);
             self.read()?;
         }
-        if let Some(answer) = self.standing.take() {
-            let frames = interrupted(self.checker.frames(pid, &answer.stack));
+        if let Some(answer) = self.backtrace_answer.take() {
+            let frames = without_trampoline(self.checker.frames(pid, &answer.stack));
             finding.backtraces.insert(0, Backtrace { what: "The thread waits".into(), frames });
         }
         Ok(())
@@ -269,12 +269,12 @@ impl Supervisor {
     }
 }
 
-/// Of a backtrace from a signal handler, which starts with the handler's way back.
-fn interrupted(frames: Vec<Frame>) -> Vec<Frame> {
+/// Drops the first frame of a backtrace taken in a signal handler, which is the signal trampoline.
+fn without_trampoline(frames: Vec<Frame>) -> Vec<Frame> {
     frames.into_iter().skip(1).collect()
 }
 
-/// A record of the supervisor's own.
+/// Makes a record that the supervisor writes itself.
 pub(super) fn note(pid: u32, entry: Entry) -> Record {
     Record { time: now(), pid, namespace: 0, tid: 0, entry, stack: Vec::new() }
 }

@@ -47,7 +47,7 @@ impl BlockedThread<'_> {
             {
                 return None;
             }
-            libc::SYS_accept | libc::SYS_accept4 => return Some(Wait::Caller),
+            libc::SYS_accept | libc::SYS_accept4 => return Some(Wait::Accept),
             libc::SYS_wait4 | libc::SYS_waitid => return Some(Wait::Child),
             libc::SYS_rt_sigsuspend => Vec::new(),
             libc::SYS_rt_sigtimedwait if c == 0 => {

@@ -1,7 +1,7 @@
 //! Finds or makes the fabric that a command acts on.
 
-use super::home;
 use super::leftovers::{self, Lease, PRIVATE_PREFIX, SHARED_PREFIX};
+use super::user_folder;
 use anyhow::{Context, Result, anyhow};
 use rustix::io::Errno;
 use softcm_fabric::sys::launch::network_cookie;
@@ -42,7 +42,7 @@ impl Fabric {
         let mut random = [0; 8];
         rustix::rand::getrandom(&mut random, rustix::rand::GetRandomFlags::empty())?;
         let name = format!("{PRIVATE_PREFIX}{:016x}", u64::from_ne_bytes(random));
-        home::first_usable(|home| Self::in_home(home, &name, true))
+        user_folder::first_usable(|runtime_folder| Self::in_folder(runtime_folder, &name, true))
     }
 
     /// The fabric with this name. With none, that of the enclosing run, or else the default one.
@@ -54,18 +54,18 @@ impl Fabric {
         }
         let name = name.map_or(DEFAULT_NAME, |name| &name.0);
         let name = format!("{SHARED_PREFIX}{LAYOUT_VERSION}-{}-{name}", network());
-        home::first_usable(|home| Self::in_home(home, &name, false))
+        user_folder::first_usable(|runtime_folder| Self::in_folder(runtime_folder, &name, false))
     }
 
     fn inherited(folder: &Folder) -> Result<Self> {
-        home::check_closed(folder.path())?;
+        user_folder::check_private(folder.path())?;
         let registry = Registry::open(folder).map_err(explain)?;
         Ok(Self { registry, is_removed_on_drop: false, _lease: None })
     }
 
-    fn in_home(home: &Path, name: &str, is_private: bool) -> Result<Self> {
-        leftovers::clear(home, name);
-        let folder = Folder::at(home.join(name));
+    fn in_folder(runtime_folder: &Path, name: &str, is_private: bool) -> Result<Self> {
+        leftovers::clear(runtime_folder, name);
+        let folder = Folder::at(runtime_folder.join(name));
         let lease = Lease::take(folder.path())?;
         let registry = Registry::create(&folder).map_err(explain).inspect_err(|_| {
             if is_private {

@@ -3,7 +3,7 @@
 //! A fabric is in use while a `softcm` command holds its lease, a process has joined it, or a
 //! process that could still join names it in its environment.
 
-use super::home;
+use super::user_folder;
 use anyhow::{Result, bail};
 use rustix::fs::{FlockOperation, flock};
 use softcm_fabric::{DEFAULT_DEVICE, Folder, Registry};
@@ -19,10 +19,11 @@ pub(super) const SHARED_PREFIX: &str = "fabric-";
 pub(super) const LIBRARY_PREFIX: &str = "libsoftcm-";
 const LEASE: &str = "lease";
 
-/// How long an unused thing stays. A fabric whose devices were changed has something to lose.
-const SHARED_STAY: Duration = Duration::from_secs(60);
-const CHANGED_STAY: Duration = Duration::from_secs(24 * 3600);
-const LIBRARY_STAY: Duration = Duration::from_secs(600);
+/// How long an unused fabric or library is kept. A fabric whose devices were changed is kept
+/// longer, since removing it would undo the change.
+const KEEP_SHARED: Duration = Duration::from_secs(60);
+const KEEP_CHANGED: Duration = Duration::from_secs(24 * 3600);
+const KEEP_LIBRARY: Duration = Duration::from_secs(600);
 
 /// Keeps a fabric's folder from being cleared. It ends with the process, or at `exec`.
 pub(super) struct Lease {
@@ -34,7 +35,7 @@ impl Lease {
     pub(super) fn take(folder: &Path) -> Result<Self> {
         const TRIES: usize = 100;
         for _ in 0..TRIES {
-            let taken = home::make_closed(folder)
+            let taken = user_folder::make_private(folder)
                 .and_then(|()| Ok(Self::lock(folder, FlockOperation::LockShared)?));
             let was_cleared = |error: &io::Error| error.kind() == ErrorKind::NotFound;
             if !taken.as_ref().is_err_and(|error| error.downcast_ref().is_some_and(was_cleared)) {
@@ -67,17 +68,17 @@ fn has_idled(path: &Path, stay: Duration) -> bool {
 }
 
 /// Spares the entry named `wanted`. What cannot be removed is left for the next run.
-pub(super) fn clear(home: &Path, wanted: &str) {
+pub(super) fn clear(runtime_folder: &Path, wanted: &str) {
     let mut unused: Vec<(PathBuf, Option<Lease>)> = Vec::new();
-    for entry in fs::read_dir(home).into_iter().flatten().flatten() {
+    for entry in fs::read_dir(runtime_folder).into_iter().flatten().flatten() {
         let (path, name) = (entry.path(), entry.file_name());
         let name = name.to_string_lossy();
         if name == wanted {
             continue;
         }
-        if name.starts_with(LIBRARY_PREFIX) && has_idled(&path, LIBRARY_STAY) {
+        if name.starts_with(LIBRARY_PREFIX) && has_idled(&path, KEEP_LIBRARY) {
             unused.push((path, None));
-        } else if let Some(lease) = take_if_deserted(&path, &name) {
+        } else if let Some(lease) = take_if_unused(&path, &name) {
             unused.push((path, Some(lease)));
         }
     }
@@ -88,14 +89,14 @@ pub(super) fn clear(home: &Path, wanted: &str) {
             continue;
         }
         // Moved in one step, so that a run which wants the name never finds half a fabric.
-        let gone = home.join(format!("{PRIVATE_PREFIX}cleared-{}", std::process::id()));
+        let gone = runtime_folder.join(format!("{PRIVATE_PREFIX}cleared-{}", std::process::id()));
         let _ = fs::remove_dir_all(if fs::rename(&path, &gone).is_ok() { gone } else { path });
     }
 }
 
-fn take_if_deserted(path: &Path, name: &str) -> Option<Lease> {
+fn take_if_unused(path: &Path, name: &str) -> Option<Lease> {
     let is_private = name.starts_with(PRIVATE_PREFIX);
-    if !(is_private || name.starts_with(SHARED_PREFIX) && has_idled(path, SHARED_STAY)) {
+    if !(is_private || name.starts_with(SHARED_PREFIX) && has_idled(path, KEEP_SHARED)) {
         return None;
     }
     let lease = Lease::lock(path, FlockOperation::NonBlockingLockExclusive).ok()?;
@@ -103,7 +104,7 @@ fn take_if_deserted(path: &Path, name: &str) -> Option<Lease> {
     if registry.as_ref().is_some_and(|registry| registry.live_processes().next().is_some()) {
         return None;
     }
-    let stay = if registry.as_ref().is_some_and(is_as_new) { SHARED_STAY } else { CHANGED_STAY };
+    let stay = if registry.as_ref().is_some_and(is_as_new) { KEEP_SHARED } else { KEEP_CHANGED };
     (is_private || has_idled(path, stay)).then_some(lease)
 }
 

@@ -1,7 +1,7 @@
 //! Puts the library that this binary carries where the dynamic loader can map it.
 
-use super::home;
 use super::leftovers::{self, LIBRARY_PREFIX};
+use super::user_folder;
 use anyhow::{Context, Result, ensure};
 use rustix::fs::{MemfdFlags, SealFlags, StatVfsMountFlags};
 use std::fs::{self, File, Permissions};
@@ -21,7 +21,7 @@ pub(crate) struct Library {
 
 impl Library {
     pub(crate) fn provide() -> Result<Self> {
-        home::first_usable(Self::in_home).or_else(|refusals| {
+        user_folder::first_usable(Self::in_folder).or_else(|refusals| {
             Self::in_memory().context("cannot keep the library in memory").context(refusals)
         })
     }
@@ -42,18 +42,23 @@ impl Library {
         name.trim_start_matches("memfd:").starts_with(LIBRARY_PREFIX)
     }
 
-    fn in_home(home: &Path) -> Result<Self> {
+    fn in_folder(runtime_folder: &Path) -> Result<Self> {
         let is_special = |byte| b": $".contains(byte);
-        ensure!(!home.as_os_str().as_bytes().iter().any(is_special), "LD_PRELOAD cannot name it");
-        let is_noexec = rustix::fs::statvfs(home)?.f_flag.contains(StatVfsMountFlags::NOEXEC);
+        ensure!(
+            !runtime_folder.as_os_str().as_bytes().iter().any(is_special),
+            "LD_PRELOAD cannot name it"
+        );
+        let is_noexec =
+            rustix::fs::statvfs(runtime_folder)?.f_flag.contains(StatVfsMountFlags::NOEXEC);
         ensure!(!is_noexec, "it is mounted noexec");
 
         let name = format!("{LIBRARY_PREFIX}{HASH}.so");
-        let path = home.join(&name);
+        let path = runtime_folder.join(&name);
         leftovers::touch(&path);
         if !fs::metadata(&path).is_ok_and(|found| found.len() == BYTES.len() as u64) {
-            leftovers::clear(home, &name);
-            let mut file = tempfile::Builder::new().prefix(LIBRARY_PREFIX).tempfile_in(home)?;
+            leftovers::clear(runtime_folder, &name);
+            let mut file =
+                tempfile::Builder::new().prefix(LIBRARY_PREFIX).tempfile_in(runtime_folder)?;
             file.write_all(BYTES)?;
             file.as_file().set_permissions(Permissions::from_mode(0o500))?;
             file.persist(&path)?;
@@ -61,7 +66,7 @@ impl Library {
         Ok(Self { path, memory: None })
     }
 
-    /// Named through this process, since a descendant may close its own descriptors.
+    /// The path names this process's descriptor, since a descendant may close its own copy.
     fn in_memory() -> Result<Self> {
         let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
         let mut file =

@@ -12,7 +12,7 @@ use crate::text::printable;
 pub struct ListedProcess {
     pub pid: u32,
     pub command: Vec<String>,
-    /// A stopped process does not.
+    /// Whether it answered in time. A stopped process does not.
     pub answered: bool,
     #[serde(flatten)]
     pub holdings: Holdings,

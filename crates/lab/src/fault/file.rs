@@ -46,7 +46,8 @@ fn without_comment(line: &str) -> &str {
     line.match_indices('#').map(|(at, _)| at).find(starts_word).map_or(line, |at| &line[..at])
 }
 
-/// A file starts with a byte order mark or with ASCII, so its zeros give its encoding away.
+/// Decodes the file. It starts with a byte order mark or with ASCII, so the places of the zero
+/// bytes show the encoding.
 fn decode(bytes: &[u8]) -> String {
     let utf16 = |unit: fn([u8; 2]) -> u16| {
         let units: Vec<u16> = bytes.as_chunks().0.iter().copied().map(unit).collect();

@@ -1,4 +1,5 @@
-//! Reads a rule. Each part that is wrong is mended, so a refusal can offer the nearest valid rule.
+//! Parses a rule. Each wrong part is replaced by the nearest valid one, so that an error can
+//! suggest a whole valid rule.
 
 use std::str::FromStr;
 use std::time::Duration;
@@ -202,7 +203,7 @@ impl Reader {
             return (action, self.word("a point", text, fitting()));
         };
         let Err(places) = action.fits(point) else { return (action, point) };
-        // Keep the action if a slip of the pen explains the point, as in drop:REJECTED for drop:REJ.
+        // Keep the action if the point looks like a typo, as in drop:REJECTED for drop:REJ.
         let neighbour = nearest(text, fitting());
         let mended = match ACTIONS.iter().find(|other| other.fits(point).is_ok()) {
             Some(&other) if likeness(text, neighbour.name()) < 0.8 => (other, point),
@@ -229,7 +230,7 @@ fn first_number(text: &str) -> Option<u64> {
     text.split(|c: char| !c.is_ascii_digit()).find_map(|part| part.parse().ok().filter(|&n| n > 0))
 }
 
-/// The first of the likeliest.
+/// The candidate that is most similar, or the first of several that are equally so.
 fn nearest<'a, T>(text: &str, known: impl Iterator<Item = (&'a str, T)>) -> T {
     known
         .map(|(name, value)| (likeness(text, name), value))

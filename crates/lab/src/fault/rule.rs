@@ -39,7 +39,7 @@ pub enum Action {
     Unreachable,
 }
 
-/// A moment in a process's life.
+/// Where in a process a fault can be injected.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Point {
     /// A message arrives, or leaves for a process to which the rule does not apply.
@@ -123,7 +123,7 @@ impl Action {
         }
     }
 
-    /// Whether Linux can do this there. If not, says where it can.
+    /// Whether this can happen at `point` on Linux. If not, the error says where it can.
     pub(crate) fn fits(self, point: Point) -> Result<(), &'static str> {
         let is_message = matches!(point, Point::Message(_));
         let (fits, places) = match self {

@@ -155,7 +155,7 @@ pub enum Entry {
         object: Object,
     },
     Resumed,
-    /// The record's stack is where the thread stands.
+    /// The answer to a request for a backtrace: the record's stack is where the thread is blocked.
     Standing,
     /// The record's stack is where the thread got a signal that may yet end the process.
     Faulted {

@@ -1,4 +1,4 @@
-//! Mistakes that only time proves.
+//! Finds hangs: mistakes that show only when a process stays blocked, or fails to act in time.
 
 use std::collections::HashSet;
 
@@ -7,7 +7,7 @@ use softcm_lab::text::counted;
 use softcm_lab::trace::{Bug, Entry, Finding, Micros, Object, ObjectKind, Queue, Record, Way};
 use softcm_wire::cm::{Mad, Message};
 
-use super::ledger::{Blocking, Item, Ledger, listed};
+use super::ledger::{BlockingCall, Ledger, TrackedObject, listed};
 use super::misuse::COUNT_EVENTS;
 use super::{Thread, Wait};
 
@@ -15,11 +15,12 @@ use super::{Thread, Wait};
 const GRACE: Micros = 3_000_000;
 /// The same for an acknowledgement, which a busy thread may hold.
 const ACK_GRACE: Micros = 4_000_000;
-/// A removal that only the process's exit let finish counts as ignored after this long.
+/// A process that exits this long after a device's removal, still holding its objects, ignored it.
 const EXIT_GRACE: Micros = 1_000_000;
 
-/// The communication ids whose peer waits for the answer to a DREQ. A peer that destroyed its id,
-/// or died, sends a DREQ too, but only one, and does not wait.
+/// Tracks which communication ids have a peer that waits for a DREP. A peer waits if it called
+/// `rdma_disconnect` or has resent its DREQ. One that destroyed its id, or died, also sends a DREQ,
+/// but only once, and does not wait.
 #[derive(Debug, Default)]
 pub(super) struct DisconnectRequests {
     seen: HashSet<u32>,
@@ -37,9 +38,10 @@ impl DisconnectRequests {
                 let awaited = match way {
                     Way::Received => !self.seen.insert(dreq.remote_id.0),
                     _ => command.is_some_and(|(call, id)| {
-                        let sender = ledger.items.get(id).filter(|item| !item.dying);
+                        let sender = ledger.items.get(id).filter(|item| !item.being_destroyed);
                         *call == Call::Disconnect
-                            && sender.is_some_and(|item| item.story.local == dreq.local_id.0)
+                            && sender
+                                .is_some_and(|item| item.history.local_comm_id == dreq.local_id.0)
                     }),
                 };
                 if awaited {
@@ -48,8 +50,8 @@ impl DisconnectRequests {
             }
             Entry::Destroyed { object } => {
                 if let Some(item) = ledger.items.get(object) {
-                    self.seen.remove(&item.story.local);
-                    self.awaited.remove(&item.story.local);
+                    self.seen.remove(&item.history.local_comm_id);
+                    self.awaited.remove(&item.history.local_comm_id);
                 }
             }
             _ => {}
@@ -57,7 +59,7 @@ impl DisconnectRequests {
     }
 }
 
-/// `is_final` says that nothing more will happen in the whole run, so that no grace is of use.
+/// `is_final` says that nothing more will happen in the whole run, so grace periods are skipped.
 pub(super) fn find(
     ledger: &Ledger,
     requests: &DisconnectRequests,
@@ -97,16 +99,16 @@ pub(super) fn channels(ledger: &Ledger, thread: &Thread) -> Option<Vec<Object>> 
 /// Whether only another thread of its process could wake it.
 fn is_stuck(ledger: &Ledger, thread: &Thread) -> bool {
     match channels(ledger, thread) {
-        Some(channels) => channels.iter().all(|&channel| why_silent(ledger, channel).is_some()),
+        Some(channels) => channels.iter().all(|&channel| why_no_event(ledger, channel).is_some()),
         None => thread.wait == Wait::Sibling,
     }
 }
 
 /// Why no event can come on a channel, or `None` if one can.
-fn why_silent(ledger: &Ledger, channel: Object) -> Option<String> {
-    let reason = |(user, item): (Object, &Item)| match user.kind {
+fn why_no_event(ledger: &Ledger, channel: Object) -> Option<String> {
+    let reason = |(user, item): (Object, &TrackedObject)| match user.kind {
         ObjectKind::Id => why_finished(user, item),
-        _ => why_quiet(ledger, user, item),
+        _ => why_no_completion(ledger, user, item),
     };
     let reasons: Vec<String> = ledger.users(channel).map(reason).collect::<Option<_>>()?;
     Some(match reasons.as_slice() {
@@ -116,28 +118,29 @@ fn why_silent(ledger: &Ledger, channel: Object) -> Option<String> {
     })
 }
 
-fn why_finished(id: Object, item: &Item) -> Option<String> {
-    Some(match item.story.end.as_ref().filter(|_| item.is_finished())? {
+fn why_finished(id: Object, item: &TrackedObject) -> Option<String> {
+    Some(match item.history.end.as_ref().filter(|_| item.is_finished())? {
         (None, _) => format!("{id} was rejected by this program"),
         _ if item.state == "DREQ_RCVD" => format!("{id} has had DISCONNECTED and has not answered"),
         (Some(event), _) => format!("{id} has had its last event, {event}"),
     })
 }
 
-fn why_quiet(ledger: &Ledger, cq: Object, item: &Item) -> Option<String> {
-    let fetched = item.accounts.get(&Queue::Completion).map_or(0, |account| account.fetched);
+fn why_no_completion(ledger: &Ledger, cq: Object, item: &TrackedObject) -> Option<String> {
+    let fetched = item.event_counts.get(&Queue::Completion).map_or(0, |counts| counts.fetched);
     if fetched >= item.arms {
         return Some(format!("{cq} is not armed"));
     }
-    let works =
-        |(_, qp): (Object, &Item)| !matches!(qp.state.as_str(), "" | "RESET" | "INIT" | "ERR");
+    let works = |(_, qp): (Object, &TrackedObject)| {
+        !matches!(qp.state.as_str(), "" | "RESET" | "INIT" | "ERR")
+    };
     (!ledger.users(cq).any(works)).then(|| format!("{cq} has no QP that can complete any work"))
 }
 
-fn unacked(ledger: &Ledger, blocking: &Blocking) -> Option<Finding> {
-    let Blocking { call, object, site } = blocking;
-    let accounts = &ledger.items.get(object).filter(|_| !call.fetches())?.accounts;
-    let (queue, account) = accounts.iter().find(|(_, account)| account.fetched != account.acked)?;
+fn unacked(ledger: &Ledger, blocking: &BlockingCall) -> Option<Finding> {
+    let BlockingCall { call, object, site } = blocking;
+    let event_counts = &ledger.items.get(object).filter(|_| !call.fetches())?.event_counts;
+    let (queue, counts) = event_counts.iter().find(|(_, counts)| counts.fetched != counts.acked)?;
     let (bug, fix) = match queue {
         Queue::Cm => (
             Bug::UnackedCmEvent,
@@ -145,41 +148,42 @@ fn unacked(ledger: &Ledger, blocking: &Blocking) -> Option<Finding> {
              and only then handle it.",
         ),
         Queue::Async => (Bug::UnackedAsyncEvent, "call ibv_ack_async_event first."),
-        Queue::Completion if account.acked > account.fetched => {
-            (Bug::OverAckedCqEvent, COUNT_EVENTS)
-        }
+        Queue::Completion if counts.acked > counts.fetched => (Bug::OverAckedCqEvent, COUNT_EVENTS),
         Queue::Completion => (
             Bug::UnackedCqEvent,
             "call ibv_ack_cq_events for every event fetched, then destroy the CQ.",
         ),
     };
-    let last = account.last_event.map_or("the last event", |event| event.name());
+    let last = counts.last_event.map_or("the last event", |event| event.name());
     let named =
-        account.last_event.map(|event| format!(" The last was {event}.")).unwrap_or_default();
+        counts.last_event.map(|event| format!(" The last was {event}.")).unwrap_or_default();
     let summary = format!(
         "{call} is blocked: {object} has had {} fetched and {} acknowledged.{named}",
-        counted(account.fetched, "event"),
-        account.acked
+        counted(counts.fetched, "event"),
+        counts.acked
     );
     let mut finding = ledger.finding(bug, *object, summary, fix);
     finding.backtraces = vec![
         ledger.backtrace(format!("{call} was called"), site),
-        ledger.backtrace(format!("{last} was fetched"), &account.last_fetch),
+        ledger.backtrace(format!("{last} was fetched"), &counts.last_fetch),
     ];
     Some(finding)
 }
 
 fn removal_ignored(ledger: &Ledger, overdue: impl Fn(Micros) -> bool) -> Option<Finding> {
-    let orphans = || ledger.living().filter(|(_, item)| item.orphaned.is_some());
-    // A long teardown is fine as long as it moves.
-    let since = orphans().filter_map(|(_, item)| item.orphaned).min()?.max(ledger.last_destroy);
+    let on_removed_device = || ledger.living().filter(|(_, item)| item.device_removed.is_some());
+    // A long teardown is fine as long as objects keep being destroyed.
+    let since = on_removed_device()
+        .filter_map(|(_, item)| item.device_removed)
+        .min()?
+        .max(ledger.last_destroy);
     if !overdue(since) {
         return None;
     }
-    let objects: Vec<Object> = orphans().map(|(object, _)| object).collect();
-    let ids = || orphans().filter(|(object, _)| object.kind == ObjectKind::Id);
-    let fetch = ledger.items.values().find_map(|item| item.story.removal_fetched.as_ref());
-    let (object, summary) = match ids().find(|(_, item)| item.story.removal_fetched.is_none()) {
+    let objects: Vec<Object> = on_removed_device().map(|(object, _)| object).collect();
+    let ids = || on_removed_device().filter(|(object, _)| object.kind == ObjectKind::Id);
+    let fetch = ledger.items.values().find_map(|item| item.history.removal_fetched.as_ref());
+    let (object, summary) = match ids().find(|(_, item)| item.history.removal_fetched.is_none()) {
         Some((id, _)) => (id, format!("DEVICE_REMOVAL for {id} was never fetched")),
         None => (objects[0], "The device was removed".to_owned()),
     };
@@ -203,10 +207,11 @@ fn unanswered(
     overdue: impl Fn(Micros) -> bool,
 ) -> Option<Finding> {
     let (id, fetch) = ledger.ids().find_map(|(id, item)| {
-        let (_, fetch) = item.story.end.as_ref()?;
-        let owes = item.state == "DREQ_RCVD" && !item.story.called_disconnect;
-        let awaited = item.orphaned.is_none() && requests.awaited.contains(&item.story.local);
-        (owes && awaited && item.story.was_disconnected && overdue(fetch.time))
+        let (_, fetch) = item.history.end.as_ref()?;
+        let owes = item.state == "DREQ_RCVD" && !item.history.called_disconnect;
+        let awaited =
+            item.device_removed.is_none() && requests.awaited.contains(&item.history.local_comm_id);
+        (owes && awaited && item.history.was_disconnected && overdue(fetch.time))
             .then_some((id, fetch))
     })?;
     let summary = format!(
@@ -226,7 +231,7 @@ fn cannot_come(ledger: &Ledger, thread: &Thread) -> Option<Finding> {
     let waiter = blocking.map_or("A wait with no time-out", |blocking| blocking.call.name());
     let summary = format!(
         "{waiter} is blocked on {channel}, where no event can come: {}. No other thread can run.",
-        why_silent(ledger, channel)?
+        why_no_event(ledger, channel)?
     );
     let fix = if channel.kind == ObjectKind::EventChannel {
         "destroy the id without waiting. DISCONNECTED and TIMEWAIT_EXIT never follow a failure, \
@@ -244,7 +249,7 @@ fn cannot_come(ledger: &Ledger, thread: &Thread) -> Option<Finding> {
     }
     if let Some((user, item)) = ledger.users(channel).next() {
         finding.object = user;
-        finding.backtraces.extend(match &item.story.end {
+        finding.backtraces.extend(match &item.history.end {
             Some((Some(event), fetch)) => {
                 Some(ledger.backtrace(format!("{event} was fetched"), fetch))
             }

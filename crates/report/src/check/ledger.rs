@@ -9,82 +9,85 @@ use softcm_lab::trace::{
     Backtrace, Bug, Entry, Finding, Frame, Layer, Micros, Module, Object, ObjectKind, Queue, Record,
 };
 
-use super::threads::Watch;
+use super::threads::ThreadWatch;
 
-/// When, in which thread and from where.
+/// The time, thread and stack of a call.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Site {
+pub(super) struct CallSite {
     pub(super) time: Micros,
     pub(super) tid: u32,
     pub(super) stack: Vec<u64>,
 }
 
-impl From<&Record> for Site {
+impl From<&Record> for CallSite {
     fn from(record: &Record) -> Self {
         Self { time: record.time, tid: record.tid, stack: record.stack.clone() }
     }
 }
 
-/// Events of one kind that an object is charged with.
+/// How many events of one queue were fetched and acknowledged for an object.
 #[derive(Debug, Default)]
-pub(super) struct Account {
+pub(super) struct EventCounts {
     pub(super) fetched: u64,
     pub(super) acked: u64,
-    pub(super) last_fetch: Site,
+    pub(super) last_fetch: CallSite,
     pub(super) last_event: Option<EventKind>,
 }
 
-/// Where an id stands, as far as its program was told.
+/// What a program has done with an id, and which of the id's events it has fetched.
 #[derive(Debug, Default)]
-pub(super) struct Story {
+pub(super) struct IdHistory {
     pub(super) listens: bool,
     /// The event that ended its latest attempt or connection; `None` if the program rejected it.
-    pub(super) end: Option<(Option<EventKind>, Site)>,
+    pub(super) end: Option<(Option<EventKind>, CallSite)>,
     pub(super) called_disconnect: bool,
     pub(super) was_disconnected: bool,
-    pub(super) local: u32,
-    pub(super) removal_fetched: Option<Site>,
+    /// Its local communication id.
+    pub(super) local_comm_id: u32,
+    pub(super) removal_fetched: Option<CallSite>,
 }
 
+/// What is known of one object that the process made.
 #[derive(Debug, Default)]
-pub(super) struct Item {
-    pub(super) made: Site,
+pub(super) struct TrackedObject {
+    pub(super) made: CallSite,
     pub(super) uses: Vec<Object>,
     device: Option<String>,
     pub(super) fd: Option<i32>,
     pub(super) state: String,
-    pub(super) accounts: BTreeMap<Queue, Account>,
+    pub(super) event_counts: BTreeMap<Queue, EventCounts>,
     /// How often a CQ was armed. Each time allows one event.
     pub(super) arms: u64,
-    pub(super) story: Story,
+    pub(super) history: IdHistory,
     /// When its device was removed.
-    pub(super) orphaned: Option<Micros>,
+    pub(super) device_removed: Option<Micros>,
     /// Destroyed, by a call that has yet to return.
-    pub(super) dying: bool,
+    pub(super) being_destroyed: bool,
 }
 
-/// A call that may block.
+/// A call that a thread is inside, and that may block.
 #[derive(Debug)]
-pub(super) struct Blocking {
+pub(super) struct BlockingCall {
     pub(super) call: Call,
     pub(super) object: Object,
-    pub(super) site: Site,
+    pub(super) site: CallSite,
 }
 
+/// The objects and pending calls of one process, as its records describe them.
 #[derive(Debug, Default)]
 pub(super) struct Ledger {
     /// Such as `rping (pid 70)`.
     name: String,
     pub(super) program: String,
-    pub(super) items: BTreeMap<Object, Item>,
+    pub(super) items: BTreeMap<Object, TrackedObject>,
     /// By thread.
-    pub(super) blocking: BTreeMap<u32, Blocking>,
+    pub(super) blocking: BTreeMap<u32, BlockingCall>,
     /// The latest command of each thread.
     pub(super) commands: BTreeMap<u32, (Call, Object)>,
     pub(super) exited: bool,
     pub(super) last_record: Micros,
     pub(super) last_destroy: Micros,
-    pub(super) watch: Watch,
+    pub(super) watch: ThreadWatch,
     /// So that a bug in a loop is reported once.
     pub(super) reported: HashSet<(Bug, Vec<u64>)>,
     modules: Vec<Module>,
@@ -97,53 +100,58 @@ impl Ledger {
     }
 
     pub(super) fn apply(&mut self, record: &Record) {
-        self.watch.stir(record.time);
+        self.watch.note_activity(record.time);
         self.last_record = record.time;
         match &record.entry {
             Entry::Modules { modules } => self.modules.clone_from(modules),
             Entry::Created { object, uses, device, fd, .. } => {
                 let (made, uses, device) = (record.into(), uses.clone(), device.clone());
-                self.items.insert(*object, Item { made, uses, device, fd: *fd, ..Item::default() });
+                self.items.insert(
+                    *object,
+                    TrackedObject { made, uses, device, fd: *fd, ..TrackedObject::default() },
+                );
             }
             Entry::Destroyed { object } => self.destroy(*object, record),
             Entry::Migrated { id, channel } => self.update(*id, |item| item.uses = vec![*channel]),
             Entry::Command { call, object } => {
                 self.commands.insert(record.tid, (*call, *object));
-                self.update(*object, |item| item.story.command(*call, record));
+                self.update(*object, |item| item.history.command(*call, record));
             }
             Entry::Failed { call, object: Some(object), .. } => {
-                self.update(*object, |item| item.story.failure(*call));
+                self.update(*object, |item| item.history.failure(*call));
             }
-            Entry::Linked { id, local, .. } => self.update(*id, |item| item.story.local = *local),
+            Entry::Linked { id, local, .. } => {
+                self.update(*id, |item| item.history.local_comm_id = *local)
+            }
             Entry::State { object, state, layer: Layer::Cm | Layer::Qp } => {
                 self.update(*object, |item| item.state.clone_from(state));
             }
             Entry::Queued { id, event: EventKind::DeviceRemoval } => {
-                self.update(*id, |item| item.orphaned = Some(record.time));
+                self.update(*id, |item| item.device_removed = Some(record.time));
             }
             Entry::Event { id, event, listener, .. } => {
-                self.update(*id, |item| item.story.event(*event, record));
-                self.charge(listener.unwrap_or(*id), Queue::Cm, Some(*event), record);
+                self.update(*id, |item| item.history.event(*event, record));
+                self.count_fetch(listener.unwrap_or(*id), Queue::Cm, Some(*event), record);
             }
-            Entry::Fetched { object, queue } => self.charge(*object, *queue, None, record),
+            Entry::Fetched { object, queue } => self.count_fetch(*object, *queue, None, record),
             Entry::Acked { object, queue, count } => self.update(*object, |item| {
-                item.accounts.entry(*queue).or_default().acked += u64::from(*count);
+                item.event_counts.entry(*queue).or_default().acked += u64::from(*count);
             }),
             Entry::Armed { cq } => self.update(*cq, |item| item.arms += 1),
             Entry::DeviceRemoved { device } => {
                 for item in self.items.values_mut() {
                     if item.device.as_ref() == Some(device) {
-                        item.orphaned.get_or_insert(record.time);
+                        item.device_removed.get_or_insert(record.time);
                     }
                 }
             }
             Entry::Waiting { call, object } => {
-                let blocking = Blocking { call: *call, object: *object, site: record.into() };
+                let blocking = BlockingCall { call: *call, object: *object, site: record.into() };
                 self.blocking.insert(record.tid, blocking);
             }
             Entry::Resumed => {
-                if let Some(Blocking { object, .. }) = self.blocking.remove(&record.tid)
-                    && self.items.get(&object).is_some_and(|item| item.dying)
+                if let Some(BlockingCall { object, .. }) = self.blocking.remove(&record.tid)
+                    && self.items.get(&object).is_some_and(|item| item.being_destroyed)
                 {
                     self.items.remove(&object);
                 }
@@ -153,36 +161,45 @@ impl Ledger {
         }
     }
 
-    fn update(&mut self, object: Object, change: impl FnOnce(&mut Item)) {
+    fn update(&mut self, object: Object, change: impl FnOnce(&mut TrackedObject)) {
         self.items.get_mut(&object).map(change);
     }
 
-    fn charge(&mut self, object: Object, queue: Queue, event: Option<EventKind>, record: &Record) {
+    fn count_fetch(
+        &mut self,
+        object: Object,
+        queue: Queue,
+        event: Option<EventKind>,
+        record: &Record,
+    ) {
         self.update(object, |item| {
-            let account = item.accounts.entry(queue).or_default();
-            account.fetched += 1;
-            (account.last_fetch, account.last_event) = (record.into(), event);
+            let counts = item.event_counts.entry(queue).or_default();
+            counts.fetched += 1;
+            (counts.last_fetch, counts.last_event) = (record.into(), event);
         });
     }
 
     fn destroy(&mut self, object: Object, record: &Record) {
         self.last_destroy = record.time;
         if self.blocking.get(&record.tid).is_some_and(|blocking| blocking.object == object) {
-            self.update(object, |item| item.dying = true);
+            self.update(object, |item| item.being_destroyed = true);
         } else {
             self.items.remove(&object);
         }
     }
 
-    pub(super) fn living(&self) -> impl Iterator<Item = (Object, &Item)> {
-        self.items.iter().filter(|(_, item)| !item.dying).map(|(object, item)| (*object, item))
+    pub(super) fn living(&self) -> impl Iterator<Item = (Object, &TrackedObject)> {
+        self.items
+            .iter()
+            .filter(|(_, item)| !item.being_destroyed)
+            .map(|(object, item)| (*object, item))
     }
 
-    pub(super) fn ids(&self) -> impl Iterator<Item = (Object, &Item)> {
+    pub(super) fn ids(&self) -> impl Iterator<Item = (Object, &TrackedObject)> {
         self.living().filter(|(object, _)| object.kind == ObjectKind::Id)
     }
 
-    pub(super) fn users(&self, used: Object) -> impl Iterator<Item = (Object, &Item)> {
+    pub(super) fn users(&self, used: Object) -> impl Iterator<Item = (Object, &TrackedObject)> {
         self.living().filter(move |(_, item)| item.uses.contains(&used))
     }
 
@@ -201,7 +218,7 @@ impl Ledger {
         stack.iter().filter_map(frame).collect()
     }
 
-    pub(super) fn backtrace(&self, what: String, site: &Site) -> Backtrace {
+    pub(super) fn backtrace(&self, what: String, site: &CallSite) -> Backtrace {
         Backtrace { what, frames: self.frames(&site.stack) }
     }
 
@@ -223,7 +240,7 @@ impl Ledger {
     }
 }
 
-impl Story {
+impl IdHistory {
     fn command(&mut self, call: Call, record: &Record) {
         match call {
             Call::Listen => (self.listens, self.end) = (true, None),
@@ -264,14 +281,14 @@ impl Story {
     }
 }
 
-impl Item {
+impl TrackedObject {
     /// Whether a timer will end this id's handshake state.
     pub(super) fn awaits_timer(&self) -> bool {
         let timed =
             ["REQ_SENT", "MRA_REQ_RCVD", "REP_SENT", "MRA_REP_RCVD", "DREQ_SENT", "SIDR_REQ_SENT"];
-        self.orphaned.is_none()
+        self.device_removed.is_none()
             && (timed.contains(&self.state.as_str())
-                || self.state == "TIMEWAIT" && self.story.was_disconnected)
+                || self.state == "TIMEWAIT" && self.history.was_disconnected)
     }
 
     /// Whether this id has had its last event, unless the program acts or the device goes.
@@ -279,10 +296,10 @@ impl Item {
         let at_rest = match self.state.as_str() {
             "" | "IDLE" | "TIMEWAIT" => !self.awaits_timer(),
             // After requests have crossed, the peer's answer still counts.
-            "DREQ_RCVD" => !self.story.called_disconnect,
+            "DREQ_RCVD" => !self.history.called_disconnect,
             _ => false,
         };
-        self.story.removal_fetched.is_some() || self.story.end.is_some() && at_rest
+        self.history.removal_fetched.is_some() || self.history.end.is_some() && at_rest
     }
 }
 

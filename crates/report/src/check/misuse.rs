@@ -9,10 +9,10 @@ use softcm_lab::trace::{Bug, Entry, Finding, Micros, Object, ObjectKind, Queue, 
 use super::ledger::{Ledger, listed};
 use crate::os_names::errno_name;
 
-/// How long the other threads have to hear of a removal from the one that fetched it.
-const NEWS_TRAVELS: Micros = 500_000;
+/// How long a thread may go on using an id after another thread has fetched its DEVICE_REMOVAL.
+const REMOVAL_GRACE: Micros = 500_000;
 /// How long a process that is killed must have kept a finished id for that to be a leak.
-const KEPT: Micros = 1_000_000;
+const LEAK_AGE: Micros = 1_000_000;
 
 pub(super) const COUNT_EVENTS: &str = "acknowledge once for each ibv_get_cq_event that succeeded. \
                                        Count events, not completions.";
@@ -32,10 +32,10 @@ pub(super) fn in_record(ledger: &mut Ledger, record: &Record) -> Option<Finding>
         _ => return None,
     };
     finding.backtraces.insert(0, ledger.backtrace(format!("{call} was called"), &record.into()));
-    // One call can fail twice: in its command, and as a whole.
-    let is_news = finding.bug != Bug::UseAfterRemoval
+    // A failed call can be recorded twice: for the command that it sent, and for the library call.
+    let is_new = finding.bug != Bug::UseAfterRemoval
         || ledger.reported.insert((finding.bug, vec![finding.object.number]));
-    (is_news && ledger.reported.insert((finding.bug, record.stack.clone()))).then_some(finding)
+    (is_new && ledger.reported.insert((finding.bug, record.stack.clone()))).then_some(finding)
 }
 
 fn busy_destroy(ledger: &Ledger, call: Call, object: Object, record: &Record) -> Option<Finding> {
@@ -64,8 +64,8 @@ fn use_after_removal(
     errno: i32,
     record: &Record,
 ) -> Option<Finding> {
-    let fetch = ledger.items.get(&id)?.story.removal_fetched.as_ref()?;
-    if fetch.tid != record.tid && ledger.watch.age(fetch.time, record.time) < NEWS_TRAVELS {
+    let fetch = ledger.items.get(&id)?.history.removal_fetched.as_ref()?;
+    if fetch.tid != record.tid && ledger.watch.age(fetch.time, record.time) < REMOVAL_GRACE {
         return None;
     }
     let summary =
@@ -77,8 +77,8 @@ fn use_after_removal(
 }
 
 fn over_acked(ledger: &Ledger, cq: Object, count: u32) -> Option<Finding> {
-    let account = ledger.items.get(&cq)?.accounts.get(&Queue::Completion);
-    let (fetched, before) = account.map_or((0, 0), |account| (account.fetched, account.acked));
+    let counts = ledger.items.get(&cq)?.event_counts.get(&Queue::Completion);
+    let (fetched, before) = counts.map_or((0, 0), |counts| (counts.fetched, counts.acked));
     let acked = before + u64::from(count);
     if before > fetched || acked <= fetched {
         return None;
@@ -89,9 +89,9 @@ fn over_acked(ledger: &Ledger, cq: Object, count: u32) -> Option<Finding> {
         counted(acked, "event")
     );
     let mut finding = ledger.finding(Bug::OverAckedCqEvent, cq, summary, COUNT_EVENTS);
-    finding.backtraces.extend(match account.filter(|_| fetched > 0) {
-        Some(account) => {
-            Some(ledger.backtrace("the last event was fetched".into(), &account.last_fetch))
+    finding.backtraces.extend(match counts.filter(|_| fetched > 0) {
+        Some(counts) => {
+            Some(ledger.backtrace("the last event was fetched".into(), &counts.last_fetch))
         }
         None => ledger.origin(cq),
     });
@@ -105,12 +105,12 @@ pub(super) fn leaks(ledger: &Ledger, now: Micros) -> Option<Finding> {
     let mut places: BTreeMap<(ObjectKind, &[u64]), Vec<Object>> = BTreeMap::new();
     let mut rejected = false;
     for (object, item) in ledger.living() {
-        let end = item.story.end.as_ref().filter(|_| item.is_finished());
+        let end = item.history.end.as_ref().filter(|_| item.is_finished());
         let done_with = end.is_some_and(|(event, site)| {
-            event.is_none() || ledger.watch.age(site.time, now) >= KEPT
+            event.is_none() || ledger.watch.age(site.time, now) >= LEAK_AGE
         });
         if ledger.exited || done_with {
-            rejected |= matches!(item.story.end, Some((None, _)));
+            rejected |= matches!(item.history.end, Some((None, _)));
             places.entry((object.kind, &item.made.stack)).or_default().push(object);
         }
     }

@@ -26,7 +26,7 @@ pub struct Checker {
 }
 
 impl Checker {
-    /// Takes the run's next record, and gives what it proves.
+    /// Takes the run's next record, and returns the bugs that it proves.
     pub fn feed(&mut self, record: &Record) -> Vec<Finding> {
         if let Entry::Process { command } = &record.entry {
             self.ledgers.insert(record.pid, Ledger::new(record.pid, command));
@@ -43,15 +43,16 @@ impl Checker {
         findings
     }
 
-    /// Takes a look at a process's threads, other than softcm's own, and gives its hang if it has
-    /// one. Every record written before the look must have been fed.
+    /// Notes the state of a process's threads, other than softcm's own, and returns its hang if it
+    /// has one. Every record written before the threads were read must have been fed.
     pub fn look(&mut self, pid: u32, threads: Vec<Thread>, now: Micros) -> Option<Finding> {
         let ledger = self.ledgers.get_mut(&pid)?;
         ledger.watch.see(threads, now);
         hangs::find(ledger, &self.requests, now, false)
     }
 
-    /// The hang, and its process, that is sure now that the whole run has come to a [`Standstill`].
+    /// Once the whole run is at a [`Standstill`], returns a hang and its process without waiting
+    /// for any grace period.
     pub fn at_standstill(&self, now: Micros) -> Option<(u32, Finding)> {
         let mut ledgers = self.ledgers.iter();
         ledgers
@@ -63,7 +64,7 @@ impl Checker {
         self.ledgers.keys().copied()
     }
 
-    /// What those processes run, in order and each name once.
+    /// The program names of those processes, sorted and without repeats.
     pub fn programs(&self) -> Vec<&str> {
         let names: BTreeSet<&str> = self.ledgers.values().map(|ledger| &*ledger.program).collect();
         names.into_iter().collect()

@@ -4,50 +4,54 @@ use softcm_lab::trace::{Ending, Micros};
 
 use super::hangs::channels;
 use super::ledger::Ledger;
-use super::threads::{SETTLE, Watch};
+use super::threads::{SETTLE, ThreadWatch};
 use super::{Checker, Thread, Wait};
 
-/// How long servers that poll must be alone and idle before they count as left waiting.
-const ALONE: Micros = 1_500_000;
-/// How long all must stand still if softcm's own threads do too, so that nothing is on its way.
-const BRIEF: Micros = 40_000;
+/// How long a server that polls must have only listeners, and write no record, to count as left
+/// waiting for a client.
+const IDLE_SERVER: Micros = 1_500_000;
+/// The settling time when softcm's own threads are blocked too, so that no message is in flight.
+const SHORT_SETTLE: Micros = 40_000;
 
 /// Watches the processes of a run that use no RDMA, such as its shell.
 #[derive(Debug, Default)]
 pub struct Standstill {
-    others: Watch,
-    helpers: Watch,
+    others: ThreadWatch,
+    softcm_threads: ThreadWatch,
 }
 
 impl Standstill {
     /// How the run ends, if nothing more can happen in it. `others` are the threads of every
     /// process that `checker` does not know; it must have just looked at the rest, in which
-    /// `helpers` are softcm's own threads.
+    /// `softcm_threads` are softcm's own threads.
     pub fn judge(
         &mut self,
         checker: &Checker,
         others: Vec<Thread>,
-        helpers: Vec<Thread>,
+        softcm_threads: Vec<Thread>,
         now: Micros,
     ) -> Option<Ending> {
         self.others.see(others, now);
-        self.helpers.see(helpers, now);
-        let settle = if self.helpers.is_still_for(BRIEF, now) { BRIEF } else { SETTLE };
+        self.softcm_threads.see(softcm_threads, now);
+        let settle =
+            if self.softcm_threads.is_still_for(SHORT_SETTLE, now) { SHORT_SETTLE } else { SETTLE };
         let ledgers = || checker.ledgers.values();
         if !(self.others.threads.is_empty() || self.others.is_still_for(settle, now))
             || ledgers().flat_map(Ledger::ids).any(|(_, id)| id.awaits_timer())
         {
             return None;
         }
-        let has_settled =
-            |ledger: &Ledger| ledger.watch.is_still_for(settle, now) || polls_alone(ledger, now);
+        let has_settled = |ledger: &Ledger| {
+            ledger.watch.is_still_for(settle, now) || is_idle_polling_server(ledger, now)
+        };
         ledgers().next().filter(|_| ledgers().all(has_settled))?;
         // Two processes that are both still connected may be waiting for each other.
         let connected =
             ledgers().filter(|ledger| ledger.ids().any(|(_, id)| id.state == "ESTABLISHED"));
         let culprit = match connected.collect::<Vec<_>>().as_slice() {
             [first, _, ..] => Some(*first),
-            _ => ledgers().find(|ledger| !polls_alone(ledger, now) && !awaits_client(ledger)),
+            _ => ledgers()
+                .find(|ledger| !is_idle_polling_server(ledger, now) && !awaits_client(ledger)),
         };
         Some(match culprit {
             Some(ledger) => Ending::Hung { reason: describe(ledger) },
@@ -57,20 +61,21 @@ impl Standstill {
 }
 
 /// A server that has only listeners, and never blocks.
-fn polls_alone(ledger: &Ledger, now: Micros) -> bool {
+fn is_idle_polling_server(ledger: &Ledger, now: Micros) -> bool {
     let mut ids = ledger.ids().peekable();
     ids.peek().is_some()
-        && ids.all(|(_, id)| id.story.listens)
-        && ledger.watch.age(ledger.last_record, now) >= ALONE
+        && ids.all(|(_, id)| id.history.listens)
+        && ledger.watch.age(ledger.last_record, now) >= IDLE_SERVER
 }
 
-/// A server that would serve the next client, and has not sat on news of the last one.
+/// Whether this is a healthy server: it would serve the next client, and has not ignored the end of
+/// the last connection.
 fn awaits_client(ledger: &Ledger) -> bool {
     let threads = &ledger.watch.threads;
-    if threads.iter().any(|thread| thread.wait == Wait::Caller) {
+    if threads.iter().any(|thread| thread.wait == Wait::Accept) {
         return true;
     }
-    let listens = |channel: &_| ledger.users(*channel).any(|(_, id)| id.story.listens);
+    let listens = |channel: &_| ledger.users(*channel).any(|(_, id)| id.history.listens);
     let hears_requests = |thread: &Thread| match (channels(ledger, thread), &thread.wait) {
         (Some(channels), _) => channels.iter().any(listens),
         (None, Wait::Input(fds)) => ledger.living().any(|(channel, item)| {
@@ -79,13 +84,13 @@ fn awaits_client(ledger: &Ledger) -> bool {
         _ => false,
     };
     // An event thread may idle beside a main thread that missed the end of its connection.
-    let holds_an_ended_id = ledger.ids().any(|(_, id)| id.story.end.is_some());
-    let has_a_sleeper = threads
+    let holds_an_ended_id = ledger.ids().any(|(_, id)| id.history.end.is_some());
+    let waits_for_sibling = threads
         .iter()
         .any(|thread| thread.wait == Wait::Sibling && channels(ledger, thread).is_none());
-    let was_never_told = |(_, id): (_, &super::ledger::Item)| id.state == "ESTABLISHED";
-    threads.iter().any(hears_requests) && !(holds_an_ended_id && has_a_sleeper)
-        || !holds_an_ended_id && ledger.ids().any(was_never_told)
+    let is_established = |(_, id): (_, &super::ledger::TrackedObject)| id.state == "ESTABLISHED";
+    threads.iter().any(hears_requests) && !(holds_an_ended_id && waits_for_sibling)
+        || !holds_an_ended_id && ledger.ids().any(is_established)
 }
 
 fn describe(ledger: &Ledger) -> String {
@@ -98,7 +103,7 @@ fn describe(ledger: &Ledger) -> String {
     let mut waits: Vec<_> = ledger.watch.threads.iter().map(wait).collect();
     waits.sort_unstable();
     waits.dedup();
-    let ended = ledger.ids().find_map(|(_, id)| id.story.end.as_ref()?.0);
+    let ended = ledger.ids().find_map(|(_, id)| id.history.end.as_ref()?.0);
     let after = ended.map(|event| format!(" after {event}")).unwrap_or_default();
     format!("{} is blocked for good in {}{after}", ledger.program, waits.join(" and "))
 }

@@ -2,7 +2,7 @@
 
 use softcm_lab::trace::Micros;
 
-/// How long threads must stand still before that counts. A message on its way takes far less.
+/// How long threads must stay blocked to count as still. A message in flight arrives far sooner.
 pub(super) const SETTLE: Micros = 400_000;
 
 /// One look at one thread.
@@ -10,14 +10,14 @@ pub(super) const SETTLE: Micros = 400_000;
 pub struct Thread {
     pub tid: u32,
     pub wait: Wait,
-    /// How often it has left the processor. While this stays, it has not run.
+    /// Its count of context switches. If that is unchanged, the thread has not run.
     pub switches: u64,
 }
 
-/// What it takes for a thread to go on.
+/// What a thread is waiting for.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Wait {
-    /// Nothing, a time-out, or something unknown.
+    /// It is running, has a time-out, or waits for something unknown.
     Nothing,
     /// SIGCONT, or its debugger.
     Continue,
@@ -26,21 +26,21 @@ pub enum Wait {
     /// Input on one of these descriptors.
     Input(Vec<i32>),
     /// A connection to a socket.
-    Caller,
+    Accept,
     /// A child's end.
     Child,
     Signal,
 }
 
-/// The latest look at a process.
+/// A process's threads as last seen, and when they last changed or were stopped.
 #[derive(Debug, Default)]
-pub(super) struct Watch {
+pub(super) struct ThreadWatch {
     pub(super) threads: Vec<Thread>,
     changed: Micros,
     stopped: Micros,
 }
 
-impl Watch {
+impl ThreadWatch {
     pub(super) fn see(&mut self, threads: Vec<Thread>, now: Micros) {
         if threads.iter().any(|thread| thread.wait == Wait::Continue) {
             self.stopped = now;
@@ -50,7 +50,7 @@ impl Watch {
         }
     }
 
-    pub(super) fn stir(&mut self, now: Micros) {
+    pub(super) fn note_activity(&mut self, now: Micros) {
         self.changed = self.changed.max(now);
     }
 

@@ -7,8 +7,9 @@ use softcm_lab::text::counted;
 use softcm_lab::trace::{Entry, Micros, Object, ObjectKind, Record, Trace};
 
 use super::rows::{Category, Row, ending};
-use super::sides::{Connections, Place, Side};
+use super::sides::{Connections, Endpoint, Side};
 
+/// A row at its place in a ladder.
 pub(super) struct Rung {
     /// Since the run began.
     pub(super) time: Micros,
@@ -20,7 +21,7 @@ pub(super) struct Rung {
 #[derive(Default)]
 pub(super) struct Ladder {
     pub(super) title: String,
-    /// Who stands on each side. A process's own ladder has nobody.
+    /// The column headings for the two sides. `None` for a process's own ladder.
     pub(super) heads: Option<[String; 2]>,
     pub(super) rungs: Vec<Rung>,
 }
@@ -37,14 +38,14 @@ impl Rung {
     }
 }
 
-struct Sorter<'a> {
+struct DiagramBuilder<'a> {
     start: Micros,
     connections: Connections<'a>,
     ladders: Vec<Ladder>,
     processes: BTreeMap<u32, Ladder>,
     names: HashMap<u32, String>,
     /// The ids of each process that are in a connection and not yet destroyed.
-    open: HashMap<u32, BTreeMap<Object, Place>>,
+    open: HashMap<u32, BTreeMap<Object, Endpoint>>,
 }
 
 impl Diagram {
@@ -58,7 +59,7 @@ impl Diagram {
             heads: Some(["(not traced)", "(no id)"].map(String::from)),
             rungs: Vec::new(),
         };
-        let mut sorter = Sorter {
+        let mut builder = DiagramBuilder {
             start: trace.header.start,
             ladders: connections.addresses.iter().enumerate().map(ladder).collect(),
             connections,
@@ -66,12 +67,12 @@ impl Diagram {
             names: HashMap::new(),
             open: HashMap::new(),
         };
-        trace.records.iter().enumerate().for_each(|(index, record)| sorter.sort(index, record));
+        trace.records.iter().enumerate().for_each(|(index, record)| builder.add(index, record));
 
         let count = |is: fn(&Entry) -> bool| trace.records.iter().filter(|r| is(&r.entry)).count();
         let mut notes = vec![format!(
             "{}, {}, {}.",
-            counted(sorter.ladders.len(), "connection"),
+            counted(builder.ladders.len(), "connection"),
             counted(count(|entry| matches!(entry, Entry::Fault { .. })), "fault"),
             counted(count(|entry| matches!(entry, Entry::Finding(_))), "finding"),
         )];
@@ -84,17 +85,17 @@ impl Diagram {
         if trace.torn {
             notes.push("The trace's last record was cut short.".to_owned());
         }
-        sorter.ladders.extend(sorter.processes.into_values());
-        Self { ladders: sorter.ladders, notes }
+        builder.ladders.extend(builder.processes.into_values());
+        Self { ladders: builder.ladders, notes }
     }
 }
 
-impl Sorter<'_> {
-    fn sort(&mut self, index: usize, record: &Record) {
+impl DiagramBuilder<'_> {
+    fn add(&mut self, index: usize, record: &Record) {
         let (pid, time) = (record.pid, record.time.saturating_sub(self.start));
-        if let Some(passage) = self.connections.passages.get(&index) {
-            let rung = Rung { time, side: passage.from.side, row: Row::message(passage) };
-            return self.ladders[passage.from.connection].rungs.push(rung);
+        if let Some(transmission) = self.connections.transmissions.get(&index) {
+            let rung = Rung { time, side: transmission.from.side, row: Row::message(transmission) };
+            return self.ladders[transmission.from.connection].rungs.push(rung);
         }
         if let Entry::Process { command } = &record.entry {
             self.names.insert(pid, format!("{} (pid {pid})", program_name(command)));
@@ -113,7 +114,7 @@ impl Sorter<'_> {
                 vec![place]
             }
             (None, Some(place)) => vec![place],
-            // What befalls a process befalls each connection that it has open.
+            // A row about a whole process is shown in each connection that it has open.
             (None, _) => {
                 self.open.get(&pid).into_iter().flat_map(BTreeMap::values).copied().collect()
             }
@@ -138,7 +139,7 @@ impl Sorter<'_> {
         }
     }
 
-    fn track(&mut self, record: &Record, object: Object, place: Place) {
+    fn track(&mut self, record: &Record, object: Object, place: Endpoint) {
         let open = self.open.entry(record.pid).or_default();
         match record.entry {
             Entry::Created { .. } if object.kind == ObjectKind::Id => {

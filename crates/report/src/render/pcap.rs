@@ -18,11 +18,11 @@ pub fn pcap(trace: &Trace) -> Vec<u8> {
     let header = PcapHeader { endianness: Endianness::Little, ..PcapHeader::default() };
     let mut file = PcapWriter::with_header(Vec::new(), header).expect(IN_MEMORY);
     let connections = Connections::of(trace);
-    let passages = (trace.records.iter().enumerate())
-        .filter_map(|(index, record)| Some((record.time, connections.passages.get(&index)?)));
-    for (sequence, (time, passage)) in (0u32..).zip(passages) {
-        let packet = Packet { headers: Headers::management(sequence), payload: passage.bytes };
-        let frame = frame(passage.from.side, connections.route(passage.from), &packet);
+    let transmissions = (trace.records.iter().enumerate())
+        .filter_map(|(index, record)| Some((record.time, connections.transmissions.get(&index)?)));
+    for (sequence, (time, transmission)) in (0u32..).zip(transmissions) {
+        let packet = Packet { headers: Headers::management(sequence), payload: transmission.bytes };
+        let frame = frame(transmission.from.side, connections.route(transmission.from), &packet);
         let time = trace.header.start_unix.saturating_add(time.saturating_sub(trace.header.start));
         // The format has 32 bits for the seconds.
         let time = Duration::from_micros(time % (1_000_000 << 32));

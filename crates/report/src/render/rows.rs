@@ -7,7 +7,7 @@ use softcm_lab::names::Call;
 use softcm_lab::trace::{Ending, Entry, Frame, Layer, Object, ObjectKind, Way};
 
 use super::fields::{Fields, decoded, headline};
-use super::sides::Passage;
+use super::sides::Transmission;
 use crate::os_names::{errno_name, signal_name};
 
 /// What the page can filter by.
@@ -68,12 +68,12 @@ impl Row {
         Self { trouble: true, ..Self::new(category, text) }
     }
 
-    pub(super) fn message(passage: &Passage) -> Self {
-        let lost = passage.way == Way::Dropped;
-        let again = if passage.repeated { " again" } else { "" };
-        let text = format!("{}{again}", headline(&passage.mad.message));
+    pub(super) fn message(transmission: &Transmission) -> Self {
+        let lost = transmission.way == Way::Dropped;
+        let again = if transmission.repeated { " again" } else { "" };
+        let text = format!("{}{again}", headline(&transmission.mad.message));
         Self {
-            fields: decoded(&passage.mad),
+            fields: decoded(&transmission.mad),
             lost,
             trouble: lost,
             ..Self::new(Category::Message, text)

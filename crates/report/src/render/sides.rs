@@ -21,56 +21,57 @@ impl Side {
 
 /// One side of one connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Place {
+pub(super) struct Endpoint {
     pub(super) connection: usize,
     pub(super) side: Side,
 }
 
-/// A message, once, however many processes recorded it.
-pub(super) struct Passage<'a> {
+/// One transmission of a message. Its sender's record and its receiver's are merged into this.
+pub(super) struct Transmission<'a> {
     pub(super) bytes: &'a [u8],
     pub(super) mad: Mad,
-    pub(super) from: Place,
+    pub(super) from: Endpoint,
     pub(super) way: Way,
-    /// Whether the same bytes went before.
+    /// Whether it is a retransmission: the same bytes were sent before.
     pub(super) repeated: bool,
 }
 
 #[derive(Default)]
 pub(super) struct Connections<'a> {
-    /// Of each connection's two sides, if its request is in the trace.
+    /// The addresses of each connection's two sides, if its request is in the trace.
     pub(super) addresses: Vec<Option<[SocketAddr; 2]>>,
-    /// By index of record.
-    pub(super) passages: HashMap<usize, Passage<'a>>,
+    /// Keyed by the index of the first record of each.
+    pub(super) transmissions: HashMap<usize, Transmission<'a>>,
     /// Ids and QPs, by pid.
-    pub(super) objects: HashMap<(u32, Object), Place>,
-    by_comm_id: HashMap<u32, Place>,
+    pub(super) objects: HashMap<(u32, Object), Endpoint>,
+    by_comm_id: HashMap<u32, Endpoint>,
 }
 
 impl<'a> Connections<'a> {
     pub(super) fn of(trace: &'a Trace) -> Self {
         let mut all = Self::default();
-        let mut under_way: HashMap<&[u8], VecDeque<usize>> = HashMap::new();
+        let mut in_flight: HashMap<&[u8], VecDeque<usize>> = HashMap::new();
         for (index, record) in trace.records.iter().enumerate() {
             let Entry::Message { way, bytes, .. } = &record.entry else { continue };
             let Ok(mad) = Mad::parse(bytes) else { continue };
             let from = all.sender(&mad.message);
-            let repeated = under_way.contains_key(bytes.as_slice());
-            let copies = under_way.entry(bytes).or_default();
+            let repeated = in_flight.contains_key(bytes.as_slice());
+            let copies = in_flight.entry(bytes).or_default();
             match way {
                 Way::Sent => {
                     copies.push_back(index);
                     all.note_qp(record, &mad.message, from);
                 }
                 _ => {
-                    if let Some(sent) = copies.pop_front().and_then(|at| all.passages.get_mut(&at))
+                    if let Some(sent) =
+                        copies.pop_front().and_then(|at| all.transmissions.get_mut(&at))
                     {
                         sent.way = *way;
                         continue;
                     }
                 }
             }
-            all.passages.insert(index, Passage { bytes, mad, from, way: *way, repeated });
+            all.transmissions.insert(index, Transmission { bytes, mad, from, way: *way, repeated });
         }
         for record in &trace.records {
             let Entry::Linked { id, local, remote } = record.entry else { continue };
@@ -82,25 +83,25 @@ impl<'a> Connections<'a> {
     }
 
     /// The side that has these communication ids. Either may be zero.
-    pub(super) fn place(&self, local: u32, remote: u32) -> Option<Place> {
-        let facing = |peer: &Place| Place { side: peer.side.other(), ..*peer };
+    pub(super) fn place(&self, local: u32, remote: u32) -> Option<Endpoint> {
+        let facing = |peer: &Endpoint| Endpoint { side: peer.side.other(), ..*peer };
         self.by_comm_id.get(&local).copied().or(self.by_comm_id.get(&remote).map(facing))
     }
 
-    fn sender(&mut self, message: &Message) -> Place {
+    fn sender(&mut self, message: &Message) -> Endpoint {
         let known = |id: Option<softcm_wire::cm::CommId>| id.map(|id| id.0).filter(|&id| id != 0);
         let (sender, receiver) = (known(message.sender()), known(message.receiver()));
         let place_of = |id: Option<u32>| self.by_comm_id.get(&id?).copied();
-        let facing = place_of(receiver).map(|place| Place { side: place.side.other(), ..place });
+        let facing = place_of(receiver).map(|place| Endpoint { side: place.side.other(), ..place });
         let place = facing.or(place_of(sender)).unwrap_or_else(|| {
             self.addresses.push(addresses(message));
-            Place { connection: self.addresses.len() - 1, side: Side::Active }
+            Endpoint { connection: self.addresses.len() - 1, side: Side::Active }
         });
         self.by_comm_id.extend(sender.map(|id| (id, place)));
         place
     }
 
-    fn note_qp(&mut self, record: &Record, message: &Message, from: Place) {
+    fn note_qp(&mut self, record: &Record, message: &Message, from: Endpoint) {
         let number = match message {
             Message::Req(request) => request.qp_num,
             Message::Rep(reply) => reply.qp_num,
@@ -111,7 +112,7 @@ impl<'a> Connections<'a> {
     }
 
     /// The source and destination of a message from `place`.
-    pub(super) fn route(&self, place: Place) -> (IpAddr, IpAddr) {
+    pub(super) fn route(&self, place: Endpoint) -> (IpAddr, IpAddr) {
         let unknown = [IpAddr::from(Ipv4Addr::UNSPECIFIED); 2];
         let ends =
             self.addresses[place.connection].map_or(unknown, |ends| ends.map(|end| end.ip()));

@@ -74,12 +74,13 @@ pub struct Outcome {
 }
 
 /// Stands for the name of a process that crashed without having used RDMA.
-const STRANGER: &str = "a process that had not used RDMA";
+const NON_RDMA_PROCESS: &str = "a process that had not used RDMA";
 
 impl Outcome {
     /// `None` if the run never ended. `known` holds the [`bugs`](Self::bugs) of the run without
-    /// faults, unless this is that run. Its findings are passed over, so that they do not hide what
-    /// the fault did. So are its crashes outside RDMA, as of a death test.
+    /// faults, and is `None` for that run itself. Known findings are ignored, so that they do not
+    /// hide what the fault did. So are known crashes of processes that used no RDMA, such as a test
+    /// that is meant to abort.
     pub fn of(trace: &Trace, known: Option<&[Self]>) -> Option<Self> {
         let (ending, unfired) = trace.records.iter().find_map(|record| match &record.entry {
             Entry::End { ending, unfired } => Some((ending, unfired)),
@@ -89,7 +90,7 @@ impl Outcome {
         let passed_clean = known.is_none() && *ending == Ending::Exited { status: 0 };
         let is_expected = |bug: &Self| match bug.verdict {
             Verdict::Crashed => {
-                bug.headline.starts_with(STRANGER) && (is_known(bug) || passed_clean)
+                bug.headline.starts_with(NON_RDMA_PROCESS) && (is_known(bug) || passed_clean)
             }
             _ => is_known(bug) && !bug.ends_run,
         };
@@ -118,7 +119,7 @@ impl Outcome {
         let bugs = trace.records.iter().filter_map(|record| match &record.entry {
             Entry::Crash { signal, frames } => {
                 let name = position(record.pid).map(|index| distinct_name(&commands, index));
-                Some(Self::crash(name.as_deref().unwrap_or(STRANGER), *signal, frames))
+                Some(Self::crash(name.as_deref().unwrap_or(NON_RDMA_PROCESS), *signal, frames))
             }
             Entry::Finding(finding) if finding.bug != Bug::Leak => {
                 let name = position(record.pid).map(|index| program_name(commands[index]));
@@ -140,7 +141,8 @@ impl Outcome {
     }
 
     fn finding(program: &str, finding: &Finding) -> Self {
-        // An ignored removal has no guilty call: what is left over depends only on the moment.
+        // No one call causes an ignored removal, and which objects are left depends on timing, so
+        // its backtrace must not split the group.
         let first = finding.backtraces.first().filter(|_| finding.bug != Bug::RemovalIgnored);
         Self {
             verdict: Verdict::Finding,
@@ -156,7 +158,7 @@ impl Outcome {
             Ending::Signalled { signal } if CRASH_SIGNALS.contains(&signal) => {
                 return Self::crash("the command", signal, &[]);
             }
-            // A shell's way to say the same of its child.
+            // A shell exits with 128 plus the signal that killed its child.
             Ending::Exited { status: status @ 128.. }
                 if CRASH_SIGNALS.contains(&(status - 128)) =>
             {

@@ -46,7 +46,7 @@ pub fn plan(clean: &Trace) -> Vec<Rule> {
             occurrences,
             process: Some(process.clone()),
         };
-        // What else can befall a message is tried where it arrives.
+        // The other faults of a message are tried at its receiver.
         if leaving {
             rules.push(rule(Action::Kill, Occurrences::only(nth)));
             continue;

@@ -20,15 +20,18 @@ pub(super) fn places() -> impl Iterator<Item = PathBuf> {
     all.map(PathBuf::from).filter(|place| place.is_absolute())
 }
 
-/// Gives `try_home` this user's folder in each place, until it succeeds.
-pub(super) fn first_usable<T>(mut try_home: impl FnMut(&Path) -> Result<T>) -> Result<T> {
+/// Gives `attempt` this user's folder in each place, until it succeeds.
+pub(super) fn first_usable<T>(mut attempt: impl FnMut(&Path) -> Result<T>) -> Result<T> {
     let name = format!("softcm-{}", outer_uid());
     let mut refusals = String::new();
     for place in places() {
-        let home = place.join(&name);
-        match check_place(&place).and_then(|()| make_closed(&home)).and_then(|()| try_home(&home)) {
+        let runtime_folder = place.join(&name);
+        match check_place(&place)
+            .and_then(|()| make_private(&runtime_folder))
+            .and_then(|()| attempt(&runtime_folder))
+        {
             Ok(done) => return Ok(done),
-            Err(error) => refusals += &format!("\n  {}: {error:#}", home.display()),
+            Err(error) => refusals += &format!("\n  {}: {error:#}", runtime_folder.display()),
         }
     }
     bail!("no runtime folder is usable. Set XDG_RUNTIME_DIR to a folder of your own.{refusals}")
@@ -42,16 +45,16 @@ fn check_place(place: &Path) -> Result<()> {
 }
 
 /// Makes a folder for this user alone, or checks that it is one.
-pub(super) fn make_closed(folder: &Path) -> Result<()> {
+pub(super) fn make_private(folder: &Path) -> Result<()> {
     match DirBuilder::new().mode(OWNER_ONLY).create(folder) {
         // Whatever the umask.
         Ok(()) => Ok(fs::set_permissions(folder, Permissions::from_mode(OWNER_ONLY))?),
-        Err(error) if error.kind() == ErrorKind::AlreadyExists => check_closed(folder),
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => check_private(folder),
         Err(error) => Err(error).context("cannot make it"),
     }
 }
 
-pub(super) fn check_closed(folder: &Path) -> Result<()> {
+pub(super) fn check_private(folder: &Path) -> Result<()> {
     let found = fs::symlink_metadata(folder)?;
     ensure!(found.is_dir(), "it is a link or a file, not a folder");
     ensure!(found.uid() == geteuid().as_raw(), "it belongs to another user");
@@ -59,7 +62,7 @@ pub(super) fn check_closed(folder: &Path) -> Result<()> {
     Ok(())
 }
 
-/// In user namespaces of their own, different users are all root.
+/// Our uid outside our user namespace. Inside their own namespaces, different users are all root.
 fn outer_uid() -> u32 {
     let uid = geteuid().as_raw();
     let map = fs::read_to_string("/proc/self/uid_map").unwrap_or_default();

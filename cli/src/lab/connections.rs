@@ -15,28 +15,29 @@ const PATIENCE: Duration = Duration::from_millis(100);
 /// So that one process that never stops sending cannot keep the supervisor from the rest.
 const MESSAGES_PER_TURN: usize = 4096;
 
-/// A process as it knows itself: its pid namespace, and its pid there.
+/// A process's pid namespace, and its pid in that namespace.
 type InnerPid = (u64, u32);
 
-pub(super) struct Members {
+pub(super) struct Connections {
     listener: Listener,
     namespace: u64,
-    connections: Vec<ToProcess>,
-    /// Those whose first record has yet to be read. A namespace's number is soon used again.
+    open: Vec<ToProcess>,
+    /// Processes that have connected, and whose first record has yet to be read. It is a queue
+    /// because the kernel soon reuses a namespace's number.
     greeted: VecDeque<(InnerPid, u32, Option<OwnedFd>)>,
     pids: HashMap<InnerPid, u32>,
     pidfds: HashMap<u32, OwnedFd>,
     timers: HashMap<u32, u64>,
-    /// Records that came this way. They follow what their process wrote to the journal.
+    /// Records that came by a connection. They follow what their process wrote to the journal.
     pub(super) records: VecDeque<Record>,
 }
 
-impl Members {
+impl Connections {
     pub(super) fn new(session: &Session) -> io::Result<Self> {
         Ok(Self {
             listener: Listener::new(session)?,
             namespace: pid_namespace(),
-            connections: Vec::new(),
+            open: Vec::new(),
             greeted: VecDeque::new(),
             pids: HashMap::new(),
             pidfds: HashMap::new(),
@@ -48,15 +49,15 @@ impl Members {
     /// Takes what has been sent, after waiting up to `patience` for something.
     pub(super) fn receive(&mut self, patience: Duration) -> io::Result<()> {
         while let Some(connection) = self.listener.accept()? {
-            self.connections.push(connection);
+            self.open.push(connection);
         }
         let mut watched: Vec<_> =
-            self.connections.iter().map(|it| PollFd::new(it, PollFlags::IN)).collect();
+            self.open.iter().map(|it| PollFd::new(it, PollFlags::IN)).collect();
         let _ = poll(&mut watched, Some(&Timespec::try_from(patience).unwrap_or_default()));
         let ready: Vec<_> = watched.iter().map(|it| !it.revents().is_empty()).collect();
-        for (connection, is_ready) in std::mem::take(&mut self.connections).into_iter().zip(ready) {
+        for (connection, is_ready) in std::mem::take(&mut self.open).into_iter().zip(ready) {
             if !is_ready || self.receive_from(&connection).is_ok() {
-                self.connections.push(connection);
+                self.open.push(connection);
             }
         }
         Ok(())
@@ -104,7 +105,7 @@ impl Members {
     pub(super) fn timers(&mut self, pid: u32) -> io::Result<Option<u64>> {
         self.timers.remove(&pid);
         // A process that has called `exec` has hung up, and is not asked.
-        let Some(connection) = self.connections.iter().find(|it| it.pid == pid) else {
+        let Some(connection) = self.open.iter().find(|it| it.pid == pid) else {
             return Ok(Some(0));
         };
         let (is_asked, began) = (connection.ask_about_timers().is_ok(), Instant::now());
