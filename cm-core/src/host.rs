@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use softcm_wire::cm::{CommId, Mad, MadBytes};
 
+pub use crate::command::Command;
 pub use crate::engine::listener_wait::next_look_for_listener;
 pub use crate::port::{PortClaim, Welcome};
 use crate::{DeviceId, Errno, EventKind, IdInfo, IdNumber, PortSpace, Result};
@@ -103,10 +104,10 @@ pub enum Observation<'a> {
         envelope: &'a Envelope,
         mad: &'a Mad,
     },
-    /// A command of the byte interface returned. `name` is as in `RDMA_USER_CM_CMD_*`.
+    /// A command of the byte interface returned.
     Command {
         channel: u64,
-        name: &'static str,
+        command: Command,
         id: Option<IdNumber>,
         result: Result<()>,
     },
@@ -123,9 +124,8 @@ pub enum Observation<'a> {
 /// Something about to happen, which a fault may prevent.
 #[derive(Clone, Copy, Debug)]
 pub enum Attempt<'a> {
-    /// A command of the byte interface, other than one that only asks. `name` is as in
-    /// `RDMA_USER_CM_CMD_*`, or `ESTABLISH` for an `ACCEPT` without parameters. No lock is held.
-    Command { name: &'static str, id: Option<IdNumber> },
+    /// A command of the byte interface, other than one that only asks. No lock is held.
+    Command { command: Command, id: Option<IdNumber> },
     /// TIMEWAIT_EXIT is to be raised.
     TimewaitExit { id: IdNumber },
     /// A message is to be made up for a dead peer.

@@ -48,6 +48,7 @@
 
 mod address;
 mod cm;
+mod command;
 mod engine;
 
 mod event;

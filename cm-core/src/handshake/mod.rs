@@ -50,6 +50,24 @@ pub enum HandshakeState {
 }
 
 impl HandshakeState {
+    /// Every state, in the order of declaration.
+    #[doc(hidden)]
+    pub const ALL: &[Self] = &[
+        Self::Idle,
+        Self::ReqSent,
+        Self::MraReqRcvd,
+        Self::ReqRcvd,
+        Self::RepSent,
+        Self::MraRepRcvd,
+        Self::RepRcvd,
+        Self::Established,
+        Self::DreqSent,
+        Self::DreqRcvd,
+        Self::Timewait,
+        Self::SidrReqSent,
+        Self::SidrReqRcvd,
+    ];
+
     /// Linux's name, less its `IB_CM_`.
     pub fn name(self) -> &'static str {
         match self {

@@ -3,6 +3,7 @@
 use std::mem::offset_of;
 use std::time::Duration;
 
+use softcm_cm_core::host::Command;
 use softcm_cm_core::{
     Address, ConnParams, Ece, Errno, Event, EventKind, PortSpace, QpType, ReadLimits, RejectReason,
     Result,
@@ -16,34 +17,42 @@ use crate::{GroupHandle, IdOption};
 type Handler = fn(&mut Call<'_>) -> Result<()>;
 
 /// By command number.
-pub(super) const COMMANDS: [(&str, Handler); 25] = [
-    ("CREATE_ID", create_id),
-    ("DESTROY_ID", destroy_id),
-    ("BIND_IP", bind_ip),
-    ("RESOLVE_IP", resolve_ip),
-    ("RESOLVE_ROUTE", resolve_route),
-    ("QUERY_ROUTE", query_route),
-    ("CONNECT", connect),
-    ("LISTEN", listen),
-    ("ACCEPT", accept),
-    ("REJECT", reject),
-    ("DISCONNECT", disconnect),
-    ("INIT_QP_ATTR", init_qp_attr),
-    ("GET_EVENT", get_event),
-    ("GET_OPTION", |_| Err(Errno::ENOSYS)),
-    ("SET_OPTION", set_option),
-    ("NOTIFY", notify),
-    ("JOIN_IP_MCAST", join_ip),
-    ("LEAVE_MCAST", leave),
-    ("MIGRATE_ID", migrate_id),
-    ("QUERY", query),
-    ("BIND", bind),
-    ("RESOLVE_ADDR", resolve_addr),
-    ("JOIN_MCAST", join),
+pub(super) const COMMANDS: [(Command, Handler); 25] = [
+    (Command::CreateId, create_id),
+    (Command::DestroyId, destroy_id),
+    (Command::BindIp, bind_ip),
+    (Command::ResolveIp, resolve_ip),
+    (Command::ResolveRoute, resolve_route),
+    (Command::QueryRoute, query_route),
+    (Command::Connect, connect),
+    (Command::Listen, listen),
+    (Command::Accept, accept),
+    (Command::Reject, reject),
+    (Command::Disconnect, disconnect),
+    (Command::InitQpAttr, init_qp_attr),
+    (Command::GetEvent, get_event),
+    (Command::GetOption, |_| Err(Errno::ENOSYS)),
+    (Command::SetOption, set_option),
+    (Command::Notify, notify),
+    (Command::JoinIpMcast, join_ip),
+    (Command::LeaveMcast, leave),
+    (Command::MigrateId, migrate_id),
+    (Command::Query, query),
+    (Command::Bind, bind),
+    (Command::ResolveAddr, resolve_addr),
+    (Command::JoinMcast, join),
     // It asks a subnet manager, and RoCE has none.
-    ("RESOLVE_IB_SERVICE", |_| Err(Errno::EINVAL)),
-    ("WRITE_CM_EVENT", write_event),
+    (Command::ResolveIbService, |_| Err(Errno::EINVAL)),
+    (Command::WriteCmEvent, write_event),
 ];
+
+const _: () = {
+    let mut number = 0;
+    while number < COMMANDS.len() {
+        assert!(COMMANDS[number].0 as usize == number);
+        number += 1;
+    }
+};
 
 fn require(condition: bool) -> Result<()> {
     if condition { Ok(()) } else { Err(Errno::EINVAL) }

@@ -6,7 +6,7 @@ mod layout;
 mod responses;
 mod sockaddr;
 
-use softcm_cm_core::host::Observation;
+use softcm_cm_core::host::{Command, Observation};
 use softcm_cm_core::{Errno, IdNumber, Result};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -18,9 +18,6 @@ use crate::{Channel, Handle};
 #[doc(hidden)]
 pub const LONGEST_COMMAND: usize = size_of::<Header>() + size_of::<layout::Accept>();
 
-const CREATE_ID: u32 = 0;
-const GET_EVENT: u32 = 12;
-
 /// How much of a write of `length` bytes is read.
 #[doc(hidden)]
 pub fn bytes_to_read(length: usize) -> usize {
@@ -30,13 +27,13 @@ pub fn bytes_to_read(length: usize) -> usize {
 /// Whether the command is CREATE_ID.
 #[doc(hidden)]
 pub fn creates_id(command: &[u8]) -> bool {
-    command.starts_with(&CREATE_ID.to_ne_bytes())
+    command.starts_with(&(Command::CreateId as u32).to_ne_bytes())
 }
 
 /// Whether it is GET_EVENT, the one command for which the caller may have to wait.
 #[doc(hidden)]
 pub fn awaits_event(command: &[u8]) -> bool {
-    command.starts_with(&GET_EVENT.to_ne_bytes())
+    command.starts_with(&(Command::GetEvent as u32).to_ne_bytes())
 }
 
 /// The process that wrote a command. Its methods may be called with a channel locked.
@@ -106,16 +103,16 @@ impl Channel {
         caller: &mut dyn Caller,
     ) -> Result<usize> {
         let (header, body) = Header::read_from_prefix(prefix).or(Err(Errno::EINVAL))?;
-        let (name, run) = COMMANDS.get(header.command as usize).ok_or(Errno::EINVAL)?;
+        let &(command, run) = COMMANDS.get(header.command as usize).ok_or(Errno::EINVAL)?;
         let (in_len, out_len) = (usize::from(header.in_len), usize::from(header.out_len));
         if size_of::<Header>() + in_len > len {
             return Err(Errno::EINVAL);
         }
         let mut call = Call { channel: self, caller, body, in_len, out_len, subject: None };
-        let result = call.admit(name).and_then(|()| run(&mut call));
+        let result = call.admit(command).and_then(|()| run(&mut call));
         if let Some(observer) = self.tables.cm.observer() {
             let (channel, id) = (self.number(), call.subject);
-            observer.observe(Observation::Command { channel, name, id, result });
+            observer.observe(Observation::Command { channel, command, id, result });
         }
         result.map(|()| len)
     }
