@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use softcm_cm_core::HandshakeState;
 use softcm_lab::names::Call;
 use softcm_lab::text::counted;
 use softcm_lab::trace::{Bug, Entry, Finding, Micros, Object, ObjectKind, Queue, Record, Way};
@@ -121,7 +122,9 @@ fn why_no_event(ledger: &Ledger, channel: Object) -> Option<String> {
 fn why_finished(id: Object, item: &TrackedObject) -> Option<String> {
     Some(match item.history.end.as_ref().filter(|_| item.is_finished())? {
         (None, _) => format!("{id} was rejected by this program"),
-        _ if item.state == "DREQ_RCVD" => format!("{id} has had DISCONNECTED and has not answered"),
+        _ if item.is_in(HandshakeState::DreqRcvd) => {
+            format!("{id} has had DISCONNECTED and has not answered")
+        }
         (Some(event), _) => format!("{id} has had its last event, {event}"),
     })
 }
@@ -131,9 +134,7 @@ fn why_no_completion(ledger: &Ledger, cq: Object, item: &TrackedObject) -> Optio
     if fetched >= item.arms {
         return Some(format!("{cq} is not armed"));
     }
-    let works = |(_, qp): (Object, &TrackedObject)| {
-        !matches!(qp.state.as_str(), "" | "RESET" | "INIT" | "ERR")
-    };
+    let works = |(_, qp): (Object, &TrackedObject)| qp.state.can_complete_work();
     (!ledger.users(cq).any(works)).then(|| format!("{cq} has no QP that can complete any work"))
 }
 
@@ -208,7 +209,7 @@ fn unanswered(
 ) -> Option<Finding> {
     let (id, fetch) = ledger.ids().find_map(|(id, item)| {
         let (_, fetch) = item.history.end.as_ref()?;
-        let owes = item.state == "DREQ_RCVD" && !item.history.called_disconnect;
+        let owes = item.is_in(HandshakeState::DreqRcvd) && !item.history.called_disconnect;
         let awaited =
             item.device_removed.is_none() && requests.awaited.contains(&item.history.local_comm_id);
         (owes && awaited && item.history.was_disconnected && overdue(fetch.time))

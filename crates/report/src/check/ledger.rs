@@ -3,12 +3,14 @@
 use std::collections::{BTreeMap, HashSet};
 
 use softcm_abi::EventKind;
+use softcm_cm_core::HandshakeState;
 use softcm_lab::fault::program_name;
 use softcm_lab::names::Call;
 use softcm_lab::trace::{
     Backtrace, Bug, Entry, Finding, Frame, Layer, Micros, Module, Object, ObjectKind, Queue, Record,
 };
 
+use super::state::State;
 use super::threads::ThreadWatch;
 
 /// The time, thread and stack of a call.
@@ -54,7 +56,7 @@ pub(super) struct TrackedObject {
     pub(super) uses: Vec<Object>,
     device: Option<String>,
     pub(super) fd: Option<i32>,
-    pub(super) state: String,
+    pub(super) state: State,
     pub(super) event_counts: BTreeMap<Queue, EventCounts>,
     /// How often a CQ was armed. Each time allows one event.
     pub(super) arms: u64,
@@ -123,8 +125,8 @@ impl Ledger {
             Entry::Linked { id, local, .. } => {
                 self.update(*id, |item| item.history.local_comm_id = *local)
             }
-            Entry::State { object, state, layer: Layer::Cm | Layer::Qp } => {
-                self.update(*object, |item| item.state.clone_from(state));
+            Entry::State { object, state, layer: layer @ (Layer::Cm | Layer::Qp) } => {
+                self.update(*object, |item| item.state = State::parse(*layer, state));
             }
             Entry::Queued { id, event: EventKind::DeviceRemoval } => {
                 self.update(*id, |item| item.device_removed = Some(record.time));
@@ -282,21 +284,30 @@ impl IdHistory {
 }
 
 impl TrackedObject {
+    pub(super) fn is_in(&self, state: HandshakeState) -> bool {
+        self.state == State::Handshake(state)
+    }
+
     /// Whether a timer will end this id's handshake state.
     pub(super) fn awaits_timer(&self) -> bool {
-        let timed =
-            ["REQ_SENT", "MRA_REQ_RCVD", "REP_SENT", "MRA_REP_RCVD", "DREQ_SENT", "SIDR_REQ_SENT"];
-        self.device_removed.is_none()
-            && (timed.contains(&self.state.as_str())
-                || self.state == "TIMEWAIT" && self.history.was_disconnected)
+        use HandshakeState::*;
+        let is_timed = match self.state {
+            State::Handshake(
+                ReqSent | MraReqRcvd | RepSent | MraRepRcvd | DreqSent | SidrReqSent,
+            ) => true,
+            State::Handshake(Timewait) => self.history.was_disconnected,
+            _ => false,
+        };
+        is_timed && self.device_removed.is_none()
     }
 
     /// Whether this id has had its last event, unless the program acts or the device goes.
     pub(super) fn is_finished(&self) -> bool {
-        let at_rest = match self.state.as_str() {
-            "" | "IDLE" | "TIMEWAIT" => !self.awaits_timer(),
+        use HandshakeState::*;
+        let at_rest = match self.state {
+            State::Initial | State::Handshake(Idle | Timewait) => !self.awaits_timer(),
             // After requests have crossed, the peer's answer still counts.
-            "DREQ_RCVD" => !self.history.called_disconnect,
+            State::Handshake(DreqRcvd) => !self.history.called_disconnect,
             _ => false,
         };
         self.history.removal_fetched.is_some() || self.history.end.is_some() && at_rest

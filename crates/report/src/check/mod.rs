@@ -7,6 +7,7 @@ mod hangs;
 mod ledger;
 mod misuse;
 mod standstill;
+mod state;
 mod threads;
 
 use std::collections::{BTreeMap, BTreeSet};

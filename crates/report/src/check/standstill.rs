@@ -1,5 +1,6 @@
 //! Whether a whole run has stopped for good, and if so whether that is anyone's fault.
 
+use softcm_cm_core::HandshakeState;
 use softcm_lab::trace::{Ending, Micros};
 
 use super::hangs::channels;
@@ -46,8 +47,8 @@ impl Standstill {
         };
         ledgers().next().filter(|_| ledgers().all(has_settled))?;
         // Two processes that are both still connected may be waiting for each other.
-        let connected =
-            ledgers().filter(|ledger| ledger.ids().any(|(_, id)| id.state == "ESTABLISHED"));
+        let connected = ledgers()
+            .filter(|ledger| ledger.ids().any(|(_, id)| id.is_in(HandshakeState::Established)));
         let culprit = match connected.collect::<Vec<_>>().as_slice() {
             [first, _, ..] => Some(*first),
             _ => ledgers()
@@ -88,7 +89,8 @@ fn awaits_client(ledger: &Ledger) -> bool {
     let waits_for_sibling = threads
         .iter()
         .any(|thread| thread.wait == Wait::Sibling && channels(ledger, thread).is_none());
-    let is_established = |(_, id): (_, &super::ledger::TrackedObject)| id.state == "ESTABLISHED";
+    let is_established =
+        |(_, id): (_, &super::ledger::TrackedObject)| id.is_in(HandshakeState::Established);
     threads.iter().any(hears_requests) && !(holds_an_ended_id && waits_for_sibling)
         || !holds_an_ended_id && ledger.ids().any(is_established)
 }
