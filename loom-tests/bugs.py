@@ -64,12 +64,12 @@ MUTANTS = [
         "09-concurrent-downcalls",
         [
             Edit(
-                "cm-core/src/id.rs",
-                "self.with(Engine::listen)",
+                "cm-core/src/explained.rs",
+                "self.0.with(Engine::listen)",
                 "if self.info()?.state == crate::IdState::Idle {\n"
                 "    self.bind(Address::ANY_V4)?;\n"
                 "}\n"
-                "self.with(Engine::listen)",
+                "self.0.with(Engine::listen)",
             )
         ],
     ),
@@ -88,11 +88,16 @@ MUTANTS = [
         "a listener is listed before its port is checked",
         "19-wildcard-unwind-vs-removal",
         [
-            Edit("cm-core/src/engine/bind.rs", "self.host.replace_port(held, &claim)?;", ""),
+            Edit(
+                "cm-core/src/engine/bind.rs",
+                "self.host.replace_port(held, &claim).map_err(refused)?;",
+                "",
+            ),
             Edit(
                 "cm-core/src/engine/bind.rs",
                 "self.set_state(key, IdState::Listen);",
-                "self.host.replace_port(held, &claim)?;\nself.set_state(key, IdState::Listen);",
+                "self.host.replace_port(held, &claim).map_err(refused)?;\n"
+                "self.set_state(key, IdState::Listen);",
             ),
         ],
     ),
@@ -160,8 +165,8 @@ MUTANTS = [
         [
             Edit(
                 "ucma-shim/src/context.rs",
-                "self.id.close();\nself.post(event);",
-                "self.post(event);",
+                "self.id.close();\nself.post(id, event);",
+                "self.post(id, event);",
             )
         ],
     ),

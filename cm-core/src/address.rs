@@ -5,7 +5,8 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6};
 
 use softcm_wire::cm::{Gid, ServiceId};
 
-use crate::{Errno, QpType, Result};
+use crate::QpType;
+use crate::host::{Checked, Refusal};
 
 /// One of the four sets of ports, all independent of sockets' ports.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -60,7 +61,7 @@ pub struct IbAddress {
 
 impl IbAddress {
     /// The port space that the service id selects for an id created in `own`.
-    pub(crate) fn port_space(&self, own: PortSpace) -> Result<PortSpace> {
+    pub(crate) fn port_space(&self, own: PortSpace) -> Checked<PortSpace> {
         let selects = |space: PortSpace| {
             (own == PortSpace::Ib || own == space)
                 && (self.service_id ^ space.service(0).0) & self.service_mask == 0
@@ -68,7 +69,7 @@ impl IbAddress {
         [PortSpace::Ib, PortSpace::Tcp, PortSpace::Udp]
             .into_iter()
             .find(|&space| selects(space))
-            .ok_or(Errno::EPROTONOSUPPORT)
+            .ok_or(Refusal::ServiceOutsidePortSpace)
     }
 }
 

@@ -2,6 +2,7 @@
 
 /// A command of `<rdma/rdma_user_cm.h>`. Its value is that of its `RDMA_USER_CM_CMD_*` constant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[allow(missing_docs, reason = "the header describes each command")]
 pub enum Command {
     CreateId,
     DestroyId,

@@ -13,7 +13,9 @@ use softcm_wire::cm::{CommId, Mad, MadBytes};
 
 pub use crate::command::Command;
 pub use crate::engine::listener_wait::next_look_for_listener;
+pub use crate::explained::Explained;
 pub use crate::port::{PortClaim, Welcome};
+pub use crate::refusal::{Checked, Refusal};
 use crate::{DeviceId, Errno, EventKind, IdInfo, IdNumber, PortSpace, Result};
 
 /// Another connection manager, or this one: a process or a remote host.
@@ -110,6 +112,14 @@ pub enum Observation<'a> {
         command: Command,
         id: Option<IdNumber>,
         result: Result<()>,
+        /// `Some` exactly when `result` is an error, which is then its [errno](Refusal::errno).
+        refusal: Option<Refusal>,
+    },
+    /// A request was discarded because `backlog` others were waiting to be fetched. Each
+    /// retransmission that meets a full backlog is reported again.
+    RequestDropped {
+        listener: IdNumber,
+        backlog: u32,
     },
     /// The program fetched an event. A request's `id` is its listener.
     Fetched {

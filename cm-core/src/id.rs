@@ -5,8 +5,9 @@ use std::ops::Deref;
 use std::time::Duration;
 
 use crate::engine::{Engine, Key};
+use crate::host::{Checked, Explained, Refusal};
 use crate::{
-    Address, Cm, ConnParams, Errno, Event, Flow, IdInfo, IdNumber, Membership, PathRecord, QpAttr,
+    Address, Cm, ConnParams, Event, Flow, IdInfo, IdNumber, Membership, PathRecord, QpAttr,
     QpState, RejectReason, Result,
 };
 
@@ -57,7 +58,7 @@ impl Drop for Id {
 /// any call on an id that is gone gives `ENXIO`.
 #[derive(Clone)]
 pub struct IdRef {
-    cm: Cm,
+    pub(crate) cm: Cm,
     key: Key,
     number: IdNumber,
 }
@@ -73,9 +74,19 @@ impl IdRef {
         Self { cm, key, number }
     }
 
-    fn with<T>(&self, call: impl FnOnce(&mut Engine, Key) -> Result<T>) -> Result<T> {
+    pub(crate) fn with<T>(&self, call: impl FnOnce(&mut Engine, Key) -> Checked<T>) -> Checked<T> {
         let mut engine = self.cm.lock();
-        if engine.contains(self.key) { call(&mut engine, self.key) } else { Err(Errno::ENXIO) }
+        if engine.contains(self.key) {
+            call(&mut engine, self.key)
+        } else {
+            Err(Refusal::IdDestroyed)
+        }
+    }
+
+    /// The same calls, with the reason for each failure.
+    #[doc(hidden)]
+    pub fn explained(&self) -> Explained<'_> {
+        Explained(self)
     }
 
     /// The id's name in snapshots and traces.
@@ -85,7 +96,7 @@ impl IdRef {
 
     /// The id's state, addresses and route.
     pub fn info(&self) -> Result<IdInfo> {
-        self.with(|engine, key| Ok(engine.info(key)))
+        self.explained().info().map_err(Refusal::errno)
     }
 
     /// Sets or replaces the function that gets the id's events. Until there is one, they wait.
@@ -100,7 +111,7 @@ impl IdRef {
         let mut handler = Some(Box::new(handler) as crate::engine::Handler);
         let old =
             self.with(|engine, key| Ok(handler.take().map(|new| engine.set_handler(key, new))));
-        old.map(drop)
+        old.map(drop).map_err(Refusal::errno)
     }
 
     /// Ends the id, telling the peer with a REJ, DREQ or DREP if one is due.
@@ -117,13 +128,12 @@ impl IdRef {
     /// `EADDRINUSE`; `EADDRNOTAVAIL` if the address is not local or a wildcard conflicts;
     /// `ENODEV` if no device has the address; `EACCES` for a privileged port.
     pub fn bind(&self, address: impl Into<Address>) -> Result<()> {
-        let address = address.into();
-        self.with(|engine, key| engine.bind(key, address, None))
+        self.explained().bind(address).map_err(Refusal::errno)
     }
 
     /// Takes requests. An idle id is first bound to `0.0.0.0:0`.
     pub fn listen(&self) -> Result<()> {
-        self.with(Engine::listen)
+        self.explained().listen().map_err(Refusal::errno)
     }
 
     /// Finds the device that reaches `destination`, and raises `AddrResolved` or `AddrError`.
@@ -134,47 +144,46 @@ impl IdRef {
         destination: impl Into<Address>,
         timeout: Duration,
     ) -> Result<()> {
-        let destination = destination.into();
-        self.with(|engine, key| engine.resolve_addr(key, source, destination, timeout))
+        self.explained().resolve_addr(source, destination, timeout).map_err(Refusal::errno)
     }
 
     /// Raises `RouteResolved` or `RouteError`. The timeout must not be zero.
     pub fn resolve_route(&self, timeout: Duration) -> Result<()> {
-        self.with(|engine, key| engine.resolve_route(key, timeout))
+        self.explained().resolve_route(timeout).map_err(Refusal::errno)
     }
 
     /// Supplies the route in place of [`resolve_route`](Self::resolve_route), and raises
     /// `RouteResolved`.
     pub fn set_path(&self, path: PathRecord) -> Result<()> {
-        self.with(|engine, key| engine.set_path(key, path))
+        self.explained().set_path(path).map_err(Refusal::errno)
     }
 
     /// Sends a request. `ConnectResponse`, `Rejected` or `Unreachable` follows; for UD,
     /// `ServiceFound`, `ServiceRefused` or `Unreachable`.
     pub fn connect(&self, params: &ConnParams<'_>) -> Result<()> {
-        self.with(|engine, key| engine.connect(key, params))
+        self.explained().connect(params).map_err(Refusal::errno)
     }
 
     /// Accepts the request that made this id. If it fails, the request is rejected.
     pub fn accept(&self, params: &ConnParams<'_>) -> Result<()> {
-        self.with(|engine, key| engine.accept(key, Some(params)))
+        self.explained().accept(params).map_err(Refusal::errno)
     }
 
     /// Confirms the peer's reply, after `ConnectResponse`. It fails if a REJ has come since. A
     /// failure rejects the connection, if that is still possible.
     pub fn establish(&self) -> Result<()> {
-        self.with(|engine, key| engine.accept(key, None))
+        self.explained().establish().map_err(Refusal::errno)
     }
 
     /// Ends an unfinished handshake, with at most 148 bytes of private data; 136 for UD.
     pub fn reject(&self, reason: RejectReason, private_data: &[u8]) -> Result<()> {
-        self.with(|engine, key| engine.reject(key, reason, private_data))
+        self.explained().reject(reason, private_data).map_err(Refusal::errno)
     }
 
     /// Asks the peer to disconnect, or answers its asking. Both sides must call it. Once a
     /// handshake has begun it always succeeds, even if there is nothing to do.
     pub fn disconnect(&self) -> Result<()> {
-        self.with(Engine::disconnect)
+        self.explained().disconnect().map_err(Refusal::errno)
     }
 
     /// Reports that data has arrived before the peer's confirmation, and raises `Established`.
@@ -182,53 +191,43 @@ impl IdRef {
     /// # Errors
     /// `EISCONN` if the confirmation has come.
     pub fn notify_established(&self) -> Result<()> {
-        self.with(Engine::notify_established)
-    }
-
-    /// Reports that the QP has switched paths. It only checks that the id is established.
-    #[doc(hidden)]
-    pub fn notify_path_migrated(&self) -> Result<()> {
-        self.with(|engine, key| engine.notify_path_migrated(key))
+        self.explained().notify_established().map_err(Refusal::errno)
     }
 
     /// The attributes that move the id's QP to `state`.
     pub fn qp_attr(&self, state: QpState) -> Result<QpAttr> {
-        self.with(|engine, key| engine.qp_attr(key, state))
+        self.explained().qp_attr(state).map_err(Refusal::errno)
     }
 
     /// Joins an IPv4 group from a UD id that has a device, and raises `MulticastJoin`. To receive,
     /// attach a QP to the group; a send-only member does not.
     pub fn join(&self, group: impl Into<Address>) -> Result<Membership> {
-        let group = group.into();
-        self.with(|engine, key| engine.join(key, group))
+        self.explained().join(group).map_err(Refusal::errno)
     }
 
     /// Leaves a group. If the join's callback has not begun, it never does.
     pub fn leave(&self, membership: Membership) -> Result<()> {
-        self.with(|engine, key| engine.leave(key, membership))
+        self.explained().leave(membership).map_err(Refusal::errno)
     }
 
     /// Lets other ids with this option bind the same port. A listener must still be alone, and
     /// only an idle id can clear the option.
     pub fn set_reuse_address(&self, reuse: bool) -> Result<()> {
-        self.with(|engine, key| engine.set_reuse_address(key, reuse))
+        self.explained().set_reuse_address(reuse).map_err(Refusal::errno)
     }
 
     /// Whether a wildcard covers only its own address family. Set it before listening.
     pub fn set_family_only(&self, only: bool) -> Result<()> {
-        self.with(|engine, key| engine.set_family_only(key, only))
+        self.explained().set_family_only(only).map_err(Refusal::errno)
     }
 
     /// The traffic class of routes resolved afterwards.
     pub fn set_type_of_service(&self, type_of_service: u8) -> Result<()> {
-        self.with(|engine, key| {
-            engine.set_type_of_service(key, type_of_service);
-            Ok(())
-        })
+        self.explained().set_type_of_service(type_of_service).map_err(Refusal::errno)
     }
 
     /// A reliable QP's acknowledgement timeout: 4.096 µs × 2 to this power.
     pub fn set_ack_timeout(&self, exponent: u8) -> Result<()> {
-        self.with(|engine, key| engine.set_ack_timeout(key, exponent))
+        self.explained().set_ack_timeout(exponent).map_err(Refusal::errno)
     }
 }

@@ -24,17 +24,19 @@
 //! listener.listen()?;
 //!
 //! let (report, outcome) = mpsc::channel();
-//! let patience = Duration::from_secs(2);
+//! let timeout = Duration::from_secs(2);
+//! // Each connection needs its own QP number: a peer takes a repeated one for a stale connection.
+//! let params = ConnParams { qp_num: 17, ..ConnParams::default() };
 //! let id = client.cm().create_id(PortSpace::Tcp, QpType::RC);
 //! id.set_handler(move |id, event| {
 //!     match event {
-//!         Event::AddrResolved => id.resolve_route(patience).unwrap(),
-//!         Event::RouteResolved => id.connect(&ConnParams::default()).unwrap(),
+//!         Event::AddrResolved => id.resolve_route(timeout).unwrap(),
+//!         Event::RouteResolved => id.connect(&params).unwrap(),
 //!         other => report.send(other).unwrap(),
 //!     }
 //!     Flow::Continue
 //! })?;
-//! id.resolve_addr(None, (server.address(), 7174), patience)?;
+//! id.resolve_addr(None, (server.address(), 7174), timeout)?;
 //!
 //! network.settle();
 //! let rejected = outcome.try_recv().unwrap();
@@ -50,8 +52,8 @@ mod address;
 mod cm;
 mod command;
 mod engine;
-
 mod event;
+mod explained;
 #[doc(hidden)]
 pub mod handshake;
 #[doc(hidden)]
@@ -60,6 +62,7 @@ mod id;
 mod info;
 mod params;
 mod port;
+mod refusal;
 pub mod sim;
 
 pub use address::{Address, IbAddress, PortSpace};

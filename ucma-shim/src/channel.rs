@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use softcm_cm_core::host::Observation;
-use softcm_cm_core::{Errno, Event, IdRef, PortSpace, QpType, Result};
+use softcm_cm_core::host::{Checked, Explained, Observation, Refusal};
+use softcm_cm_core::{Event, PortSpace, QpType, Result};
 use softcm_sync::Arc;
 
 use crate::context::Context;
@@ -85,24 +85,24 @@ impl Channel {
         }
     }
 
-    pub(crate) fn find(&self, handle: Handle) -> Result<Arc<Context>> {
-        self.tables.contexts.get(handle.0).ok_or(Errno::ENOENT)
+    pub(crate) fn find(&self, handle: Handle) -> Checked<Arc<Context>> {
+        self.tables.contexts.get(handle.0).ok_or(Refusal::NoSuchHandle(handle.0))
     }
 
     /// Runs `call` while the handle's id is sure to exist.
     pub(crate) fn downcall<T>(
         &self,
         handle: Handle,
-        call: impl FnOnce(&Arc<Context>, &IdRef) -> Result<T>,
-    ) -> Result<T> {
+        call: impl FnOnce(&Arc<Context>, Explained<'_>) -> Checked<T>,
+    ) -> Checked<T> {
         let context = self.find(handle)?;
         let id = context.enter(&self.mailbox)?;
-        call(&context, &id)
+        call(&context, id.explained())
     }
 
     /// Makes an idle id whose events carry `uid`. With a `uid` of zero they are dropped.
     pub fn create_id(&self, uid: u64, space: PortSpace, qp_type: QpType) -> Result<Handle> {
-        self.create_id_and_tell(uid, space, qp_type, |_| Ok(()))
+        self.create_id_and_tell(uid, space, qp_type, |_| Ok(())).map_err(Refusal::errno)
     }
 
     /// Nothing exists until `tell` has succeeded.
@@ -111,11 +111,11 @@ impl Channel {
         uid: u64,
         space: PortSpace,
         qp_type: QpType,
-        tell: impl FnOnce(Handle) -> Result<()>,
-    ) -> Result<Handle> {
+        tell: impl FnOnce(Handle) -> Checked<()>,
+    ) -> Checked<Handle> {
         let mut inbox = self.mailbox.lock();
         if !inbox.is_open() {
-            return Err(Errno::EBADF);
+            return Err(Refusal::ChannelClosed);
         }
         let handle = self.reserve_and_tell(tell)?;
         let id = self.tables.cm.create_id(space, qp_type);
@@ -123,9 +123,9 @@ impl Channel {
         Ok(handle)
     }
 
-    fn reserve_and_tell(&self, tell: impl FnOnce(Handle) -> Result<()>) -> Result<Handle> {
-        let handle = Handle(self.tables.contexts.reserve().ok_or(Errno::ENOMEM)?);
-        let told = if has_room_for(handle) { tell(handle) } else { Err(Errno::ENOMEM) };
+    fn reserve_and_tell(&self, tell: impl FnOnce(Handle) -> Checked<()>) -> Checked<Handle> {
+        let handle = Handle(self.tables.contexts.reserve().ok_or(Refusal::NoFreeHandle)?);
+        let told = if has_room_for(handle) { tell(handle) } else { Err(Refusal::NoFreeHandle) };
         told.inspect_err(|_| self.tables.contexts.release(handle.0))?;
         Ok(handle)
     }
@@ -133,33 +133,41 @@ impl Channel {
     /// Destroys the id and discards its queued events, rejecting any requests among them. Waits for
     /// the handle's other commands. Gives the number of its events that were ever fetched.
     pub fn destroy_id(&self, handle: Handle) -> Result<u32> {
+        self.try_destroy_id(handle).map_err(Refusal::errno)
+    }
+
+    pub(crate) fn try_destroy_id(&self, handle: Handle) -> Checked<u32> {
         self.find(handle)?.destroy(&self.tables, &self.mailbox)
     }
 
     /// Moves a handle from `from` to this channel, at any point of its life. Its queued events move
     /// too, in order. Gives the number of its events that were ever fetched.
     pub fn migrate_id(&self, handle: Handle, from: &Channel) -> Result<u32> {
+        self.try_migrate_id(handle, from).map_err(Refusal::errno)
+    }
+
+    pub(crate) fn try_migrate_id(&self, handle: Handle, from: &Channel) -> Checked<u32> {
         if !Arc::ptr_eq(&self.tables, &from.tables) {
-            return Err(Errno::EINVAL);
+            return Err(Refusal::OtherProcess);
         }
         self.find(handle)?.migrate(&from.mailbox, &self.mailbox)
     }
 
     /// Fetches the oldest event, or gives `EAGAIN`. It never waits.
     pub fn get_event(&self) -> Result<Delivery> {
-        self.get_event_and_tell(|_| Ok(()))
+        self.get_event_and_tell(|_| Ok(())).map_err(Refusal::errno)
     }
 
     /// The event stays queued unless `tell` succeeds.
     pub(crate) fn get_event_and_tell(
         &self,
-        tell: impl FnOnce(Offered<'_>) -> Result<()>,
-    ) -> Result<Delivery> {
+        tell: impl FnOnce(Offered<'_>) -> Checked<()>,
+    ) -> Checked<Delivery> {
         let mut inbox = self.mailbox.lock();
         if !inbox.is_open() {
-            return Err(Errno::EBADF);
+            return Err(Refusal::ChannelClosed);
         }
-        let (letter, context) = inbox.front().ok_or(Errno::EAGAIN)?;
+        let (letter, context) = inbox.front().ok_or(Refusal::NoEvent)?;
         let offered = |child| Offered { letter, child, is_datagram: context.is_datagram };
         let (reserved, child) = match &letter.event {
             Event::ConnectRequest { child, .. } => {
@@ -177,7 +185,7 @@ impl Channel {
                 status: letter.event.status(),
             });
         }
-        let Letter { handle, uid, group, event } = inbox.pop().ok_or(Errno::EAGAIN)?;
+        let Letter { handle, uid, group, event } = inbox.pop().ok_or(Refusal::NoEvent)?;
         let event = event.map_child(|child| {
             Context::admit(&self.tables, (&self.mailbox, &mut inbox), reserved, child, 0);
             reserved

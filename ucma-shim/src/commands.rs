@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
+#[cfg(doc)]
+use softcm_cm_core::IdRef;
+use softcm_cm_core::host::{Checked, Explained, Refusal};
 use softcm_cm_core::{
-    Address, ConnParams, Errno, Event, IdInfo, IdRef, PathRecord, QpAttr, QpState, RejectReason,
-    Result,
+    Address, ConnParams, Event, IdInfo, PathRecord, QpAttr, QpState, RejectReason, Result,
 };
 
 use crate::inbox::{Group, Letter};
@@ -30,7 +32,7 @@ pub enum IdOption {
 }
 
 impl IdOption {
-    pub(crate) fn apply(self, id: &IdRef) -> Result<()> {
+    pub(crate) fn apply(self, id: Explained<'_>) -> Checked<()> {
         match self {
             Self::TypeOfService(value) => id.set_type_of_service(value),
             Self::ReuseAddress(value) => id.set_reuse_address(value),
@@ -44,16 +46,20 @@ impl IdOption {
 impl Channel {
     /// See [`IdRef::bind`].
     pub fn bind(&self, handle: Handle, address: impl Into<Address>) -> Result<()> {
-        self.downcall(handle, |_, id| id.bind(address))
+        self.downcall(handle, |_, id| id.bind(address)).map_err(Refusal::errno)
     }
 
     /// See [`IdRef::listen`]. At most `backlog` requests wait unfetched, and the peer must repeat
     /// any other. Zero, or more than 1024, means 1024.
     pub fn listen(&self, handle: Handle, backlog: u32) -> Result<()> {
+        self.try_listen(handle, backlog).map_err(Refusal::errno)
+    }
+
+    pub(crate) fn try_listen(&self, handle: Handle, backlog: u32) -> Checked<()> {
         let backlog = if (1..=MAX_BACKLOG).contains(&backlog) { backlog } else { MAX_BACKLOG };
         self.downcall(handle, |context, id| {
             let home = context.home();
-            home.mailbox()?.lock().account(handle).backlog = backlog;
+            home.mailbox()?.lock().account(handle).set_backlog(backlog);
             id.listen()
         })
     }
@@ -67,20 +73,30 @@ impl Channel {
         timeout: Duration,
     ) -> Result<()> {
         self.downcall(handle, |_, id| id.resolve_addr(source, destination, timeout))
+            .map_err(Refusal::errno)
     }
 
     /// See [`IdRef::resolve_route`].
     pub fn resolve_route(&self, handle: Handle, timeout: Duration) -> Result<()> {
-        self.downcall(handle, |_, id| id.resolve_route(timeout))
+        self.downcall(handle, |_, id| id.resolve_route(timeout)).map_err(Refusal::errno)
     }
 
     /// See [`IdRef::connect`].
     pub fn connect(&self, handle: Handle, params: &ConnParams<'_>) -> Result<()> {
-        self.downcall(handle, |_, id| id.connect(params))
+        self.downcall(handle, |_, id| id.connect(params)).map_err(Refusal::errno)
     }
 
     /// See [`IdRef::accept`]. On success the handle's events carry `uid`.
     pub fn accept(&self, handle: Handle, uid: u64, params: &ConnParams<'_>) -> Result<()> {
+        self.try_accept(handle, uid, params).map_err(Refusal::errno)
+    }
+
+    pub(crate) fn try_accept(
+        &self,
+        handle: Handle,
+        uid: u64,
+        params: &ConnParams<'_>,
+    ) -> Checked<()> {
         self.downcall(handle, |context, id| {
             // The peer's answer must wait for the tag, without which it would be dropped.
             let mut home = context.home();
@@ -92,48 +108,58 @@ impl Channel {
 
     /// See [`IdRef::establish`].
     pub fn establish(&self, handle: Handle) -> Result<()> {
-        self.downcall(handle, |_, id| id.establish())
+        self.downcall(handle, |_, id| id.establish()).map_err(Refusal::errno)
     }
 
     /// See [`IdRef::reject`]. A program may give only reasons 28 and 35.
     pub fn reject(&self, handle: Handle, reason: RejectReason, private_data: &[u8]) -> Result<()> {
+        self.try_reject(handle, reason, private_data).map_err(Refusal::errno)
+    }
+
+    pub(crate) fn try_reject(
+        &self,
+        handle: Handle,
+        reason: RejectReason,
+        private_data: &[u8],
+    ) -> Checked<()> {
         if !matches!(reason, RejectReason::CONSUMER | RejectReason::VENDOR_OPTION) {
-            return Err(Errno::EINVAL);
+            return Err(Refusal::ReservedRejectReason(reason));
         }
         self.downcall(handle, |_, id| id.reject(reason, private_data))
     }
 
     /// See [`IdRef::disconnect`].
     pub fn disconnect(&self, handle: Handle) -> Result<()> {
-        self.downcall(handle, |_, id| id.disconnect())
+        self.downcall(handle, |_, id| id.disconnect()).map_err(Refusal::errno)
     }
 
     /// See [`IdRef::notify_established`].
     pub fn notify_established(&self, handle: Handle) -> Result<()> {
-        self.downcall(handle, |_, id| id.notify_established())
+        self.downcall(handle, |_, id| id.notify_established()).map_err(Refusal::errno)
     }
 
     /// See [`IdRef::qp_attr`].
     pub fn qp_attr(&self, handle: Handle, state: QpState) -> Result<QpAttr> {
-        self.downcall(handle, |_, id| id.qp_attr(state))
+        self.downcall(handle, |_, id| id.qp_attr(state)).map_err(Refusal::errno)
     }
 
     /// See [`IdRef::info`].
     pub fn query(&self, handle: Handle) -> Result<IdInfo> {
-        self.downcall(handle, |_, id| id.info())
+        self.downcall(handle, |_, id| id.info()).map_err(Refusal::errno)
     }
 
     /// Changes one setting.
     pub fn set_option(&self, handle: Handle, option: IdOption) -> Result<()> {
-        self.downcall(handle, |_, id| option.apply(id))
+        self.downcall(handle, |_, id| option.apply(id)).map_err(Refusal::errno)
     }
 
     /// Queues an [`Event::User`] for the handle.
     pub fn write_event(&self, handle: Handle, status: i32, argument: u64) -> Result<()> {
         self.queue_own_event(handle, Event::User { internal: false, status, argument })
+            .map_err(Refusal::errno)
     }
 
-    pub(crate) fn queue_own_event(&self, handle: Handle, event: Event) -> Result<()> {
+    pub(crate) fn queue_own_event(&self, handle: Handle, event: Event) -> Checked<()> {
         self.downcall(handle, |context, _| {
             let home = context.home();
             home.mailbox()?.lock().push(Letter { handle, uid: home.uid, group: None, event });
@@ -143,7 +169,7 @@ impl Channel {
 
     /// See [`IdRef::join`]. The group's event carries `uid`.
     pub fn join(&self, handle: Handle, uid: u64, group: impl Into<Address>) -> Result<GroupHandle> {
-        self.join_and_tell(handle, uid, group.into(), |_| Ok(()))
+        self.join_and_tell(handle, uid, group.into(), |_| Ok(())).map_err(Refusal::errno)
     }
 
     /// Unless `tell` succeeds, the join is undone before its event can be queued.
@@ -152,14 +178,14 @@ impl Channel {
         handle: Handle,
         uid: u64,
         address: Address,
-        tell: impl FnOnce(GroupHandle) -> Result<()>,
-    ) -> Result<GroupHandle> {
+        tell: impl FnOnce(GroupHandle) -> Checked<()>,
+    ) -> Checked<GroupHandle> {
         let groups = &self.tables.groups;
         self.downcall(handle, |context, id| {
             let home = context.home();
             let mailbox = home.mailbox()?;
             let membership = id.join(address)?;
-            let told = groups.reserve().ok_or(Errno::ENOMEM).and_then(|group| {
+            let told = groups.reserve().ok_or(Refusal::NoFreeHandle).and_then(|group| {
                 tell(GroupHandle(group)).inspect_err(|_| groups.release(group))?;
                 Ok(GroupHandle(group))
             });
@@ -173,14 +199,18 @@ impl Channel {
 
     /// Leaves a group and discards its queued event. Gives the number of its events ever fetched.
     pub fn leave(&self, group: GroupHandle) -> Result<u32> {
+        self.try_leave(group).map_err(Refusal::errno)
+    }
+
+    pub(crate) fn try_leave(&self, group: GroupHandle) -> Checked<u32> {
         let groups = &self.tables.groups;
-        let context = groups.get(group.0).ok_or(Errno::ENOENT)?;
+        let context = groups.get(group.0).ok_or(Refusal::NoSuchGroup)?;
         let id = context.enter(&self.mailbox)?;
         let left = context.home().mailbox()?.lock().remove_group(context.handle, group);
-        let left = left.ok_or(Errno::ENOENT)?;
+        let left = left.ok_or(Refusal::NoSuchGroup)?;
         groups.hide(group.0);
         groups.release(group.0);
-        id.leave(left.membership)?;
+        id.explained().leave(left.membership)?;
         Ok(left.reported)
     }
 }

@@ -4,7 +4,8 @@
 //! connection manager's or a handle table's. No lock is held while waiting for a downcall or a
 //! callback, and a downcall waits for neither.
 
-use softcm_cm_core::{Errno, Event, Flow, Id, IdNumber, IdRef, QpType, Result};
+use softcm_cm_core::host::{Checked, Observation, Refusal};
+use softcm_cm_core::{Event, Flow, Id, IdNumber, IdRef, QpType};
 use softcm_sync::{Access, Arc, Mutex, MutexGuard, Revocable};
 
 use crate::inbox::{Account, Inbox, Letter, Mailbox};
@@ -30,12 +31,13 @@ pub(crate) struct Home {
 }
 
 impl Home {
-    pub(crate) fn mailbox(&self) -> Result<&Arc<Mailbox>> {
-        self.mailbox.as_ref().ok_or(Errno::ENOENT)
+    pub(crate) fn mailbox(&self) -> Checked<&Arc<Mailbox>> {
+        self.mailbox.as_ref().ok_or(Refusal::HandleDestroyed)
     }
 
-    pub(crate) fn require(&self, owner: &Mailbox) -> Result<()> {
-        if self.mailbox()?.number == owner.number { Ok(()) } else { Err(Errno::EINVAL) }
+    pub(crate) fn require(&self, channel: &Mailbox) -> Checked<()> {
+        let owner = self.mailbox()?.number;
+        if owner == channel.number { Ok(()) } else { Err(Refusal::OtherChannel { owner }) }
     }
 }
 
@@ -57,8 +59,8 @@ impl Context {
             id: Revocable::new(id.clone()),
             home: Mutex::new(Home { mailbox: Some(mailbox.clone()), uid }),
         });
-        let listener = context.clone();
-        if id.set_handler(move |_, event| listener.handle_event(event)).is_err() {
+        let target = context.clone();
+        if id.set_handler(move |id, event| target.handle_event(id, event)).is_err() {
             // The device was removed while the request was queued.
             context.id.close();
         }
@@ -70,37 +72,41 @@ impl Context {
         self.home.lock()
     }
 
-    /// Admits a downcall from `owner`.
-    pub(crate) fn enter(&self, owner: &Mailbox) -> Result<Access<'_, IdRef>> {
+    /// Admits a downcall from `channel`.
+    pub(crate) fn enter(&self, channel: &Mailbox) -> Checked<Access<'_, IdRef>> {
         let home = self.home();
-        home.require(owner)?;
+        home.require(channel)?;
         // A destroyer claims the home before it revokes, so here only removal can have revoked.
-        self.id.try_access().ok_or(Errno::ENXIO)
+        self.id.try_access().ok_or(Refusal::DeviceRemoved)
     }
 
-    fn handle_event(&self, event: Event) -> Flow {
+    fn handle_event(&self, id: &IdRef, event: Event) -> Flow {
         if !matches!(event, Event::DeviceRemoval) {
-            self.post(event);
+            self.post(id, event);
             return Flow::Continue;
         }
         // Whoever reads the event finds the handle dead already.
         self.id.close();
-        self.post(event);
+        self.post(id, event);
         self.id.revoke();
         Flow::Destroy
     }
 
-    fn post(&self, event: Event) {
+    fn post(&self, id: &IdRef, event: Event) {
         let home = self.home();
         let Some(mailbox) = &home.mailbox else { return };
         let mut inbox = mailbox.lock();
         let account = inbox.account(self.handle);
         let (mut uid, mut group) = (home.uid, None);
         match event {
-            Event::ConnectRequest { child, .. } if account.backlog == 0 => {
+            Event::ConnectRequest { child, .. } if account.backlog_room == 0 => {
+                if let Some(observer) = id.explained().observer() {
+                    let (listener, backlog) = (self.number, account.backlog);
+                    observer.observe(Observation::RequestDropped { listener, backlog });
+                }
                 return child.ignore_request();
             }
-            Event::ConnectRequest { .. } => account.backlog -= 1,
+            Event::ConnectRequest { .. } => account.backlog_room -= 1,
             _ if uid == 0 => return,
             Event::MulticastJoin { membership, .. } => {
                 let joined = account.groups.iter().find(|own| own.membership == membership);
@@ -113,12 +119,12 @@ impl Context {
     }
 
     /// Gives the number of events reported. Of all who try, one succeeds.
-    pub(crate) fn destroy(&self, tables: &Tables, owner: &Mailbox) -> Result<u32> {
+    pub(crate) fn destroy(&self, tables: &Tables, channel: &Mailbox) -> Checked<u32> {
         let belongings = {
             let mut home = self.home();
-            home.require(owner)?;
+            home.require(channel)?;
             home.mailbox = None;
-            owner.lock().move_out(self.handle)
+            channel.lock().move_out(self.handle)
         };
         tables.contexts.hide(self.handle.0);
         self.id.revoke().destroy();
@@ -131,11 +137,11 @@ impl Context {
     }
 
     /// Gives the number of events reported.
-    pub(crate) fn migrate(&self, from: &Mailbox, to: &Arc<Mailbox>) -> Result<u32> {
+    pub(crate) fn migrate(&self, from: &Mailbox, to: &Arc<Mailbox>) -> Checked<u32> {
         let mut home = self.home();
         home.require(from)?;
         if self.id.is_revoked() {
-            return Err(Errno::ENXIO);
+            return Err(Refusal::DeviceRemoved);
         }
         let (mut source, mut other) = match from.number.cmp(&to.number) {
             std::cmp::Ordering::Equal => (from.lock(), None),
@@ -147,10 +153,10 @@ impl Context {
         };
         // A channel that is closing has already listed the contexts that it will destroy.
         if !source.is_open() {
-            return Err(Errno::ENOENT);
+            return Err(Refusal::HandleDestroyed);
         }
         if other.as_ref().is_some_and(|destination| !destination.is_open()) {
-            return Err(Errno::EBADF);
+            return Err(Refusal::ChannelClosed);
         }
         let belongings = source.move_out(self.handle);
         let reported = belongings.account.reported;

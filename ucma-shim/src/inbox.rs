@@ -71,14 +71,27 @@ pub(crate) struct Account {
     tickets: VecDeque<u64>,
     /// The program must acknowledge exactly this many events.
     pub(crate) reported: u32,
-    /// How many more requests may wait unfetched.
+    /// The backlog that `listen` set.
     pub(crate) backlog: u32,
+    /// How many more requests may wait unfetched.
+    pub(crate) backlog_room: u32,
     pub(crate) groups: Vec<Group>,
 }
 
 impl Account {
     pub(crate) fn new(context: Arc<Context>) -> Self {
-        Self { context, tickets: VecDeque::new(), reported: 0, backlog: 0, groups: Vec::new() }
+        Self {
+            context,
+            tickets: VecDeque::new(),
+            reported: 0,
+            backlog: 0,
+            backlog_room: 0,
+            groups: Vec::new(),
+        }
+    }
+
+    pub(crate) fn set_backlog(&mut self, backlog: u32) {
+        (self.backlog, self.backlog_room) = (backlog, backlog);
     }
 
     pub(crate) fn queued(&self) -> usize {
@@ -152,7 +165,7 @@ impl Inbox {
             group.reported += 1;
         }
         if matches!(letter.event, Event::ConnectRequest { .. }) {
-            account.backlog += 1;
+            account.backlog_room += 1;
         }
         self.note_if_drained();
         Some(letter)

@@ -2,11 +2,20 @@
 
 use super::{Engine, HeldPort, Key, Record};
 use crate::address::Family;
-use crate::host::{ClaimId, Interface, PortClaim, PortPolicy};
+use crate::host::{Checked, ClaimId, Interface, PortClaim, PortPolicy, Refusal};
 use crate::port::flag;
-use crate::{Address, Device, Errno, IdState, PortSpace, QpType, Result};
+use crate::{Address, Device, Errno, IdState, PortSpace, QpType};
 
 const FIRST_UNPRIVILEGED_PORT: u16 = 1024;
+
+/// Explains the host's answer to a claim, by the errnos of [`PortClaim::conflicts`].
+fn port_refusal(errno: Errno, address: Address, space: PortSpace) -> Refusal {
+    match errno {
+        Errno::EADDRINUSE => Refusal::PortHeld { address, space },
+        Errno::EADDRNOTAVAIL => Refusal::PortHeldWithWildcard { address, space },
+        _ => Refusal::Host(errno),
+    }
+}
 
 impl Record {
     fn claim_flags(&self, family_only: bool) -> u8 {
@@ -32,11 +41,11 @@ impl Engine {
         key: Key,
         source: Address,
         destination: Option<Address>,
-    ) -> Result<()> {
+    ) -> Checked<()> {
         let id = &mut self.ids[key];
         id.require(&[IdState::Idle])?;
         if !source.is_wildcard() && source.link() == Some(0) {
-            return Err(Errno::EINVAL);
+            return Err(Refusal::MissingScope(source));
         }
         id.source = Some(source);
         let attachment = self.locate(self.ids[key].space, &source)?;
@@ -67,9 +76,12 @@ impl Engine {
         let (port, claim) = match source.port() {
             0 => self.claim_any_port(&policy, |port| claim(port, flag::EPHEMERAL))?,
             port if port < FIRST_UNPRIVILEGED_PORT && !self.host.is_privileged() => {
-                return Err(Errno::EACCES);
+                return Err(Refusal::PrivilegedPort(port));
             }
-            port => (port, self.host.claim_port(&claim(port, 0))?),
+            port => {
+                let claimed = self.host.claim_port(&claim(port, 0));
+                (port, claimed.map_err(|errno| port_refusal(errno, source, space))?)
+            }
         };
 
         let id = &mut self.ids[key];
@@ -82,21 +94,34 @@ impl Engine {
     }
 
     /// The device behind a local address. A wildcard has none.
-    fn locate(&self, space: PortSpace, address: &Address) -> Result<Option<(Device, Interface)>> {
+    fn locate(&self, space: PortSpace, address: &Address) -> Checked<Option<(Device, Interface)>> {
         match (address, address.link()) {
             _ if address.is_wildcard() => Ok(None),
-            _ if address.is_mapped_v4() => Err(Errno::EADDRNOTAVAIL),
-            (Address::Ip(address), link) => {
-                let interface = self.host.interface(address.ip(), link.unwrap_or(0))?;
-                Ok(Some((self.device_for(space, interface)?, interface)))
+            _ if address.is_mapped_v4() => Err(Refusal::AddressNotLocal(*address)),
+            (Address::Ip(local), link) => {
+                let found = self.host.interface(local.ip(), link.unwrap_or(0));
+                let interface = found.map_err(|errno| match errno {
+                    Errno::EADDRNOTAVAIL => Refusal::AddressNotLocal(*address),
+                    Errno::ENODEV => Refusal::NoDeviceHas(*address),
+                    _ => Refusal::Host(errno),
+                })?;
+                Ok(Some((self.device_for(space, interface, *address)?, interface)))
             }
             // A GID names an InfiniBand port, and ours are Ethernet.
-            (Address::Ib(_), _) => Err(Errno::ENODEV),
+            (Address::Ib(_), _) => Err(Refusal::NoDeviceHas(*address)),
         }
     }
 
-    pub(super) fn device_for(&self, space: PortSpace, interface: Interface) -> Result<Device> {
-        if space == PortSpace::Ipoib { Err(Errno::EINVAL) } else { self.device(interface.device) }
+    pub(super) fn device_for(
+        &self,
+        space: PortSpace,
+        interface: Interface,
+        address: Address,
+    ) -> Checked<Device> {
+        if space == PortSpace::Ipoib {
+            return Err(Refusal::IpoibOnRoce);
+        }
+        self.device(interface.device).ok_or(Refusal::NoDeviceHas(address))
     }
 
     /// Goes on from the last port given, so that a run of binds costs one attempt each.
@@ -104,9 +129,9 @@ impl Engine {
         &mut self,
         policy: &PortPolicy,
         claim: impl Fn(u16) -> PortClaim,
-    ) -> Result<(u16, ClaimId)> {
+    ) -> Checked<(u16, ClaimId)> {
         let (low, high) = ((*policy.ephemeral.start()).max(1), *policy.ephemeral.end());
-        let count = high.checked_sub(low).ok_or(Errno::EADDRNOTAVAIL)?;
+        let count = high.checked_sub(low).ok_or(Refusal::NoFreePort)?;
         let last = match self.last_port {
             Some(last) if (low..=high).contains(&last) => last,
             _ => low + (self.host.random() % (u32::from(count) + 1)) as u16,
@@ -116,11 +141,11 @@ impl Engine {
                 Err(Errno::EADDRNOTAVAIL) => {}
                 outcome => {
                     self.last_port = Some(port);
-                    return Ok((port, outcome?));
+                    return Ok((port, outcome.map_err(Refusal::Host)?));
                 }
             }
         }
-        Err(Errno::EADDRNOTAVAIL)
+        Err(Refusal::NoFreePort)
     }
 
     /// Tells other binders of a change that cannot be refused.
@@ -146,16 +171,20 @@ impl Engine {
         }
     }
 
-    pub(crate) fn listen(&mut self, key: Key) -> Result<()> {
+    pub(crate) fn listen(&mut self, key: Key) -> Checked<()> {
         if self.ids[key].state != IdState::AddrBound {
+            self.ids[key].require(&[IdState::Idle, IdState::AddrBound])?;
             self.bind(key, Address::ANY_V4, None)?;
         }
         let id = &mut self.ids[key];
         // A listener must be alone, so a port that may have been shared is checked again.
         let rule = if id.options.reuse_address { 0 } else { flag::SETTLED };
-        let (held, claim) =
-            id.claim(|flags| flags & !flag::REUSE | flag::LISTENING | rule).ok_or(Errno::EINVAL)?;
-        self.host.replace_port(held, &claim)?;
+        let claim = id.claim(|flags| flags & !flag::REUSE | flag::LISTENING | rule);
+        let (Some((held, claim)), Some(source), Some(port)) = (claim, id.source, id.port) else {
+            return Err(Refusal::WrongState { found: id.state, needed: &[IdState::AddrBound] });
+        };
+        let refused = |errno| port_refusal(errno, source, port.space);
+        self.host.replace_port(held, &claim).map_err(refused)?;
         id.options.reuse_address = false;
         let service = softcm_wire::cm::ServiceId::new(claim.space(), claim.port());
         self.listeners.entry(service).or_default().push(key);
@@ -163,17 +192,20 @@ impl Engine {
         Ok(())
     }
 
-    pub(crate) fn set_reuse_address(&mut self, key: Key, reuse: bool) -> Result<()> {
+    pub(crate) fn set_reuse_address(&mut self, key: Key, reuse: bool) -> Checked<()> {
         let id = &mut self.ids[key];
-        if id.state == IdState::Listen || (!reuse && id.state != IdState::Idle) {
-            return Err(Errno::EINVAL);
+        if id.state == IdState::Listen {
+            return Err(Refusal::AlreadyListening);
+        }
+        if !reuse {
+            id.require(&[IdState::Idle])?;
         }
         id.options.reuse_address = reuse;
         self.update_claim(key);
         Ok(())
     }
 
-    pub(crate) fn set_family_only(&mut self, key: Key, only: bool) -> Result<()> {
+    pub(crate) fn set_family_only(&mut self, key: Key, only: bool) -> Checked<()> {
         let id = &mut self.ids[key];
         id.require(&[IdState::Idle, IdState::AddrBound])?;
         id.options.family_only = Some(only);
@@ -185,11 +217,9 @@ impl Engine {
         self.ids[key].options.type_of_service = type_of_service;
     }
 
-    pub(crate) fn set_ack_timeout(&mut self, key: Key, exponent: u8) -> Result<()> {
+    pub(crate) fn set_ack_timeout(&mut self, key: Key, exponent: u8) -> Checked<()> {
         let id = &mut self.ids[key];
-        if !matches!(id.qp_type, QpType::RC | QpType::XRC_SEND) {
-            return Err(Errno::EINVAL);
-        }
+        id.require_qp_type(&[QpType::RC, QpType::XRC_SEND])?;
         id.options.ack_timeout = Some(exponent);
         Ok(())
     }

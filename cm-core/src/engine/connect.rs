@@ -1,13 +1,14 @@
 //! The program's calls that send messages.
 
 use softcm_wire::cm::{
-    IpHeader, Path, RejectReason, Rep, Req, SidrRep, SidrReq, SidrStatus, Transport, padded,
+    IpHeader, Path, RejectReason, Rep, Req, SidrRep, SidrReq, SidrStatus, Transport,
 };
 
 use super::{DEFAULT_QKEY, Engine, Key, LOW_24, PKEY, Record};
 use crate::handshake::{Handshake, Timer, timing};
-use crate::host::{Envelope, Peer};
-use crate::{Address, ConnParams, Errno, HandshakeState, IdState, PathRecord, QpType, Result};
+use crate::host::{Checked, Envelope, Peer, Refusal};
+use crate::refusal::private_field;
+use crate::{Address, ConnParams, HandshakeState, IdState, PathRecord, QpType};
 
 const MAX_RETRY_COUNT: u8 = 7;
 /// Stands for a LID on a route that leaves the subnet.
@@ -15,9 +16,9 @@ const PERMISSIVE_LID: u16 = 0xffff;
 const MTUS: std::ops::RangeInclusive<u8> = 1..=5;
 
 impl Record {
-    pub(super) fn set_qkey(&mut self, qkey: u32) -> Result<()> {
+    pub(super) fn set_qkey(&mut self, qkey: u32) -> Checked<()> {
         if qkey == 0 || (self.qkey != 0 && self.qkey != qkey) {
-            return Err(Errno::EINVAL);
+            return Err(Refusal::BadQkey { offered: qkey, own: self.qkey });
         }
         self.qkey = qkey;
         Ok(())
@@ -31,11 +32,12 @@ impl Record {
     }
 }
 
-fn after_header<const N: usize>(header: &IpHeader, data: &[u8]) -> Result<[u8; N]> {
+fn after_header<const N: usize>(header: &IpHeader, data: &[u8]) -> Checked<[u8; N]> {
     let mut field = [0; N];
     let (front, rest) = field.split_at_mut(IpHeader::LEN);
     front.copy_from_slice(&header.to_bytes());
-    rest.get_mut(..data.len()).ok_or(Errno::EINVAL)?.copy_from_slice(data);
+    let too_long = Refusal::PrivateDataTooLong { length: data.len(), limit: rest.len() };
+    rest.get_mut(..data.len()).ok_or(too_long)?.copy_from_slice(data);
     Ok(field)
 }
 
@@ -58,13 +60,13 @@ fn wire_path(path: &PathRecord) -> Path {
 }
 
 impl Engine {
-    pub(crate) fn connect(&mut self, key: Key, params: &ConnParams<'_>) -> Result<()> {
+    pub(crate) fn connect(&mut self, key: Key, params: &ConnParams<'_>) -> Checked<()> {
         let id = &self.ids[key];
         id.require(&[IdState::RouteResolved])?;
         let (Some(Address::Ip(source)), Some(Address::Ip(destination)), Some(device), Some(path)) =
             (id.source, id.destination, id.device, id.path)
         else {
-            return Err(Errno::EINVAL);
+            return Err(Refusal::NoNetworkInterface);
         };
         let header = IpHeader {
             source: source.ip(),
@@ -81,9 +83,11 @@ impl Engine {
                 service_id,
             })
         } else {
-            let transport = crate::params::requested_transport(id.qp_type).ok_or(Errno::EINVAL)?;
+            let needed = &[QpType::RC, QpType::UC, QpType::UD, QpType::XRC_SEND];
+            let transport = crate::params::requested_transport(id.qp_type)
+                .ok_or(Refusal::WrongQpType { found: id.qp_type, needed })?;
             if !MTUS.contains(&path.mtu) {
-                return Err(Errno::EINVAL);
+                return Err(Refusal::BadValue { field: "path MTU", value: path.mtu.into() });
             }
             // An XRC requester only sends, so it has nothing to say about receiving.
             let receives = transport != Transport::Xrc;
@@ -127,7 +131,7 @@ impl Engine {
     }
 
     /// Without parameters, confirms a reply. A failure also rejects, if that is still possible.
-    pub(crate) fn accept(&mut self, key: Key, params: Option<&ConnParams<'_>>) -> Result<()> {
+    pub(crate) fn accept(&mut self, key: Key, params: Option<&ConnParams<'_>>) -> Checked<()> {
         let id = &self.ids[key];
         id.require(&[IdState::Connect])?;
         let outcome = match params {
@@ -143,9 +147,9 @@ impl Engine {
         outcome
     }
 
-    fn reply(&mut self, key: Key, params: &ConnParams<'_>) -> Result<()> {
+    fn reply(&mut self, key: Key, params: &ConnParams<'_>) -> Checked<()> {
         let reply = Rep {
-            private_data: padded(params.private_data).ok_or(Errno::EINVAL)?,
+            private_data: private_field(params.private_data)?,
             qp_num: params.qp_num & LOW_24,
             responder_resources: params.limits.responder_resources,
             initiator_depth: params.limits.initiator_depth,
@@ -159,7 +163,7 @@ impl Engine {
         self.try_drive(key, |handshake| handshake.accept(reply))
     }
 
-    fn offer_service(&mut self, key: Key, params: &ConnParams<'_>) -> Result<()> {
+    fn offer_service(&mut self, key: Key, params: &ConnParams<'_>) -> Checked<()> {
         let id = &mut self.ids[key];
         if params.qkey != 0 && matches!(id.source, Some(Address::Ib(_))) {
             id.set_qkey(params.qkey)?;
@@ -174,14 +178,14 @@ impl Engine {
         self.answer_lookup(key, reply, params.private_data)
     }
 
-    fn answer_lookup(&mut self, key: Key, mut reply: SidrRep, private_data: &[u8]) -> Result<()> {
+    fn answer_lookup(&mut self, key: Key, mut reply: SidrRep, private_data: &[u8]) -> Checked<()> {
         let id = &self.ids[key];
-        reply.private_data = padded(private_data).ok_or(Errno::EINVAL)?;
+        reply.private_data = private_field(private_data)?;
         reply.service_id = id.space.service(id.source.map_or(0, |source| source.port()));
         self.try_drive(key, |handshake| handshake.answer_lookup(reply))
     }
 
-    pub(crate) fn reject(&mut self, key: Key, reason: RejectReason, data: &[u8]) -> Result<()> {
+    pub(crate) fn reject(&mut self, key: Key, reason: RejectReason, data: &[u8]) -> Checked<()> {
         if self.ids[key].qp_type == QpType::UD {
             let reply = SidrRep { status: SidrStatus::REJECTED, ..SidrRep::default() };
             self.answer_lookup(key, reply, data)
@@ -194,7 +198,7 @@ impl Engine {
         self.drive(key, None, Handshake::ignore);
     }
 
-    pub(crate) fn disconnect(&mut self, key: Key) -> Result<()> {
+    pub(crate) fn disconnect(&mut self, key: Key) -> Checked<()> {
         let id = &self.ids[key];
         if id.state == IdState::Listen && id.device.is_some() {
             return Ok(());
@@ -202,15 +206,17 @@ impl Engine {
         self.try_drive(key, |handshake| Ok(handshake.disconnect()))
     }
 
-    pub(crate) fn notify_established(&mut self, key: Key) -> Result<()> {
+    pub(crate) fn notify_established(&mut self, key: Key) -> Checked<()> {
         self.try_drive(key, Handshake::assume_established)
     }
 
     /// There is never an alternate path, so there is nothing to switch to.
-    pub(crate) fn notify_path_migrated(&self, key: Key) -> Result<()> {
-        match self.ids[key].exchange.as_ref().map(|exchange| exchange.handshake.state()) {
-            Some(HandshakeState::Established) => Ok(()),
-            _ => Err(Errno::EINVAL),
+    pub(crate) fn notify_path_migrated(&self, key: Key) -> Checked<()> {
+        let id = &self.ids[key];
+        let exchange = id.exchange.as_ref().ok_or(Refusal::NoHandshake { state: id.state })?;
+        match exchange.handshake.state() {
+            HandshakeState::Established => Ok(()),
+            _ => Err(exchange.handshake.wrong_state(&[HandshakeState::Established])),
         }
     }
 }

@@ -5,8 +5,8 @@ use softcm_wire::cm::{Mad, Message, SidrRep, SidrStatus};
 use super::work::Work;
 use super::{Engine, Exchange, Key, RemoteName};
 use crate::handshake::{Handshake, Signal, Step, Timer};
-use crate::host::Envelope;
-use crate::{DatagramTarget, Errno, Event, Offer, Result};
+use crate::host::{Checked, Envelope, Refusal};
+use crate::{DatagramTarget, Event, Offer};
 
 impl Engine {
     pub(super) fn begin_exchange(&mut self, key: Key, handshake: Handshake, envelope: Envelope) {
@@ -42,12 +42,12 @@ impl Engine {
     pub(super) fn try_drive(
         &mut self,
         key: Key,
-        call: impl FnOnce(&mut Handshake) -> Result<Step>,
-    ) -> Result<()> {
-        let mut outcome = Err(Errno::EINVAL);
+        call: impl FnOnce(&mut Handshake) -> Checked<Step>,
+    ) -> Checked<()> {
+        let mut outcome = Err(Refusal::NoHandshake { state: self.ids[key].state });
         self.drive(key, None, |handshake| {
             let step = call(handshake);
-            outcome = step.as_ref().map(drop).map_err(|&errno| errno);
+            outcome = step.as_ref().map(drop).map_err(|&refusal| refusal);
             step.unwrap_or_default()
         });
         outcome
@@ -128,8 +128,8 @@ impl Engine {
         if reply.status != SidrStatus::SUCCESS {
             return Event::ServiceRefused { status: reply.status, private_data };
         }
-        if let Err(errno) = id.set_qkey(reply.qkey) {
-            return Event::AddrError(errno);
+        if let Err(refusal) = id.set_qkey(reply.qkey) {
+            return Event::AddrError(refusal.errno());
         }
         let route = id.path.unwrap_or_default().address_vector(id.gid_index());
         let target = DatagramTarget { route, qp_num: reply.qp_num, qkey: reply.qkey };

@@ -72,7 +72,7 @@ impl Engine {
     }
 
     pub(crate) fn add_device(&mut self, device: Device) {
-        if self.device(device.id).is_err() {
+        if self.device(device.id).is_none() {
             self.devices.push(device);
         }
     }

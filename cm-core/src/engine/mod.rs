@@ -27,10 +27,9 @@ use softcm_wire::cm::{CommId, ServiceId};
 use self::timers::Timers;
 use self::work::Work;
 use crate::handshake::Handshake;
-use crate::host::{Attempt, ClaimId, Envelope, Host, Interface, Observation};
+use crate::host::{Attempt, Checked, ClaimId, Envelope, Host, Interface, Observation, Refusal};
 use crate::{
-    Address, Device, Errno, Event, Flow, IdNumber, IdRef, IdState, PathRecord, PortSpace, QpType,
-    Result,
+    Address, Device, Event, Flow, IdNumber, IdRef, IdState, PathRecord, PortSpace, QpType,
 };
 
 slotmap::new_key_type! {
@@ -141,8 +140,17 @@ enum Turn {
 }
 
 impl Record {
-    fn require(&self, allowed: &[IdState]) -> Result<()> {
-        if allowed.contains(&self.state) { Ok(()) } else { Err(Errno::EINVAL) }
+    fn require(&self, needed: &'static [IdState]) -> Checked<()> {
+        if needed.contains(&self.state) {
+            Ok(())
+        } else {
+            Err(Refusal::WrongState { found: self.state, needed })
+        }
+    }
+
+    fn require_qp_type(&self, needed: &'static [QpType]) -> Checked<()> {
+        let found = self.qp_type;
+        if needed.contains(&found) { Ok(()) } else { Err(Refusal::WrongQpType { found, needed }) }
     }
 
     fn gid_index(&self) -> u8 {
@@ -173,8 +181,8 @@ impl Engine {
         self.ids.contains_key(key)
     }
 
-    fn device(&self, id: crate::DeviceId) -> Result<Device> {
-        self.devices.iter().copied().find(|device| device.id == id).ok_or(Errno::ENODEV)
+    fn device(&self, id: crate::DeviceId) -> Option<Device> {
+        self.devices.iter().copied().find(|device| device.id == id)
     }
 
     fn set_state(&mut self, key: Key, state: IdState) {

@@ -4,23 +4,24 @@ use std::net::SocketAddr;
 
 use super::work::Work;
 use super::{Engine, Key};
-use crate::{
-    Address, AddressVector, DatagramTarget, Errno, Event, IdState, Membership, QpType, Result,
-};
+use crate::host::{Checked, Refusal};
+use crate::{Address, AddressVector, DatagramTarget, Event, IdState, Membership, QpType};
 
 const MULTICAST_QP: u32 = 0xff_ffff;
 const HOP_LIMIT: u8 = 64;
 
 impl Engine {
-    pub(crate) fn join(&mut self, key: Key, group: Address) -> Result<Membership> {
+    pub(crate) fn join(&mut self, key: Key, group: Address) -> Checked<Membership> {
         let id = &mut self.ids[key];
         id.require(&[IdState::AddrBound, IdState::AddrResolved])?;
-        if id.device.is_none() || id.qp_type != QpType::UD || group.is_wildcard() {
-            return Err(Errno::EINVAL);
+        id.device.ok_or(Refusal::NotOnDevice)?;
+        id.require_qp_type(&[QpType::UD])?;
+        if group.is_wildcard() {
+            return Err(Refusal::WildcardGroup);
         }
-        let gid_index = id.interface.ok_or(Errno::ENODEV)?.gid_index;
+        let gid_index = id.interface.ok_or(Refusal::NoNetworkInterface)?.gid_index;
         if !matches!(group, Address::Ip(SocketAddr::V4(_))) {
-            return Err(Errno::ENOTSUPP);
+            return Err(Refusal::GroupNotIpv4(group));
         }
         self.last_membership += 1;
         let membership = Membership(self.last_membership);
@@ -36,9 +37,10 @@ impl Engine {
         Ok(membership)
     }
 
-    pub(crate) fn leave(&mut self, key: Key, left: Membership) -> Result<()> {
+    pub(crate) fn leave(&mut self, key: Key, left: Membership) -> Checked<()> {
         let id = &mut self.ids[key];
-        let place = id.memberships.iter().position(|&own| own == left).ok_or(Errno::ENOENT)?;
+        let place =
+            id.memberships.iter().position(|&own| own == left).ok_or(Refusal::NoSuchGroup)?;
         id.memberships.swap_remove(place);
         id.work.retain(|work| {
             !matches!(work, Work::Notice(Event::MulticastJoin { membership, .. }) if *membership == left)

@@ -4,7 +4,8 @@ use softcm_wire::cm::Transport;
 
 use super::{Engine, Key, Record, Turn};
 use crate::handshake::Handshake;
-use crate::{Errno, HandshakeState, IdInfo, IdState, QpAttr, QpState, QpType, Result, Retries};
+use crate::host::{Checked, Refusal};
+use crate::{HandshakeState, IdInfo, IdState, QpAttr, QpState, QpType, Retries};
 
 impl Engine {
     pub(crate) fn info(&self, key: Key) -> IdInfo {
@@ -45,26 +46,37 @@ impl Engine {
             + self.timers.deadlines.len()
     }
 
-    pub(crate) fn qp_attr(&mut self, key: Key, state: QpState) -> Result<QpAttr> {
+    pub(crate) fn qp_attr(&mut self, key: Key, state: QpState) -> Checked<QpAttr> {
         let id = &mut *self.ids[key];
-        id.device.ok_or(Errno::EINVAL)?;
+        id.device.ok_or(Refusal::NotOnDevice)?;
         if id.qp_type == QpType::UD {
             return Ok(QpAttr::Datagram { qkey: id.qkey_or_default() });
         }
         match &id.exchange {
             Some(exchange) => connected_qp_attr(id, &exchange.handshake, state),
-            None if id.state == IdState::Listen => Err(Errno::EINVAL),
+            None if id.state == IdState::Listen => Err(Refusal::AlreadyListening),
             None => Ok(QpAttr::Init { remote_write: false, remote_read: false }),
         }
     }
 }
 
-fn connected_qp_attr(id: &Record, handshake: &Handshake, state: QpState) -> Result<QpAttr> {
+fn connected_qp_attr(id: &Record, handshake: &Handshake, state: QpState) -> Checked<QpAttr> {
     use HandshakeState::*;
+    const KNOWS_PEER: &[HandshakeState] = &[ReqRcvd, RepSent, MraRepRcvd, RepRcvd, Established];
     let knows_peer = match handshake.state() {
         ReqSent | MraReqRcvd => false,
-        ReqRcvd | RepSent | MraRepRcvd | RepRcvd | Established => true,
-        _ => return Err(Errno::EINVAL),
+        known if KNOWS_PEER.contains(&known) => true,
+        _ => {
+            return Err(handshake.wrong_state(&[
+                ReqSent,
+                MraReqRcvd,
+                ReqRcvd,
+                RepSent,
+                MraRepRcvd,
+                RepRcvd,
+                Established,
+            ]));
+        }
     };
     let terms = handshake.terms();
     let (sends_reliably, receives_reliably) = match terms.transport {
@@ -93,6 +105,7 @@ fn connected_qp_attr(id: &Record, handshake: &Handshake, state: QpState) -> Resu
                 initiator_depth: terms.limits.initiator_depth,
             }),
         },
-        _ => return Err(Errno::EINVAL),
+        QpState::Rtr | QpState::Rts => return Err(handshake.wrong_state(KNOWS_PEER)),
+        _ => return Err(Refusal::NoQpAttributes(state)),
     })
 }

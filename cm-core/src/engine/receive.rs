@@ -35,7 +35,7 @@ fn connection_names(guid: u64, id: crate::CommId, qp_num: u32) -> [RemoteName; 2
 
 impl Engine {
     pub(crate) fn receive(&mut self, envelope: &Envelope, mad: &Mad) {
-        let Ok(device) = self.device(envelope.device) else { return };
+        let Some(device) = self.device(envelope.device) else { return };
         let outcome = match (self.addressee(envelope, &mad.message), &mad.message) {
             (Some(key), Message::Rep(reply)) => self.take_reply(key, envelope, mad, reply),
             (Some(key), message) => {

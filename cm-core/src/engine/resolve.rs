@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::work::Work;
 use super::{Engine, Key, PKEY};
 use crate::handshake::timing;
-use crate::host::{Interface, Resolution};
+use crate::host::{Checked, Interface, Refusal, Resolution};
 use crate::{Address, Errno, Event, IbAddress, IdState, PathRecord, Result};
 
 const FLOW_LABEL_MASK: u32 = 0xf_ffff;
@@ -29,10 +29,11 @@ impl Engine {
         source: Option<Address>,
         destination: Address,
         timeout: Duration,
-    ) -> Result<()> {
+    ) -> Checked<()> {
         if self.ids[key].state == IdState::AddrBound {
             self.ids[key].destination = Some(destination);
         } else {
+            self.ids[key].require(&[IdState::Idle, IdState::AddrBound])?;
             let source = source.unwrap_or_else(|| destination.wildcard());
             // Of a destination in another family, Linux keeps only the port.
             let kept = match source.family() == destination.family() {
@@ -51,7 +52,7 @@ impl Engine {
             (Some(Address::Ib(_)), Address::Ib(destination)) => {
                 self.resolve_gid(key, destination)?;
             }
-            _ => return Err(Errno::EINVAL),
+            _ => return Err(Refusal::MixedFamilies { destination }),
         }
         self.set_state(key, IdState::AddrQuery);
         Ok(())
@@ -63,9 +64,9 @@ impl Engine {
         source: IpAddr,
         mut destination: SocketAddr,
         timeout: Duration,
-    ) -> Result<()> {
+    ) -> Checked<()> {
         if Address::Ip(destination).is_mapped_v4() {
-            return Err(Errno::ENETUNREACH);
+            return Err(Refusal::NoRoute(destination.into()));
         }
         let bound = Some(source).filter(|source| !source.is_unspecified());
         // As with sockets, the wildcard destination means this host.
@@ -86,7 +87,10 @@ impl Engine {
                 let began = self.host.now();
                 self.await_neighbour(key, Search { bound, destination, began, timeout });
             }
-            Resolution::Refused(errno) => return Err(errno),
+            Resolution::Refused(Errno::ENETUNREACH) => {
+                return Err(Refusal::NoRoute(destination.into()));
+            }
+            Resolution::Refused(errno) => return Err(Refusal::Host(errno)),
         }
         Ok(())
     }
@@ -115,14 +119,15 @@ impl Engine {
     }
 
     /// Finds a device but no network interface, so the route can never be resolved.
-    fn resolve_gid(&mut self, key: Key, destination: IbAddress) -> Result<()> {
+    fn resolve_gid(&mut self, key: Key, destination: IbAddress) -> Checked<()> {
+        let no_device = Refusal::NoDeviceHas(destination.into());
         let device = if Address::Ib(destination).is_wildcard() {
-            self.devices.first().copied().ok_or(Errno::ENODEV)?
+            self.devices.first().copied().ok_or(no_device)?
         } else if destination.pkey | 0x8000 == PKEY {
-            let interface = self.host.interface(destination.gid.ip(), 0).or(Err(Errno::ENODEV))?;
-            self.device(interface.device)?
+            let interface = self.host.interface(destination.gid.ip(), 0).or(Err(no_device))?;
+            self.device(interface.device).ok_or(no_device)?
         } else {
-            return Err(Errno::ENODEV);
+            return Err(no_device);
         };
         let id = &mut self.ids[key];
         id.device = Some(device);
@@ -139,7 +144,9 @@ impl Engine {
         outcome: Result<Option<(IpAddr, Interface)>>,
     ) -> Event<Key> {
         let attached = outcome.and_then(|found| match found {
-            Some((source, interface)) => self.attach(key, source, interface),
+            Some((source, interface)) => {
+                self.attach(key, source, interface).map_err(Refusal::errno)
+            }
             None => Ok(()),
         });
         let (state, event) = match attached {
@@ -152,11 +159,11 @@ impl Engine {
     }
 
     /// The device is looked up only now, since it may have gone while the work waited.
-    fn attach(&mut self, key: Key, source: IpAddr, interface: Interface) -> Result<()> {
+    fn attach(&mut self, key: Key, source: IpAddr, interface: Interface) -> Checked<()> {
         if self.ids[key].device.is_some() {
             return Ok(());
         }
-        let device = self.device_for(self.ids[key].space, interface)?;
+        let device = self.device_for(self.ids[key].space, interface, (source, 0).into())?;
         let id = &mut self.ids[key];
         (id.device, id.interface) = (Some(device), Some(interface));
         if let Some(Address::Ip(address)) = &mut id.source {
@@ -166,20 +173,20 @@ impl Engine {
     }
 
     /// The two ends and the interface of an id whose address is resolved.
-    fn ends(&self, key: Key) -> Result<(SocketAddr, SocketAddr, Interface)> {
+    fn ends(&self, key: Key) -> Checked<(SocketAddr, SocketAddr, Interface)> {
         let id = &self.ids[key];
         id.require(&[IdState::AddrResolved])?;
         match (id.source, id.destination, id.interface) {
             (Some(Address::Ip(source)), Some(Address::Ip(destination)), Some(interface)) => {
                 Ok((source, destination, interface))
             }
-            _ => Err(Errno::ENODEV),
+            _ => Err(Refusal::NoNetworkInterface),
         }
     }
 
-    pub(crate) fn resolve_route(&mut self, key: Key, timeout: Duration) -> Result<()> {
+    pub(crate) fn resolve_route(&mut self, key: Key, timeout: Duration) -> Checked<()> {
         if timeout.is_zero() {
-            return Err(Errno::EINVAL);
+            return Err(Refusal::ZeroTimeout);
         }
         let (source, destination, interface) = self.ends(key)?;
         let outcome = self.host.check_route(source, destination);
@@ -211,7 +218,7 @@ impl Engine {
         event
     }
 
-    pub(crate) fn set_path(&mut self, key: Key, path: PathRecord) -> Result<()> {
+    pub(crate) fn set_path(&mut self, key: Key, path: PathRecord) -> Checked<()> {
         self.ends(key)?;
         self.ids[key].path = Some(path);
         self.set_state(key, IdState::RouteResolved);

@@ -2,11 +2,13 @@
 
 use softcm_wire::cm::{
     CommId, Drep, Dreq, Rej, RejectReason, Rep, Req, Rtu, SidrRep, SidrReq, SidrStatus, Subject,
-    Transport, padded,
+    Transport,
 };
 
 use super::{Handshake, Signal, State, Step, Terms, timing};
-use crate::{Errno, ReadLimits, Result};
+use crate::ReadLimits;
+use crate::host::{Checked, Refusal};
+use crate::refusal::private_field;
 
 impl Handshake {
     /// Starts the active side.
@@ -60,10 +62,14 @@ impl Handshake {
         }
     }
 
+    pub(crate) fn wrong_state(&self, needed: &'static [State]) -> Refusal {
+        Refusal::WrongHandshakeState { found: self.state, needed }
+    }
+
     /// Accepts a request. The names and the PSN in `reply` are filled in here.
-    pub fn accept(&mut self, mut reply: Rep) -> Result<Step> {
+    pub fn accept(&mut self, mut reply: Rep) -> Checked<Step> {
         if self.state != State::ReqRcvd {
-            return Err(Errno::EINVAL);
+            return Err(self.wrong_state(&[State::ReqRcvd]));
         }
         let terms = &mut self.terms;
         terms.local_qp = reply.qp_num;
@@ -83,42 +89,42 @@ impl Handshake {
     }
 
     /// Answers a service lookup, for better or worse.
-    pub fn answer_lookup(&mut self, reply: SidrRep) -> Result<Step> {
+    pub fn answer_lookup(&mut self, reply: SidrRep) -> Checked<Step> {
         if self.state != State::SidrReqRcvd {
-            return Err(Errno::EINVAL);
+            return Err(self.wrong_state(&[State::SidrReqRcvd]));
         }
         let reply = SidrRep { request_id: self.terms.remote_id, ..reply };
         Ok(self.enter(State::Idle).sending(self.transaction_id, reply))
     }
 
     /// Confirms the peer's reply.
-    pub fn confirm(&mut self) -> Result<Step> {
+    pub fn confirm(&mut self) -> Checked<Step> {
         if self.state != State::RepRcvd {
-            return Err(Errno::EINVAL);
+            return Err(self.wrong_state(&[State::RepRcvd]));
         }
         Ok(self.enter(State::Established).sending(self.transaction_id, self.rtu()))
     }
 
     /// Data arrived, which shows that the peer took our reply although its RTU has not come.
-    pub fn assume_established(&mut self) -> Result<Step> {
+    pub fn assume_established(&mut self) -> Checked<Step> {
         match self.state {
             State::RepSent | State::MraRepRcvd => {
                 Ok(self.enter(State::Established).signalling(Signal::Established))
             }
-            State::Established => Err(Errno::EISCONN),
-            _ => Err(Errno::EINVAL),
+            State::Established => Err(Refusal::AlreadyEstablished),
+            _ => Err(self.wrong_state(&[State::RepSent, State::MraRepRcvd])),
         }
     }
 
-    pub fn reject(&mut self, reason: RejectReason, private_data: &[u8]) -> Result<Step> {
-        let private_data = padded(private_data).ok_or(Errno::EINVAL)?;
+    pub fn reject(&mut self, reason: RejectReason, private_data: &[u8]) -> Checked<Step> {
+        let private_data = private_field(private_data)?;
         let (subject, next) = match self.state {
             State::ReqRcvd => (Subject::REQ, State::Idle),
             State::RepRcvd => (Subject::REP, State::Idle),
             State::ReqSent | State::MraReqRcvd => (Subject::OTHER, State::Idle),
             // The peer may have begun to send on the strength of our reply.
             State::RepSent | State::MraRepRcvd => (Subject::OTHER, State::Timewait),
-            _ => return Err(Errno::EINVAL),
+            _ => return Err(self.wrong_state(State::CONNECTING)),
         };
         let Terms { local_id, remote_id, local_guid, .. } = self.terms;
         let rejection = Rej { private_data, ..rejection(local_id, remote_id, subject, reason) };

@@ -68,6 +68,16 @@ impl HandshakeState {
         Self::SidrReqRcvd,
     ];
 
+    /// The states of a connection that has been requested and is not yet established.
+    const CONNECTING: &[Self] = &[
+        Self::ReqSent,
+        Self::MraReqRcvd,
+        Self::ReqRcvd,
+        Self::RepSent,
+        Self::MraRepRcvd,
+        Self::RepRcvd,
+    ];
+
     /// Linux's name, less its `IB_CM_`.
     pub fn name(self) -> &'static str {
         match self {

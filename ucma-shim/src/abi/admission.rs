@@ -1,20 +1,19 @@
 //! Lets an observing host see a command, and refuse it, before it runs.
 
-use softcm_cm_core::Result;
-use softcm_cm_core::host::{Attempt, Command};
+use softcm_cm_core::host::{Attempt, Checked, Command, Refusal};
 
 use super::Call;
 use super::layout::{self, Ask, Tell};
 
 impl Call<'_> {
     #[inline]
-    pub(super) fn admit(&mut self, command: Command) -> Result<()> {
+    pub(super) fn admit(&mut self, command: Command) -> Checked<()> {
         let Some(observer) = self.channel.tables.cm.observer() else { return Ok(()) };
         let Some((command, handle)) = self.describe(command) else { return Ok(()) };
         if let Some(handle) = handle {
             self.handle(handle);
         }
-        observer.admit(Attempt::Command { command, id: self.subject })
+        observer.admit(Attempt::Command { command, id: self.subject }).map_err(Refusal::Host)
     }
 
     /// The command as the host sees it, and the handle that it acts on.

@@ -6,8 +6,8 @@ mod layout;
 mod responses;
 mod sockaddr;
 
-use softcm_cm_core::host::{Command, Observation};
-use softcm_cm_core::{Errno, IdNumber, Result};
+use softcm_cm_core::host::{Checked, Command, Explained, Observation, Refusal};
+use softcm_cm_core::{IdNumber, Result};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use self::handlers::COMMANDS;
@@ -49,6 +49,18 @@ pub trait Caller {
     fn channel(&mut self, fd: i32) -> Result<Channel>;
 }
 
+/// Checks that a write of `length` bytes is a known command, and as long as its header says.
+fn split_header(prefix: &[u8], length: usize) -> Checked<(Header, &[u8])> {
+    let too_short = |needed| Refusal::CommandTooShort { length, needed };
+    let (header, body) =
+        Header::read_from_prefix(prefix).map_err(|_| too_short(size_of::<Header>()))?;
+    if header.command as usize >= COMMANDS.len() {
+        return Err(Refusal::BadValue { field: "command number", value: header.command });
+    }
+    let needed = size_of::<Header>() + usize::from(header.in_len);
+    if needed > length { Err(too_short(needed)) } else { Ok((header, body)) }
+}
+
 /// One command in progress.
 struct Call<'a> {
     channel: &'a Channel,
@@ -76,14 +88,22 @@ impl Call<'_> {
         Handle(raw)
     }
 
-    fn require_room(&self, len: usize) -> Result<()> {
-        if self.out_len < len { Err(Errno::ENOSPC) } else { Ok(()) }
+    /// Makes a call on the id that the handle `raw` names.
+    fn on_id<T>(&mut self, raw: u32, call: impl FnOnce(Explained<'_>) -> Checked<T>) -> Checked<T> {
+        self.channel.downcall(self.handle(raw), |_, id| call(id))
+    }
+
+    fn require_room(&self, length: usize) -> Checked<()> {
+        let room = self.out_len;
+        if room < length { Err(Refusal::ResponseTooLong { length, room }) } else { Ok(()) }
     }
 
     /// Older programs have no room for the last fields of some responses.
-    fn respond(&mut self, address: u64, response: &(impl IntoBytes + Immutable)) -> Result<()> {
+    fn respond(&mut self, address: u64, response: &(impl IntoBytes + Immutable)) -> Checked<()> {
         let bytes = response.as_bytes();
-        self.caller.copy_to(address, &bytes[..bytes.len().min(self.out_len)])
+        self.caller
+            .copy_to(address, &bytes[..bytes.len().min(self.out_len)])
+            .map_err(Refusal::Caller)
     }
 }
 
@@ -102,17 +122,15 @@ impl Channel {
         len: usize,
         caller: &mut dyn Caller,
     ) -> Result<usize> {
-        let (header, body) = Header::read_from_prefix(prefix).or(Err(Errno::EINVAL))?;
-        let &(command, run) = COMMANDS.get(header.command as usize).ok_or(Errno::EINVAL)?;
+        let (header, body) = split_header(prefix, len).map_err(Refusal::errno)?;
+        let (command, run) = COMMANDS[header.command as usize];
         let (in_len, out_len) = (usize::from(header.in_len), usize::from(header.out_len));
-        if size_of::<Header>() + in_len > len {
-            return Err(Errno::EINVAL);
-        }
         let mut call = Call { channel: self, caller, body, in_len, out_len, subject: None };
-        let result = call.admit(command).and_then(|()| run(&mut call));
+        let outcome = call.admit(command).and_then(|()| run(&mut call));
+        let result = outcome.map_err(Refusal::errno);
         if let Some(observer) = self.tables.cm.observer() {
-            let (channel, id) = (self.number(), call.subject);
-            observer.observe(Observation::Command { channel, command, id, result });
+            let (channel, id, refusal) = (self.number(), call.subject, outcome.err());
+            observer.observe(Observation::Command { channel, command, id, result, refusal });
         }
         result.map(|()| len)
     }
