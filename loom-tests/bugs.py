@@ -32,8 +32,8 @@ MUTANTS = [
         [
             Edit(
                 "cm-core/src/engine/work.rs",
-                "doomed || flow == Flow::Destroy",
-                "doomed || flow == Flow::Destroy && id.work.is_empty()",
+                "destroy_after || flow == Flow::Destroy",
+                "destroy_after || flow == Flow::Destroy && id.work.is_empty()",
             )
         ],
     ),
@@ -43,8 +43,8 @@ MUTANTS = [
         [
             Edit(
                 "cm-core/src/engine/work.rs",
-                "doomed || flow == Flow::Destroy",
-                "doomed || flow == Flow::Destroy\n"
+                "destroy_after || flow == Flow::Destroy",
+                "destroy_after || flow == Flow::Destroy\n"
                 "    && !matches!(id.work.front(), Some(Work::Notice(Event::DeviceRemoval)))",
             )
         ],
@@ -130,7 +130,7 @@ MUTANTS = [
         ],
     ),
     Mutant(
-        "the farewell is chosen before the lock is taken",
+        "the final message is chosen before the lock is taken",
         "23-destroy-vs-incoming-message",
         [
             Edit(
@@ -176,8 +176,8 @@ MUTANTS = [
         [
             Edit(
                 "ucma-shim/src/context.rs",
-                "home.mailbox = None;",
-                "drop(home);\nlet mut home = self.home();\nhome.mailbox = None;",
+                "owner.queue = None;",
+                "drop(owner);\nlet mut owner = self.owner();\nowner.queue = None;",
             )
         ],
     ),
@@ -187,15 +187,15 @@ MUTANTS = [
         [
             Edit(
                 "ucma-shim/src/channel.rs",
-                "self.reserve_and_tell(tell)?;",
-                "self.reserve_and_tell(|_| Ok(()))?;",
+                "self.reserve_and_respond(respond)?;",
+                "self.reserve_and_respond(|_| Ok(()))?;",
             ),
             Edit(
                 "ucma-shim/src/channel.rs",
                 "handle, id, uid);",
                 "handle, id, uid);\n"
-                "drop(inbox);\n"
-                "tell(handle).inspect_err(|_| drop(self.destroy_id(handle)))?;",
+                "drop(events);\n"
+                "respond(handle).inspect_err(|_| drop(self.destroy_id(handle)))?;",
             ),
         ],
     ),
@@ -216,16 +216,16 @@ MUTANTS = [
         [Edit("ucma-shim/src/context.rs", "!destination.is_open()", "false")],
     ),
     Mutant(
-        "an event is posted without the home lock",
+        "an event is posted without the owner lock",
         "11-migrate-vs-event",
         [
             Edit(
                 "ucma-shim/src/context.rs",
-                "let home = self.home();\nlet Some(mailbox)",
-                "let held = self.home();\n"
-                "let home = Home { mailbox: held.mailbox.clone(), uid: held.uid };\n"
+                "let owner = self.owner();\nlet Some(queue)",
+                "let held = self.owner();\n"
+                "let owner = Owner { queue: held.queue.clone(), uid: held.uid };\n"
                 "drop(held);\n"
-                "let Some(mailbox)",
+                "let Some(queue)",
             )
         ],
     ),
@@ -233,11 +233,11 @@ MUTANTS = [
         "migration counts events before it moves them",
         "12-migrate-vs-reap",
         [
-            Edit("ucma-shim/src/context.rs", "let reported = belongings.account.reported;", ""),
+            Edit("ucma-shim/src/context.rs", "let reported = detached.state.reported;", ""),
             Edit(
                 "ucma-shim/src/context.rs",
                 "let (mut source, mut other) =",
-                "let reported = from.lock().account(self.handle).reported;\n"
+                "let reported = from.lock().state_of(self.handle).reported;\n"
                 "let (mut source, mut other) =",
             ),
         ],
@@ -248,33 +248,33 @@ MUTANTS = [
         [Edit("ucma-shim/src/context.rs", "_ if uid == 0 => return,", "")],
     ),
     Mutant(
-        "accept replies before it takes the home lock",
+        "accept replies before it takes the owner lock",
         "14-accept-vs-disconnect",
         [
             Edit(
                 "ucma-shim/src/commands.rs",
-                "let mut home = context.home();\nid.accept(params)?;",
-                "id.accept(params)?;\nlet mut home = context.home();",
+                "let mut owner = context.owner();\nid.accept(params)?;",
+                "id.accept(params)?;\nlet mut owner = context.owner();",
             )
         ],
     ),
     Mutant(
         "leaving keeps the group's queued event",
         "15-join-rollback-vs-worker",
-        [Edit("ucma-shim/src/inbox.rs", "self.queue.remove(&account.tickets.remove(place)?);", "")],
+        [Edit("ucma-shim/src/queue.rs", "self.queue.remove(&state.positions.remove(place)?);", "")],
     ),
     Mutant(
-        "join starts its work before it takes the home lock",
+        "join starts its work before it takes the owner lock",
         "16-double-join-rollback",
         [
             Edit(
                 "ucma-shim/src/commands.rs",
-                "let home = context.home();\n"
-                "let mailbox = home.mailbox()?;\n"
+                "let owner = context.owner();\n"
+                "let queue = owner.queue()?;\n"
                 "let membership = id.join(address)?;",
                 "let membership = id.join(address)?;\n"
-                "let home = context.home();\n"
-                "let mailbox = home.mailbox()?;",
+                "let owner = context.owner();\n"
+                "let queue = owner.queue()?;",
             )
         ],
     ),
@@ -285,8 +285,8 @@ MUTANTS = [
             Edit("ucma-shim/src/commands.rs", "groups.release(group.0);", ""),
             Edit(
                 "ucma-shim/src/commands.rs",
-                "let left = context.home()",
-                "groups.release(group.0);\nlet left = context.home()",
+                "let left = context.owner()",
+                "groups.release(group.0);\nlet left = context.owner()",
             ),
         ],
     ),

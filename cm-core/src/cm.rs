@@ -44,7 +44,7 @@ impl Cm {
         if !engine.contains(key) {
             return;
         }
-        match engine.doom(key) {
+        match engine.defer_destroy(key) {
             None => {
                 let handler = engine.destroy(key);
                 self.wake_waiters(&engine);
@@ -71,7 +71,8 @@ impl Cm {
         engine
     }
 
-    /// Runs callbacks until none is ready. Those of an id that is busy are left to its thread.
+    /// Runs callbacks until none is ready. If another thread is in an id's handler, that thread
+    /// also runs the id's later callbacks.
     fn dispatch<'a>(&'a self, mut engine: Locked<'a>) -> Locked<'a> {
         while let Some(mut callback) = engine.begin_callback() {
             drop(engine);

@@ -6,7 +6,7 @@ use softcm_wire::cm::{Ece, RejectReason, SidrStatus};
 
 use crate::{AddressVector, Errno, EventKind, Id, ReadLimits};
 
-/// A handler's verdict on its id.
+/// Whether a handler keeps its id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
 pub enum Flow {

@@ -1,7 +1,7 @@
-//! The connection manager's only way to the world. Internal to softcm, and not stable.
+//! All that the connection manager needs from its environment. Internal to softcm, and not stable.
 //!
-//! Every method is called with the manager's lock held. None may call back into the [`Cm`] or into
-//! a layer above it, nor wait for a thread that does.
+//! Any method may be called with the manager's or a channel's lock held. None may call back into
+//! the [`Cm`] or into a layer above it, nor wait for a thread that does.
 //!
 //! [`Cm`]: crate::Cm
 
@@ -152,7 +152,7 @@ pub trait Host: Send + Sync {
         1
     }
 
-    /// Asks for one call of `Cm::run_timers` at `deadline` or later, in place of any earlier wish.
+    /// Asks for one call of `Cm::run_timers` at `deadline` or later, replacing any earlier request.
     /// That call asks again if timers remain.
     fn wake_at(&self, deadline: Duration);
 

@@ -4,14 +4,14 @@ use softcm_wire::cm::CommId;
 
 use crate::{Address, HandshakeState, PathRecord, PortSpace, QpType};
 
-/// One plug of a device. Plugging it in again gives a new value.
+/// A device, from its arrival to its removal. Plugging it in again gives a new value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct DeviceId(pub u32);
 
 /// An RDMA device with one RoCEv2 port.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Device {
-    /// Which plug this is.
+    /// Changes each time that the device is plugged in.
     pub id: DeviceId,
     /// The node GUID as a number; it travels big-endian.
     pub guid: u64,

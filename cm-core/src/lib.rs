@@ -1,7 +1,8 @@
 //! Linux's RDMA connection manager as a library: ids, listeners, ports and the handshake.
 //!
-//! An [`Id`] is what kernel code knows as a `struct rdma_cm_id`: calls on it return at once, and a
-//! handler gets its [`Event`]s. The [`sim`] module supplies managers, a network and a clock.
+//! An [`Id`] is a `struct rdma_cm_id`: calls on it return at once, and a handler gets its
+//! [`Event`]s, as in the kernel. The active side confirms the peer's reply itself, as in userspace.
+//! The [`sim`] module supplies managers, a network and a clock.
 //!
 //! ```
 //! use std::sync::mpsc;

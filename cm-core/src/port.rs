@@ -14,7 +14,7 @@ pub(crate) mod flag {
     /// The port is being picked for the id, under a stricter rule than for a chosen one.
     pub(crate) const EPHEMERAL: u8 = 1 << 3;
     /// The id holds the port already and only updates its details.
-    pub(crate) const SETTLED: u8 = 1 << 4;
+    pub(crate) const ALREADY_HELD: u8 = 1 << 4;
     pub(super) const HAS_DEVICE: u8 = 1 << 5;
 }
 
@@ -33,7 +33,7 @@ pub struct PortClaim {
     remote: u128,
 }
 
-/// How well a listener suits a request. The greater is the better.
+/// How well a listener matches a request. The request goes to the greatest match.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Welcome {
     /// It has the port, but for another address, so the request is rejected with reason 28.
@@ -106,7 +106,7 @@ impl PortClaim {
 
     /// Why this new claim cannot stand beside `held`, if it cannot.
     pub fn conflicts(&self, held: &Self) -> Option<Errno> {
-        if (self.space, self.port) != (held.space, held.port) || self.has(flag::SETTLED) {
+        if (self.space, self.port) != (held.space, held.port) || self.has(flag::ALREADY_HELD) {
             return None;
         }
         let both = |flag| self.has(flag) && held.has(flag);
@@ -167,7 +167,7 @@ impl PortClaim {
         ]
     }
 
-    /// Any words make a harmless claim.
+    /// Accepts any words, since another process may have written them.
     pub fn from_words(words: [u64; Self::WORDS]) -> Self {
         let wide = |low: u64, high: u64| u128::from(low) | u128::from(high) << 64;
         Self {

@@ -218,7 +218,7 @@ fn a_tracker_says_what_destruction_says() {
                 if is_own { tracker.sent(&parse(packet)) } else { tracker.received(&parse(packet)) }
             }
             assert!(!tracker.is_over());
-            let (said, id) = (tracker.farewell().unwrap(), [&pair.passive, &pair.active]);
+            let (said, id) = (tracker.final_message().unwrap(), [&pair.passive, &pair.active]);
             id[usize::from(of_client)].destroy();
             let real = parse(&world.network.intercept()[0]).message;
             assert_eq!(

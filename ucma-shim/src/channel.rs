@@ -7,7 +7,7 @@ use softcm_cm_core::{Event, PortSpace, QpType, Result};
 use softcm_sync::Arc;
 
 use crate::context::Context;
-use crate::inbox::{Letter, Mailbox};
+use crate::queue::{QueuedEvent, SharedQueue};
 use crate::ucma::Tables;
 use crate::{GroupHandle, Handle};
 
@@ -16,7 +16,7 @@ const MAX_IDS: u32 = 1 << 20;
 /// What the tables of handles and ids take for each, with room to spare.
 const TABLE_BYTES_PER_ID: usize = 64;
 
-/// Tables that cannot grow abort, so see that there is memory shortly before they double.
+/// A failed allocation aborts the process, so check for memory just before the tables double.
 fn has_room_for(Handle(handle): Handle) -> bool {
     let can_double = || softcm_sync::can_allocate(handle as usize * TABLE_BYTES_PER_ID);
     handle < MAX_IDS && (handle < 1024 || !(handle + 2).is_power_of_two() || can_double())
@@ -30,7 +30,7 @@ fn has_room_for(Handle(handle): Handle) -> bool {
 #[derive(Clone)]
 pub struct Channel {
     pub(crate) tables: Arc<Tables>,
-    pub(crate) mailbox: Arc<Mailbox>,
+    pub(crate) queue: Arc<SharedQueue>,
 }
 
 impl fmt::Debug for Channel {
@@ -49,39 +49,39 @@ pub struct Delivery {
     pub uid: u64,
     /// Set for a multicast event.
     pub group: Option<GroupHandle>,
-    /// A request's child belongs to this channel, and is silent until it is accepted.
+    /// A request's child belongs to this channel, and gets no events until it is accepted.
     pub event: Event<Handle>,
 }
 
-/// An event on its way to the program, which may yet fail to take it.
-pub(crate) struct Offered<'a> {
-    pub(crate) letter: &'a Letter,
+/// The oldest event, while it is copied to the program. It stays queued if the copy fails.
+pub(crate) struct PendingDelivery<'a> {
+    pub(crate) queued: &'a QueuedEvent,
     pub(crate) child: Option<Handle>,
     pub(crate) is_datagram: bool,
 }
 
 impl Channel {
-    pub(crate) fn new(tables: Arc<Tables>, mailbox: Arc<Mailbox>) -> Self {
-        Self { tables, mailbox }
+    pub(crate) fn new(tables: Arc<Tables>, queue: Arc<SharedQueue>) -> Self {
+        Self { tables, queue }
     }
 
     /// Counts a process's channels from 1, and is never used again.
     pub fn number(&self) -> u64 {
-        self.mailbox.number
+        self.queue.number
     }
 
     /// How many events wait to be fetched.
     pub fn queued(&self) -> usize {
-        self.mailbox.lock().len()
+        self.queue.lock().len()
     }
 
     /// Drops the notifier and destroys the channel's handles, oldest first. Making a handle or
     /// fetching an event then gives `EBADF`.
     pub fn close(&self) {
-        let (contexts, notifier) = self.mailbox.lock().close();
+        let (contexts, notifier) = self.queue.lock().close();
         drop(notifier);
         for context in contexts {
-            let _destroyed_meanwhile = context.destroy(&self.tables, &self.mailbox);
+            let _destroyed_meanwhile = context.destroy(&self.tables, &self.queue);
         }
     }
 
@@ -96,37 +96,38 @@ impl Channel {
         call: impl FnOnce(&Arc<Context>, Explained<'_>) -> Checked<T>,
     ) -> Checked<T> {
         let context = self.find(handle)?;
-        let id = context.enter(&self.mailbox)?;
+        let id = context.enter(&self.queue)?;
         call(&context, id.explained())
     }
 
     /// Makes an idle id whose events carry `uid`. With a `uid` of zero they are dropped.
     pub fn create_id(&self, uid: u64, space: PortSpace, qp_type: QpType) -> Result<Handle> {
-        self.create_id_and_tell(uid, space, qp_type, |_| Ok(())).map_err(Refusal::errno)
+        self.create_id_and_respond(uid, space, qp_type, |_| Ok(())).map_err(Refusal::errno)
     }
 
-    /// Nothing exists until `tell` has succeeded.
-    pub(crate) fn create_id_and_tell(
+    /// `respond` gives the new handle to the program. If that fails, nothing is created.
+    pub(crate) fn create_id_and_respond(
         &self,
         uid: u64,
         space: PortSpace,
         qp_type: QpType,
-        tell: impl FnOnce(Handle) -> Checked<()>,
+        respond: impl FnOnce(Handle) -> Checked<()>,
     ) -> Checked<Handle> {
-        let mut inbox = self.mailbox.lock();
-        if !inbox.is_open() {
+        let mut events = self.queue.lock();
+        if !events.is_open() {
             return Err(Refusal::ChannelClosed);
         }
-        let handle = self.reserve_and_tell(tell)?;
+        let handle = self.reserve_and_respond(respond)?;
         let id = self.tables.cm.create_id(space, qp_type);
-        Context::admit(&self.tables, (&self.mailbox, &mut inbox), handle, id, uid);
+        Context::register(&self.tables, (&self.queue, &mut events), handle, id, uid);
         Ok(handle)
     }
 
-    fn reserve_and_tell(&self, tell: impl FnOnce(Handle) -> Checked<()>) -> Checked<Handle> {
+    fn reserve_and_respond(&self, respond: impl FnOnce(Handle) -> Checked<()>) -> Checked<Handle> {
         let handle = Handle(self.tables.contexts.reserve().ok_or(Refusal::NoFreeHandle)?);
-        let told = if has_room_for(handle) { tell(handle) } else { Err(Refusal::NoFreeHandle) };
-        told.inspect_err(|_| self.tables.contexts.release(handle.0))?;
+        let responded =
+            if has_room_for(handle) { respond(handle) } else { Err(Refusal::NoFreeHandle) };
+        responded.inspect_err(|_| self.tables.contexts.release(handle.0))?;
         Ok(handle)
     }
 
@@ -137,7 +138,7 @@ impl Channel {
     }
 
     pub(crate) fn try_destroy_id(&self, handle: Handle) -> Checked<u32> {
-        self.find(handle)?.destroy(&self.tables, &self.mailbox)
+        self.find(handle)?.destroy(&self.tables, &self.queue)
     }
 
     /// Moves a handle from `from` to this channel, at any point of its life. Its queued events move
@@ -150,44 +151,44 @@ impl Channel {
         if !Arc::ptr_eq(&self.tables, &from.tables) {
             return Err(Refusal::OtherProcess);
         }
-        self.find(handle)?.migrate(&from.mailbox, &self.mailbox)
+        self.find(handle)?.migrate(&from.queue, &self.queue)
     }
 
     /// Fetches the oldest event, or gives `EAGAIN`. It never waits.
     pub fn get_event(&self) -> Result<Delivery> {
-        self.get_event_and_tell(|_| Ok(())).map_err(Refusal::errno)
+        self.get_event_and_respond(|_| Ok(())).map_err(Refusal::errno)
     }
 
-    /// The event stays queued unless `tell` succeeds.
-    pub(crate) fn get_event_and_tell(
+    /// `respond` copies the event to the program. If that fails, the event stays queued.
+    pub(crate) fn get_event_and_respond(
         &self,
-        tell: impl FnOnce(Offered<'_>) -> Checked<()>,
+        respond: impl FnOnce(PendingDelivery<'_>) -> Checked<()>,
     ) -> Checked<Delivery> {
-        let mut inbox = self.mailbox.lock();
-        if !inbox.is_open() {
+        let mut events = self.queue.lock();
+        if !events.is_open() {
             return Err(Refusal::ChannelClosed);
         }
-        let (letter, context) = inbox.front().ok_or(Refusal::NoEvent)?;
-        let offered = |child| Offered { letter, child, is_datagram: context.is_datagram };
-        let (reserved, child) = match &letter.event {
+        let (queued, context) = events.front().ok_or(Refusal::NoEvent)?;
+        let pending = |child| PendingDelivery { queued, child, is_datagram: context.is_datagram };
+        let (reserved, child) = match &queued.event {
             Event::ConnectRequest { child, .. } => {
-                let handle = self.reserve_and_tell(|handle| tell(offered(Some(handle))))?;
+                let handle = self.reserve_and_respond(|handle| respond(pending(Some(handle))))?;
                 (handle, Some(child.number()))
             }
-            _ => tell(offered(None)).map(|()| (letter.handle, None))?,
+            _ => respond(pending(None)).map(|()| (queued.handle, None))?,
         };
         if let Some(observer) = self.tables.cm.observer() {
             observer.observe(Observation::Fetched {
                 channel: self.number(),
                 id: context.number,
                 child,
-                kind: letter.event.kind(),
-                status: letter.event.status(),
+                kind: queued.event.kind(),
+                status: queued.event.status(),
             });
         }
-        let Letter { handle, uid, group, event } = inbox.pop().ok_or(Refusal::NoEvent)?;
+        let QueuedEvent { handle, uid, group, event } = events.pop().ok_or(Refusal::NoEvent)?;
         let event = event.map_child(|child| {
-            Context::admit(&self.tables, (&self.mailbox, &mut inbox), reserved, child, 0);
+            Context::register(&self.tables, (&self.queue, &mut events), reserved, child, 0);
             reserved
         });
         Ok(Delivery { handle, uid, group, event })

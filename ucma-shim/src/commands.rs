@@ -9,7 +9,7 @@ use softcm_cm_core::{
     Address, ConnParams, Event, IdInfo, PathRecord, QpAttr, QpState, RejectReason, Result,
 };
 
-use crate::inbox::{Group, Letter};
+use crate::queue::{Group, QueuedEvent};
 use crate::{Channel, GroupHandle, Handle};
 
 /// Linux's default for the sysctl `net.rdma_ucm.max_backlog`.
@@ -58,8 +58,8 @@ impl Channel {
     pub(crate) fn try_listen(&self, handle: Handle, backlog: u32) -> Checked<()> {
         let backlog = if (1..=MAX_BACKLOG).contains(&backlog) { backlog } else { MAX_BACKLOG };
         self.downcall(handle, |context, id| {
-            let home = context.home();
-            home.mailbox()?.lock().account(handle).set_backlog(backlog);
+            let owner = context.owner();
+            owner.queue()?.lock().state_of(handle).set_backlog(backlog);
             id.listen()
         })
     }
@@ -98,10 +98,10 @@ impl Channel {
         params: &ConnParams<'_>,
     ) -> Checked<()> {
         self.downcall(handle, |context, id| {
-            // The peer's answer must wait for the tag, without which it would be dropped.
-            let mut home = context.home();
+            // Hold the lock until the tag is set, or the peer's answer would be dropped.
+            let mut owner = context.owner();
             id.accept(params)?;
-            home.uid = uid;
+            owner.uid = uid;
             Ok(())
         })
     }
@@ -161,37 +161,37 @@ impl Channel {
 
     pub(crate) fn queue_own_event(&self, handle: Handle, event: Event) -> Checked<()> {
         self.downcall(handle, |context, _| {
-            let home = context.home();
-            home.mailbox()?.lock().push(Letter { handle, uid: home.uid, group: None, event });
+            let owner = context.owner();
+            owner.queue()?.lock().push(QueuedEvent { handle, uid: owner.uid, group: None, event });
             Ok(())
         })
     }
 
     /// See [`IdRef::join`]. The group's event carries `uid`.
     pub fn join(&self, handle: Handle, uid: u64, group: impl Into<Address>) -> Result<GroupHandle> {
-        self.join_and_tell(handle, uid, group.into(), |_| Ok(())).map_err(Refusal::errno)
+        self.join_and_respond(handle, uid, group.into(), |_| Ok(())).map_err(Refusal::errno)
     }
 
-    /// Unless `tell` succeeds, the join is undone before its event can be queued.
-    pub(crate) fn join_and_tell(
+    /// Unless `respond` succeeds, the join is undone before its event can be queued.
+    pub(crate) fn join_and_respond(
         &self,
         handle: Handle,
         uid: u64,
         address: Address,
-        tell: impl FnOnce(GroupHandle) -> Checked<()>,
+        respond: impl FnOnce(GroupHandle) -> Checked<()>,
     ) -> Checked<GroupHandle> {
         let groups = &self.tables.groups;
         self.downcall(handle, |context, id| {
-            let home = context.home();
-            let mailbox = home.mailbox()?;
+            let owner = context.owner();
+            let queue = owner.queue()?;
             let membership = id.join(address)?;
-            let told = groups.reserve().ok_or(Refusal::NoFreeHandle).and_then(|group| {
-                tell(GroupHandle(group)).inspect_err(|_| groups.release(group))?;
+            let responded = groups.reserve().ok_or(Refusal::NoFreeHandle).and_then(|group| {
+                respond(GroupHandle(group)).inspect_err(|_| groups.release(group))?;
                 Ok(GroupHandle(group))
             });
-            let Ok(group) = told else { return id.leave(membership).and(told) };
+            let Ok(group) = responded else { return id.leave(membership).and(responded) };
             let joined = Group { handle: group, membership, uid, reported: 0 };
-            mailbox.lock().account(handle).groups.push(joined);
+            queue.lock().state_of(handle).groups.push(joined);
             groups.publish(group.0, context);
             Ok(group)
         })
@@ -205,8 +205,8 @@ impl Channel {
     pub(crate) fn try_leave(&self, group: GroupHandle) -> Checked<u32> {
         let groups = &self.tables.groups;
         let context = groups.get(group.0).ok_or(Refusal::NoSuchGroup)?;
-        let id = context.enter(&self.mailbox)?;
-        let left = context.home().mailbox()?.lock().remove_group(context.handle, group);
+        let id = context.enter(&self.queue)?;
+        let left = context.owner().queue()?.lock().remove_group(context.handle, group);
         let left = left.ok_or(Refusal::NoSuchGroup)?;
         groups.hide(group.0);
         groups.release(group.0);

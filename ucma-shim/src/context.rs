@@ -1,14 +1,15 @@
 //! What a handle names: an id that may be taken away, and the channel that gets its events.
 //!
-//! Locks are taken in this order: a context's home, channels by rising number, then the
-//! connection manager's or a handle table's. No lock is held while waiting for a downcall or a
-//! callback, and a downcall waits for neither.
+//! A downcall is a command running on the id; a callback is the id's handler queuing an event.
+//! Locks are taken in this order: a context's [`Owner`], event queues by rising channel number,
+//! then the connection manager's or a handle table's. No lock is held while waiting for a downcall
+//! or a callback to end, and a downcall waits for neither.
 
 use softcm_cm_core::host::{Checked, Observation, Refusal};
 use softcm_cm_core::{Event, Flow, Id, IdNumber, IdRef, QpType};
 use softcm_sync::{Access, Arc, Mutex, MutexGuard, Revocable};
 
-use crate::inbox::{Account, Inbox, Letter, Mailbox};
+use crate::queue::{EventQueue, HandleState, QueuedEvent, SharedQueue};
 use crate::ucma::Tables;
 use crate::{ContextInfo, Handle};
 
@@ -19,34 +20,35 @@ pub(crate) struct Context {
     pub(crate) is_datagram: bool,
     /// Each downcall holds an access. Removal and destruction revoke it before the id goes.
     id: Revocable<IdRef>,
-    home: Mutex<Home>,
+    owner: Mutex<Owner>,
 }
 
-/// Holding this keeps the context in its channel, and keeps its events back.
-pub(crate) struct Home {
-    /// `None` once a destroyer has claimed the context.
-    pub(crate) mailbox: Option<Arc<Mailbox>>,
-    /// While it is zero, every event but a request is dropped.
+/// The channel that owns a handle. While this is locked, the handle cannot migrate or be destroyed,
+/// and none of its events can be queued.
+pub(crate) struct Owner {
+    /// `None` once a thread has begun to destroy the context.
+    pub(crate) queue: Option<Arc<SharedQueue>>,
+    /// The program's tag for the handle's events. While it is zero, all but requests are dropped.
     pub(crate) uid: u64,
 }
 
-impl Home {
-    pub(crate) fn mailbox(&self) -> Checked<&Arc<Mailbox>> {
-        self.mailbox.as_ref().ok_or(Refusal::HandleDestroyed)
+impl Owner {
+    pub(crate) fn queue(&self) -> Checked<&Arc<SharedQueue>> {
+        self.queue.as_ref().ok_or(Refusal::HandleDestroyed)
     }
 
-    pub(crate) fn require(&self, channel: &Mailbox) -> Checked<()> {
-        let owner = self.mailbox()?.number;
+    pub(crate) fn require(&self, channel: &SharedQueue) -> Checked<()> {
+        let owner = self.queue()?.number;
         if owner == channel.number { Ok(()) } else { Err(Refusal::OtherChannel { owner }) }
     }
 }
 
 impl Context {
-    /// Makes a reserved handle name `id`. The channel stays locked until the context is complete,
-    /// so that closing it cannot miss the context.
-    pub(crate) fn admit(
+    /// Makes the context for `id`, under a reserved handle. The queue stays locked until the
+    /// context is complete, so that closing the channel cannot miss the context.
+    pub(crate) fn register(
         tables: &Tables,
-        (mailbox, inbox): (&Arc<Mailbox>, &mut Inbox),
+        (queue, events): (&Arc<SharedQueue>, &mut EventQueue),
         handle: Handle,
         id: Id,
         uid: u64,
@@ -57,26 +59,26 @@ impl Context {
             number: id.number(),
             is_datagram: id.info().is_ok_and(|info| info.qp_type == QpType::UD),
             id: Revocable::new(id.clone()),
-            home: Mutex::new(Home { mailbox: Some(mailbox.clone()), uid }),
+            owner: Mutex::new(Owner { queue: Some(queue.clone()), uid }),
         });
         let target = context.clone();
         if id.set_handler(move |id, event| target.handle_event(id, event)).is_err() {
             // The device was removed while the request was queued.
             context.id.close();
         }
-        inbox.open_account(Account::new(context.clone()));
+        events.add_handle(HandleState::new(context.clone()));
         tables.contexts.publish(handle.0, &context);
     }
 
-    pub(crate) fn home(&self) -> MutexGuard<'_, Home> {
-        self.home.lock()
+    pub(crate) fn owner(&self) -> MutexGuard<'_, Owner> {
+        self.owner.lock()
     }
 
-    /// Admits a downcall from `channel`.
-    pub(crate) fn enter(&self, channel: &Mailbox) -> Checked<Access<'_, IdRef>> {
-        let home = self.home();
-        home.require(channel)?;
-        // A destroyer claims the home before it revokes, so here only removal can have revoked.
+    /// Begins a downcall from `channel`. The id cannot go until the access is dropped.
+    pub(crate) fn enter(&self, channel: &SharedQueue) -> Checked<Access<'_, IdRef>> {
+        let owner = self.owner();
+        owner.require(channel)?;
+        // Destruction clears the owner before it revokes, so a revoked id here means removal.
         self.id.try_access().ok_or(Refusal::DeviceRemoved)
     }
 
@@ -85,7 +87,7 @@ impl Context {
             self.post(id, event);
             return Flow::Continue;
         }
-        // Whoever reads the event finds the handle dead already.
+        // Refuse new commands first, so that whoever fetches the event already gets ENXIO.
         self.id.close();
         self.post(id, event);
         self.id.revoke();
@@ -93,53 +95,53 @@ impl Context {
     }
 
     fn post(&self, id: &IdRef, event: Event) {
-        let home = self.home();
-        let Some(mailbox) = &home.mailbox else { return };
-        let mut inbox = mailbox.lock();
-        let account = inbox.account(self.handle);
-        let (mut uid, mut group) = (home.uid, None);
+        let owner = self.owner();
+        let Some(queue) = &owner.queue else { return };
+        let mut events = queue.lock();
+        let state = events.state_of(self.handle);
+        let (mut uid, mut group) = (owner.uid, None);
         match event {
-            Event::ConnectRequest { child, .. } if account.backlog_room == 0 => {
+            Event::ConnectRequest { child, .. } if state.backlog_room == 0 => {
                 if let Some(observer) = id.explained().observer() {
-                    let (listener, backlog) = (self.number, account.backlog);
+                    let (listener, backlog) = (self.number, state.backlog);
                     observer.observe(Observation::RequestDropped { listener, backlog });
                 }
                 return child.ignore_request();
             }
-            Event::ConnectRequest { .. } => account.backlog_room -= 1,
+            Event::ConnectRequest { .. } => state.backlog_room -= 1,
             _ if uid == 0 => return,
             Event::MulticastJoin { membership, .. } => {
-                let joined = account.groups.iter().find(|own| own.membership == membership);
+                let joined = state.groups.iter().find(|own| own.membership == membership);
                 let Some(joined) = joined else { return };
                 (uid, group) = (joined.uid, Some(joined.handle));
             }
             _ => {}
         }
-        inbox.push(Letter { handle: self.handle, uid, group, event });
+        events.push(QueuedEvent { handle: self.handle, uid, group, event });
     }
 
-    /// Gives the number of events reported. Of all who try, one succeeds.
-    pub(crate) fn destroy(&self, tables: &Tables, channel: &Mailbox) -> Checked<u32> {
-        let belongings = {
-            let mut home = self.home();
-            home.require(channel)?;
-            home.mailbox = None;
+    /// Gives the number of events fetched. If several threads call it, exactly one succeeds.
+    pub(crate) fn destroy(&self, tables: &Tables, channel: &SharedQueue) -> Checked<u32> {
+        let detached = {
+            let mut owner = self.owner();
+            owner.require(channel)?;
+            owner.queue = None;
             channel.lock().move_out(self.handle)
         };
         tables.contexts.hide(self.handle.0);
         self.id.revoke().destroy();
-        for group in &belongings.account.groups {
+        for group in &detached.state.groups {
             tables.groups.hide(group.handle.0);
             tables.groups.release(group.handle.0);
         }
         tables.contexts.release(self.handle.0);
-        Ok(belongings.account.reported)
+        Ok(detached.state.reported)
     }
 
-    /// Gives the number of events reported.
-    pub(crate) fn migrate(&self, from: &Mailbox, to: &Arc<Mailbox>) -> Checked<u32> {
-        let mut home = self.home();
-        home.require(from)?;
+    /// Gives the number of events fetched.
+    pub(crate) fn migrate(&self, from: &SharedQueue, to: &Arc<SharedQueue>) -> Checked<u32> {
+        let mut owner = self.owner();
+        owner.require(from)?;
         if self.id.is_revoked() {
             return Err(Refusal::DeviceRemoved);
         }
@@ -158,26 +160,26 @@ impl Context {
         if other.as_ref().is_some_and(|destination| !destination.is_open()) {
             return Err(Refusal::ChannelClosed);
         }
-        let belongings = source.move_out(self.handle);
-        let reported = belongings.account.reported;
-        other.as_mut().unwrap_or(&mut source).move_in(belongings);
-        home.mailbox = Some(to.clone());
+        let detached = source.move_out(self.handle);
+        let reported = detached.state.reported;
+        other.as_mut().unwrap_or(&mut source).move_in(detached);
+        owner.queue = Some(to.clone());
         Ok(reported)
     }
 
     pub(crate) fn info(&self) -> Option<ContextInfo> {
-        let home = self.home();
-        let mailbox = home.mailbox.as_ref()?;
-        let mut inbox = mailbox.lock();
-        let account = inbox.account(self.handle);
+        let owner = self.owner();
+        let queue = owner.queue.as_ref()?;
+        let mut events = queue.lock();
+        let state = events.state_of(self.handle);
         Some(ContextInfo {
             handle: self.handle,
-            channel: mailbox.number,
-            uid: home.uid,
+            channel: queue.number,
+            uid: owner.uid,
             id: self.number,
             removed: self.id.is_revoked(),
-            queued: account.queued(),
-            reported: account.reported,
+            queued: state.queued(),
+            reported: state.reported,
         })
     }
 }

@@ -28,14 +28,14 @@ mod abi;
 mod channel;
 mod commands;
 mod context;
-mod inbox;
+mod queue;
 mod ucma;
 
 #[doc(hidden)]
 pub use abi::{Caller, LONGEST_COMMAND, awaits_event, bytes_to_read, creates_id};
 pub use channel::{Channel, Delivery};
 pub use commands::IdOption;
-pub use inbox::Notifier;
+pub use queue::Notifier;
 pub use ucma::{ContextInfo, Ucma};
 
 /// A program's name for an id. The lowest free number is given first, as with file descriptors.

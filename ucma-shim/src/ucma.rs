@@ -5,7 +5,7 @@ use softcm_sync::atomic::{AtomicU64, Ordering};
 use softcm_sync::{Arc, HandleTable};
 
 use crate::context::Context;
-use crate::inbox::Mailbox;
+use crate::queue::SharedQueue;
 use crate::{Channel, Handle, Notifier};
 
 pub(crate) struct Tables {
@@ -57,7 +57,7 @@ impl Ucma {
     /// channel that is only polled.
     pub fn open_channel(&self, notifier: impl Notifier + 'static) -> Channel {
         let number = self.0.last_channel.fetch_add(1, Ordering::Relaxed) + 1;
-        Channel::new(self.0.clone(), Mailbox::new(number, Box::new(notifier)))
+        Channel::new(self.0.clone(), SharedQueue::new(number, Box::new(notifier)))
     }
 
     /// Every live handle, lowest first.

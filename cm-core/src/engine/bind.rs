@@ -1,6 +1,6 @@
 //! Binding, listening and the options that bear on them.
 
-use super::{Engine, HeldPort, Key, Record};
+use super::{Engine, HeldPort, IdRecord, Key};
 use crate::address::Family;
 use crate::host::{Checked, ClaimId, Interface, PortClaim, PortPolicy, Refusal};
 use crate::port::flag;
@@ -17,7 +17,7 @@ fn port_refusal(errno: Errno, address: Address, space: PortSpace) -> Refusal {
     }
 }
 
-impl Record {
+impl IdRecord {
     fn claim_flags(&self, family_only: bool) -> u8 {
         let set = |wanted: bool, flag: u8| if wanted { flag } else { 0 };
         set(self.options.reuse_address, flag::REUSE)
@@ -124,7 +124,7 @@ impl Engine {
         self.device(interface.device).ok_or(Refusal::NoDeviceHas(address))
     }
 
-    /// Goes on from the last port given, so that a run of binds costs one attempt each.
+    /// Searches from the last port given, so that each of many binds usually needs one attempt.
     fn claim_any_port(
         &mut self,
         policy: &PortPolicy,
@@ -148,9 +148,9 @@ impl Engine {
         Err(Refusal::NoFreePort)
     }
 
-    /// Tells other binders of a change that cannot be refused.
+    /// Publishes the id's new address or options in its port claim, without checking for conflicts.
     pub(super) fn update_claim(&self, key: Key) {
-        if let Some((held, claim)) = self.ids[key].claim(|flags| flags | flag::SETTLED) {
+        if let Some((held, claim)) = self.ids[key].claim(|flags| flags | flag::ALREADY_HELD) {
             // It fails only if the device is gone, and then the id's removal is on its way.
             let _ = self.host.replace_port(held, &claim);
         }
@@ -178,7 +178,7 @@ impl Engine {
         }
         let id = &mut self.ids[key];
         // A listener must be alone, so a port that may have been shared is checked again.
-        let rule = if id.options.reuse_address { 0 } else { flag::SETTLED };
+        let rule = if id.options.reuse_address { 0 } else { flag::ALREADY_HELD };
         let claim = id.claim(|flags| flags & !flag::REUSE | flag::LISTENING | rule);
         let (Some((held, claim)), Some(source), Some(port)) = (claim, id.source, id.port) else {
             return Err(Refusal::WrongState { found: id.state, needed: &[IdState::AddrBound] });

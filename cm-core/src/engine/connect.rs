@@ -4,7 +4,7 @@ use softcm_wire::cm::{
     IpHeader, Path, RejectReason, Rep, Req, SidrRep, SidrReq, SidrStatus, Transport,
 };
 
-use super::{DEFAULT_QKEY, Engine, Key, LOW_24, PKEY, Record};
+use super::{DEFAULT_QKEY, Engine, IdRecord, Key, LOW_24, PKEY};
 use crate::handshake::{Handshake, Timer, timing};
 use crate::host::{Checked, Envelope, Peer, Refusal};
 use crate::refusal::private_field;
@@ -15,7 +15,7 @@ const MAX_RETRY_COUNT: u8 = 7;
 const PERMISSIVE_LID: u16 = 0xffff;
 const MTUS: std::ops::RangeInclusive<u8> = 1..=5;
 
-impl Record {
+impl IdRecord {
     pub(super) fn set_qkey(&mut self, qkey: u32) -> Checked<()> {
         if qkey == 0 || (self.qkey != 0 && self.qkey != qkey) {
             return Err(Refusal::BadQkey { offered: qkey, own: self.qkey });
@@ -118,7 +118,7 @@ impl Engine {
             Handshake::connect(request, path.packet_lifetime)
         };
 
-        // Each transmission of a request looks for its peer anew.
+        // `Peer(0)` is a placeholder: `transmit` looks the listener up for each copy of a request.
         let (source, destination, peer) = (source.ip(), destination.ip(), Peer(0));
         let envelope = Envelope { device: device.id, source, destination, peer };
         self.begin_exchange(key, handshake, envelope);

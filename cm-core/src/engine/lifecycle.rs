@@ -1,10 +1,10 @@
-//! The making and unmaking of ids and devices.
+//! Creating and destroying ids, and adding and removing devices.
 
 use std::collections::VecDeque;
 use std::net::IpAddr;
 
 use super::work::Work;
-use super::{Engine, Handler, Key, Options, Record, Turn};
+use super::{CallbackState, Engine, Handler, IdRecord, Key, Options};
 use crate::host::Observation;
 use crate::{Device, DeviceId, Event, IdNumber, IdState, PortSpace, QpType};
 
@@ -17,7 +17,7 @@ impl Engine {
 
     pub(super) fn insert(&mut self, space: PortSpace, qp_type: QpType) -> Key {
         self.last_number += 1;
-        self.ids.insert(Box::new(Record {
+        self.ids.insert(Box::new(IdRecord {
             number: IdNumber(self.last_number),
             space,
             qp_type,
@@ -32,11 +32,11 @@ impl Engine {
             qkey: 0,
             exchange: None,
             deadline: None,
-            search: None,
+            neighbour_wait: None,
             memberships: Vec::new(),
             work: VecDeque::new(),
             handler: None,
-            turn: Turn::Idle,
+            callback: CallbackState::Idle,
         }))
     }
 
@@ -83,7 +83,7 @@ impl Engine {
         let mut keys = self.keys_where(|id| id.device.is_some_and(|own| own.id == device));
         for &key in &keys {
             let Some(id) = self.ids.get(key) else { continue };
-            if id.handler.is_none() && id.turn == Turn::Idle {
+            if id.handler.is_none() && id.callback == CallbackState::Idle {
                 self.destroy_unclaimed(key);
             } else if id.state != IdState::DeviceRemoval {
                 self.cancel_work(key);
@@ -97,7 +97,7 @@ impl Engine {
     }
 
     pub(crate) fn address_changed(&mut self, device: DeviceId) {
-        let on_device = |id: &Record| id.interface.is_some_and(|own| own.device == device);
+        let on_device = |id: &IdRecord| id.interface.is_some_and(|own| own.device == device);
         self.notify_once(Event::AddrChange, on_device);
     }
 
@@ -108,8 +108,8 @@ impl Engine {
         });
     }
 
-    /// An id that has yet to hear of the last such change hears of both at once.
-    fn notify_once(&mut self, event: Event<Key>, concerns: impl Fn(&Record) -> bool) {
+    /// Queues `event` on the ids that it concerns, except where the same event is still queued.
+    fn notify_once(&mut self, event: Event<Key>, concerns: impl Fn(&IdRecord) -> bool) {
         let is_told = |work: &Work| matches!(work, Work::Notice(queued) if *queued == event);
         for key in self.keys_where(|id| {
             concerns(id) && id.state != IdState::DeviceRemoval && !id.work.iter().any(is_told)
@@ -119,7 +119,7 @@ impl Engine {
     }
 
     /// Oldest first.
-    pub(super) fn keys_where(&self, wanted: impl Fn(&Record) -> bool) -> Vec<Key> {
+    pub(super) fn keys_where(&self, wanted: impl Fn(&IdRecord) -> bool) -> Vec<Key> {
         let mut keys: Vec<Key> =
             self.ids.iter().filter(|(_, id)| wanted(id)).map(|(key, _)| key).collect();
         keys.sort_by_key(|&key| self.ids[key].number);

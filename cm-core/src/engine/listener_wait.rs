@@ -1,4 +1,4 @@
-//! Holding back a request whose listener may be a moment late.
+//! Delaying a request briefly when its listener may be about to start.
 //!
 //! perftest and qperf tell their client to connect and only then listen. The kernel is slow enough
 //! for the server to win that race, and we are not.

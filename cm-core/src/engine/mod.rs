@@ -1,7 +1,7 @@
 //! All the state of one connection manager. Whoever has `&mut Engine` holds the manager's lock.
 //!
-//! Nothing here blocks or runs a handler. Whatever a program must hear is queued on its id as
-//! [`Work`], and `cm.rs` hands it over with the lock released.
+//! Nothing here blocks or runs a handler. Each event for the program is queued on its id as
+//! [`Work`], and `cm.rs` runs the id's handler with the lock released.
 
 mod bind;
 mod connect;
@@ -49,11 +49,11 @@ pub(crate) struct Engine {
     host: Arc<dyn Host>,
     observing: bool,
     devices: Vec<Device>,
-    ids: SlotMap<Key, Box<Record>>,
+    ids: SlotMap<Key, Box<IdRecord>>,
     listeners: FxHashMap<ServiceId, Vec<Key>>,
-    /// Ordered, because ids made together are used together, and a hash would scatter them.
+    /// A tree and not a hash table, for cache locality: ids made together are used together.
     by_local_id: BTreeMap<CommId, Key>,
-    /// Peers choose these keys, so they are ordered rather than hashed.
+    /// A tree, because peers choose these keys and could make them collide in a hash table.
     by_remote: BTreeMap<RemoteName, Key>,
     timers: Timers,
     /// Ids that have work, a handler and no callback running, each once.
@@ -65,7 +65,7 @@ pub(crate) struct Engine {
     pub(crate) waiters: usize,
 }
 
-/// A name that a peer uses in an unfinished exchange.
+/// An identifier that a peer chose, by which its messages find an unfinished exchange.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum RemoteName {
     /// Finds duplicates of a request.
@@ -77,7 +77,7 @@ enum RemoteName {
 }
 
 /// One id.
-struct Record {
+struct IdRecord {
     number: IdNumber,
     space: PortSpace,
     qp_type: QpType,
@@ -93,12 +93,12 @@ struct Record {
     qkey: u32,
     exchange: Option<Exchange>,
     deadline: Option<Duration>,
-    search: Option<Box<resolve::Search>>,
+    neighbour_wait: Option<Box<resolve::NeighbourWait>>,
     memberships: Vec<crate::Membership>,
     work: VecDeque<Work>,
     /// `None` before one is set, and while it runs.
     handler: Option<Handler>,
-    turn: Turn,
+    callback: CallbackState,
 }
 
 #[derive(Default)]
@@ -117,6 +117,7 @@ struct HeldPort {
     claim: ClaimId,
 }
 
+/// An id's handshake with its peer, and where the messages go.
 struct Exchange {
     handshake: Handshake,
     /// For the messages that we send.
@@ -128,18 +129,18 @@ struct Exchange {
 
 /// Whether a callback of the id may start.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Turn {
+enum CallbackState {
     Idle,
     /// It is in `ready`.
     Queued,
-    /// If `doomed`, the id is destroyed as soon as the callback returns.
+    /// If `destroy_after`, the id is destroyed when the callback returns.
     Running {
         thread: ThreadToken,
-        doomed: bool,
+        destroy_after: bool,
     },
 }
 
-impl Record {
+impl IdRecord {
     fn require(&self, needed: &'static [IdState]) -> Checked<()> {
         if needed.contains(&self.state) {
             Ok(())

@@ -1,4 +1,4 @@
-//! Multicast membership. On RoCE a join asks nobody: the group's address is its GID.
+//! Multicast membership. On RoCE a join sends no message, since the group's address is its GID.
 
 use std::net::SocketAddr;
 

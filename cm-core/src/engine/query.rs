@@ -2,7 +2,7 @@
 
 use softcm_wire::cm::Transport;
 
-use super::{Engine, Key, Record, Turn};
+use super::{CallbackState, Engine, IdRecord, Key};
 use crate::handshake::Handshake;
 use crate::host::{Checked, Refusal};
 use crate::{HandshakeState, IdInfo, IdState, QpAttr, QpState, QpType, Retries};
@@ -29,7 +29,7 @@ impl Engine {
             path: id.path,
             expects_event: (id.deadline.is_some() && !silent_timer)
                 || !id.work.is_empty()
-                || id.turn != Turn::Idle,
+                || id.callback != CallbackState::Idle,
         }
     }
 
@@ -60,7 +60,7 @@ impl Engine {
     }
 }
 
-fn connected_qp_attr(id: &Record, handshake: &Handshake, state: QpState) -> Checked<QpAttr> {
+fn connected_qp_attr(id: &IdRecord, handshake: &Handshake, state: QpState) -> Checked<QpAttr> {
     use HandshakeState::*;
     const KNOWS_PEER: &[HandshakeState] = &[ReqRcvd, RepSent, MraRepRcvd, RepRcvd, Established];
     let knows_peer = match handshake.state() {

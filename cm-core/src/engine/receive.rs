@@ -10,7 +10,7 @@ use crate::handshake::{Handshake, stray_answer};
 use crate::host::{Attempt, Envelope, Observation, Peer, Welcome};
 use crate::{Address, Device, Event, IbAddress, IdState, Offer, PathRecord, PortSpace, QpType};
 
-/// Why a request or a reply is rejected without troubling the program.
+/// Why a request or a reply is rejected without an event for the program.
 type Admission<T> = Result<T, RejectReason>;
 
 /// The parts that a REQ and a SIDR_REQ share.
@@ -25,7 +25,7 @@ struct Request<'a> {
 struct Child<'a> {
     key: Key,
     listener: Key,
-    /// What is left for the program.
+    /// The private data after the IP header, which is the program's part.
     private_data: &'a [u8],
 }
 
@@ -70,7 +70,8 @@ impl Engine {
         self.ids[key].exchange.as_ref()?.handshake.is_addressed_by(message).then_some(key)
     }
 
-    /// A QP that is offered while we think it connected shows that the old connection is dead.
+    /// A peer that offers a QP which is already connected here has lost the old connection. That
+    /// one is disconnected, and the new one is rejected as stale.
     fn check_stale(&mut self, qp: RemoteName) -> Admission<()> {
         let Some(&stale) = self.by_remote.get(&qp) else { return Ok(()) };
         self.drive(stale, None, |handshake| match handshake.state() {
@@ -231,12 +232,12 @@ impl Engine {
     }
 
     pub(crate) fn peer_died(&mut self, peer: Peer) {
-        let talks_to_peer = |id: &super::Record| {
+        let talks_to_peer = |id: &super::IdRecord| {
             id.exchange.as_ref().is_some_and(|exchange| exchange.envelope.peer == peer)
         };
         for key in self.keys_where(talks_to_peer) {
             let Some(exchange) = &self.ids[key].exchange else { continue };
-            let Some(mad) = exchange.handshake.peer_farewell() else { continue };
+            let Some(mad) = exchange.handshake.message_for_dead_peer() else { continue };
             let envelope = &exchange.envelope.reversed();
             if !self.admits(Attempt::MadeUp { envelope, mad: &mad }) {
                 continue;

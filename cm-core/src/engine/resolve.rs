@@ -15,7 +15,7 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 
 /// A resolution that waits for a neighbour's answer.
 #[derive(Clone, Copy)]
-pub(super) struct Search {
+pub(super) struct NeighbourWait {
     bound: Option<IpAddr>,
     destination: SocketAddr,
     began: Duration,
@@ -35,7 +35,7 @@ impl Engine {
         } else {
             self.ids[key].require(&[IdState::Idle, IdState::AddrBound])?;
             let source = source.unwrap_or_else(|| destination.wildcard());
-            // Of a destination in another family, Linux keeps only the port.
+            // If the destination is in another family, Linux records only its port.
             let kept = match source.family() == destination.family() {
                 true => destination,
                 false => source.wildcard().with_port(self.ids[key].space, destination.port()),
@@ -85,7 +85,7 @@ impl Engine {
             Resolution::Silent => self.start_timer(key, timeout),
             Resolution::Asking => {
                 let began = self.host.now();
-                self.await_neighbour(key, Search { bound, destination, began, timeout });
+                self.await_neighbour(key, NeighbourWait { bound, destination, began, timeout });
             }
             Resolution::Refused(Errno::ENETUNREACH) => {
                 return Err(Refusal::NoRoute(destination.into()));
@@ -95,23 +95,22 @@ impl Engine {
         Ok(())
     }
 
-    fn await_neighbour(&mut self, key: Key, search: Search) {
-        let waited = self.host.now().saturating_sub(search.began);
-        self.ids[key].search = Some(search.into());
+    fn await_neighbour(&mut self, key: Key, wait: NeighbourWait) {
+        let waited = self.host.now().saturating_sub(wait.began);
+        self.ids[key].neighbour_wait = Some(wait.into());
         let pause = waited.clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
-        self.start_timer(key, pause.min(search.timeout.saturating_sub(waited)));
+        self.start_timer(key, pause.min(wait.timeout.saturating_sub(waited)));
     }
 
     /// The timer of an id that is resolving its address has run out.
     pub(super) fn expire_address(&mut self, key: Key) {
-        let search = self.ids[key].search.take();
-        let resolution =
-            search.as_ref().map(|it| self.host.resolve_again(it.bound, it.destination));
-        let outcome = match (resolution, search) {
+        let wait = self.ids[key].neighbour_wait.take();
+        let resolution = wait.as_ref().map(|it| self.host.resolve_again(it.bound, it.destination));
+        let outcome = match (resolution, wait) {
             (Some(Resolution::Found { source, interface }), _) => Ok(Some((source, interface))),
             (Some(Resolution::Failed(errno) | Resolution::Refused(errno)), _) => Err(errno),
-            (_, Some(search)) if self.host.now().saturating_sub(search.began) < search.timeout => {
-                return self.await_neighbour(key, *search);
+            (_, Some(wait)) if self.host.now().saturating_sub(wait.began) < wait.timeout => {
+                return self.await_neighbour(key, *wait);
             }
             _ => Err(Errno::ETIMEDOUT),
         };

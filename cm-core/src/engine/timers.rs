@@ -8,8 +8,8 @@ use super::{Engine, Key};
 #[derive(Default)]
 pub(super) struct Timers {
     pub(super) deadlines: BTreeSet<(Duration, Key)>,
-    /// When the host will next call. Stopping a timer leaves it: one idle call is cheaper than
-    /// telling the host about every message that was answered in time.
+    /// When the host will next call `run_timers`. Stopping a timer does not change it: one needless
+    /// call is cheaper than telling the host about every message that was answered in time.
     wake: Option<Duration>,
 }
 

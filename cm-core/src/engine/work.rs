@@ -1,19 +1,20 @@
-//! The per-id serialiser: work waits in order, and one thread at a time holds the id's handler.
+//! Each id's queue of events. They wait in order, and one thread at a time runs the id's handler.
 
 use std::net::IpAddr;
 
 use softcm_sync::ThreadToken;
 
-use super::{Engine, Handler, Key, Turn};
+use super::{CallbackState, Engine, Handler, Key};
 use crate::host::{Attempt, Interface, Observation};
 use crate::{Event, Flow, IdNumber, IdState, Result};
 
-/// An event to be. As in Linux, the id's state changes only when its turn comes.
+/// An event that waits for its handler. As in Linux, the id's state changes only on delivery.
 pub(super) enum Work {
     Address(Result<Option<(IpAddr, Interface)>>),
     Route(Result<()>),
     /// From the handshake; dropped unless the id's state expects it.
     Connection(Event<Key>),
+    /// Delivered in any state.
     Notice(Event<Key>),
 }
 
@@ -34,8 +35,8 @@ impl Engine {
 
     fn schedule(&mut self, key: Key) {
         let id = &mut self.ids[key];
-        if id.turn == Turn::Idle && id.handler.is_some() && !id.work.is_empty() {
-            id.turn = Turn::Queued;
+        if id.callback == CallbackState::Idle && id.handler.is_some() && !id.work.is_empty() {
+            id.callback = CallbackState::Queued;
             self.ready.push_back(key);
         }
     }
@@ -50,7 +51,7 @@ impl Engine {
     pub(crate) fn begin_callback(&mut self) -> Option<Callback> {
         while let Some(key) = self.ready.pop_front() {
             let Some(id) = self.ids.get_mut(key) else { continue };
-            id.turn = Turn::Idle;
+            id.callback = CallbackState::Idle;
             let work = id.work.pop_front();
             let Some(event) = work.and_then(|work| self.finish(key, work)) else {
                 self.schedule(key);
@@ -59,7 +60,8 @@ impl Engine {
             let event = event.map_child(|child| (child, self.ids[child].number));
             let id = &mut self.ids[key];
             let handler = id.handler.take().expect("only an id with a handler is scheduled");
-            id.turn = Turn::Running { thread: ThreadToken::current(), doomed: false };
+            id.callback =
+                CallbackState::Running { thread: ThreadToken::current(), destroy_after: false };
             let number = id.number;
             self.observe(Observation::Event {
                 id: number,
@@ -79,23 +81,25 @@ impl Engine {
         flow: Flow,
     ) -> [Option<Handler>; 2] {
         let id = &mut self.ids[key];
-        let doomed = matches!(id.turn, Turn::Running { doomed: true, .. });
-        id.turn = Turn::Idle;
-        if doomed || flow == Flow::Destroy {
+        let destroy_after =
+            matches!(id.callback, CallbackState::Running { destroy_after: true, .. });
+        id.callback = CallbackState::Idle;
+        if destroy_after || flow == Flow::Destroy {
             return [Some(handler), self.destroy(key)];
         }
-        // The callback may have set a successor.
+        // The callback may have set a new handler, which replaces this one.
         let retired =
             if id.handler.is_some() { Some(handler) } else { id.handler.replace(handler) };
         self.schedule(key);
         [retired, None]
     }
 
-    /// If a callback of the id is running, leaves the id's destruction to its thread and names it.
-    pub(crate) fn doom(&mut self, key: Key) -> Option<ThreadToken> {
-        match &mut self.ids[key].turn {
-            Turn::Running { thread, doomed } => {
-                *doomed = true;
+    /// If a callback of the id is running, asks its thread to destroy the id afterwards, and
+    /// returns that thread.
+    pub(crate) fn defer_destroy(&mut self, key: Key) -> Option<ThreadToken> {
+        match &mut self.ids[key].callback {
+            CallbackState::Running { thread, destroy_after } => {
+                *destroy_after = true;
                 Some(*thread)
             }
             _ => None,
@@ -104,9 +108,10 @@ impl Engine {
 
     /// Whether the id is gone, or cannot go until the calling thread's own callback returns.
     pub(crate) fn is_gone_or_ours(&self, key: Key) -> bool {
-        self.ids.get(key).is_none_or(
-            |id| matches!(id.turn, Turn::Running { thread, .. } if thread == ThreadToken::current()),
-        )
+        self.ids.get(key).is_none_or(|id| match id.callback {
+            CallbackState::Running { thread, .. } => thread == ThreadToken::current(),
+            _ => false,
+        })
     }
 
     fn finish(&mut self, key: Key, work: Work) -> Option<Event<Key>> {

@@ -38,7 +38,7 @@ impl Handshake {
             max_retries: request.max_cm_retries,
             unanswered: None,
         };
-        let step = handshake.ask(State::ReqSent, request);
+        let step = handshake.send_until_answered(State::ReqSent, request);
         (handshake, step)
     }
 
@@ -47,7 +47,7 @@ impl Handshake {
         let local_id = request.request_id;
         let terms = Terms { is_active: true, local_id, ..Terms::default() };
         let mut handshake = Self::for_service(State::Idle, terms, local_id.0.into());
-        let step = handshake.ask(State::SidrReqSent, request);
+        let step = handshake.send_until_answered(State::SidrReqSent, request);
         (handshake, step)
     }
 
@@ -66,7 +66,7 @@ impl Handshake {
         Refusal::WrongHandshakeState { found: self.state, needed }
     }
 
-    /// Accepts a request. The names and the PSN in `reply` are filled in here.
+    /// Accepts a request. The communication ids, GUID and PSN in `reply` are filled in here.
     pub fn accept(&mut self, mut reply: Rep) -> Checked<Step> {
         if self.state != State::ReqRcvd {
             return Err(self.wrong_state(&[State::ReqRcvd]));
@@ -85,10 +85,10 @@ impl Handshake {
             reply.eec_num = std::mem::take(&mut reply.qp_num);
             (reply.initiator_depth, reply.flow_control, reply.srq) = (0, false, true);
         }
-        Ok(self.ask(State::RepSent, reply))
+        Ok(self.send_until_answered(State::RepSent, reply))
     }
 
-    /// Answers a service lookup, for better or worse.
+    /// Answers a service lookup, with success or with a refusal.
     pub fn answer_lookup(&mut self, reply: SidrRep) -> Checked<Step> {
         if self.state != State::SidrReqRcvd {
             return Err(self.wrong_state(&[State::SidrReqRcvd]));
@@ -122,7 +122,7 @@ impl Handshake {
             State::ReqRcvd => (Subject::REQ, State::Idle),
             State::RepRcvd => (Subject::REP, State::Idle),
             State::ReqSent | State::MraReqRcvd => (Subject::OTHER, State::Idle),
-            // The peer may have begun to send on the strength of our reply.
+            // The peer may have begun to send after our reply, so wait for stray packets.
             State::RepSent | State::MraRepRcvd => (Subject::OTHER, State::Timewait),
             _ => return Err(self.wrong_state(State::CONNECTING)),
         };
@@ -132,7 +132,7 @@ impl Handshake {
         Ok(self.enter(next).sending(self.transaction_id, rejection))
     }
 
-    /// Asks to disconnect, or answers the peer's asking. In any other state it does nothing.
+    /// Asks to disconnect, or answers the peer's DREQ. In any other state it does nothing.
     pub fn disconnect(&mut self) -> Step {
         match self.state {
             State::Established => {
@@ -140,7 +140,7 @@ impl Handshake {
                 self.transaction_id = local_id.0.into();
                 let request =
                     Dreq { local_id, remote_id, remote_qp_num: remote_qp, ..Dreq::default() };
-                self.ask(State::DreqSent, request)
+                self.send_until_answered(State::DreqSent, request)
             }
             State::DreqRcvd => {
                 self.enter(State::Timewait).sending(self.transaction_id, self.drep())
@@ -149,9 +149,9 @@ impl Handshake {
         }
     }
 
-    /// Ends in IDLE, with one unrepeated message that suits the state it left.
+    /// For an id being destroyed: enters IDLE, and sends the peer any message that is due, once.
     pub fn abandon(&mut self) -> Step {
-        let farewell = match self.state {
+        let last_step = match self.state {
             State::ReqSent | State::MraReqRcvd => self.reject(RejectReason::TIMEOUT, &[]),
             State::ReqRcvd | State::RepSent | State::MraRepRcvd | State::RepRcvd => {
                 self.reject(RejectReason::CONSUMER, &[])
@@ -170,7 +170,7 @@ impl Handshake {
                 Ok(Step::default())
             }
         };
-        Step { send: farewell.ok().and_then(|step| step.send), ..self.enter(State::Idle) }
+        Step { send: last_step.ok().and_then(|step| step.send), ..self.enter(State::Idle) }
     }
 
     /// Drops an unanswered connection request in silence, so that the peer sends it again.
@@ -196,7 +196,8 @@ pub(super) fn rejection(
     Rej { local_id, remote_id, subject, reason, ..Rej::default() }
 }
 
-/// A requester that gives up may not know the peer's name, so it says who it is instead.
+/// A requester that times out may not know the peer's communication id, so it adds its own GUID,
+/// by which the peer can find the connection.
 pub(super) fn with_guid_if_timeout(mut rejection: Rej, guid: u64) -> Rej {
     if rejection.reason == RejectReason::TIMEOUT {
         rejection.info[..8].copy_from_slice(&guid.to_be_bytes());

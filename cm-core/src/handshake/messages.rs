@@ -92,7 +92,7 @@ impl Handshake {
                 self.enter(Idle).signalling(Signal::ServiceAnswered)
             }
 
-            // A duplicate shows that the peer is impatient, or that our RTU was lost.
+            // A duplicate shows that the peer is still waiting, or that our RTU was lost.
             (ReqRcvd, Message::Req(_)) => answer(self.mra(Subject::REQ).into()),
             (RepRcvd, Message::Rep(_)) => answer(self.mra(Subject::REP).into()),
             (Established, Message::Rep(_)) if self.terms.is_active => answer(self.rtu().into()),
@@ -163,8 +163,8 @@ impl Handshake {
     }
 
     /// What Linux would send for the peer if its process died now, with all our messages read.
-    pub fn peer_farewell(&self) -> Option<Mad> {
-        // The peer's names for the two sides are ours, reversed.
+    pub fn message_for_dead_peer(&self) -> Option<Mad> {
+        // The message is the peer's, so the local and remote communication ids swap.
         let Terms { local_id: remote_id, remote_id: local_id, .. } = self.terms;
         let reject = |subject, reason| {
             let rejection = rejection(local_id, remote_id, subject, reason);
@@ -209,7 +209,7 @@ pub fn stray_answer(mad: &Mad, reason: Option<RejectReason>) -> Option<Mad> {
             let SidrReq { request_id, service_id, .. } = *request;
             SidrRep { request_id, service_id, status, ..SidrRep::default() }.into()
         }
-        // Our side is gone, which is all that the peer asks for.
+        // The connection is already gone here, so the DREQ can be confirmed.
         (Message::Dreq(request), _) => {
             Drep { local_id: request.remote_id, remote_id: request.local_id, ..Drep::default() }
                 .into()

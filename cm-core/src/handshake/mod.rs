@@ -97,7 +97,7 @@ impl HandshakeState {
         }
     }
 
-    /// Whether the peer's names are forgotten, so that a late duplicate looks new.
+    /// Whether the peer's identifiers are forgotten, so that a late duplicate looks new.
     pub(crate) fn is_over(self) -> bool {
         matches!(self, Self::Idle | Self::Timewait)
     }
@@ -126,7 +126,7 @@ pub enum Signal {
     ServiceAnswered,
 }
 
-/// What the caller owes after one input.
+/// What the caller must do after one input.
 #[derive(Debug, Default, PartialEq, Eq)]
 #[must_use]
 pub struct Step {
@@ -205,7 +205,7 @@ impl Handshake {
     }
 
     /// Moves to a state in which `message` is sent until it is answered.
-    fn ask(&mut self, state: State, message: impl Into<Message>) -> Step {
+    fn send_until_answered(&mut self, state: State, message: impl Into<Message>) -> Step {
         let mad = Mad::new(self.transaction_id, message);
         let wait = self.answer_wait;
         self.state = state;

@@ -1,4 +1,4 @@
-//! Speaking for a process that has died, from the messages that it exchanged.
+//! Following a process's messages, so that its connections can be ended for it if it dies.
 
 use softcm_wire::cm::{CommId, Mad, Message, RejectReason};
 
@@ -34,12 +34,12 @@ impl HandshakeTracker {
         }
     }
 
-    /// The process's name for the exchange; zero until it has sent a REQ or a REP.
+    /// The process's communication id; zero until it has sent a REQ or a REP.
     pub fn local_id(&self) -> CommId {
         self.0.terms.local_id
     }
 
-    /// The remote host's name for the exchange; zero until it has sent a REQ or a REP.
+    /// The remote host's communication id; zero until it has sent a REQ or a REP.
     pub fn remote_id(&self) -> CommId {
         self.0.terms.remote_id
     }
@@ -73,7 +73,7 @@ impl HandshakeTracker {
     }
 
     /// What Linux sends when the process dies now.
-    pub fn farewell(mut self) -> Option<Mad> {
+    pub fn final_message(mut self) -> Option<Mad> {
         self.0.abandon().send
     }
 }

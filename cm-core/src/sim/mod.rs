@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use softcm_sync::{Arc, Mutex};
 
-use self::network::{Network, NodeHost};
+use self::network::{MachineHost, Network};
 pub use self::packet::Packet;
 use crate::host::Peer;
 use crate::{Cm, Device, Errno};
@@ -71,7 +71,7 @@ impl Simulator {
         let address = address.into();
         let mut managers = self.0.managers.lock();
         let index = self.0.network.lock().add_machine(address);
-        let cm = Cm::new(Arc::new(NodeHost { network: self.0.network.clone(), index }));
+        let cm = Cm::new(Arc::new(MachineHost { network: self.0.network.clone(), index }));
         managers.push(cm.clone());
         drop(managers);
         let node = Node { simulator: self.clone(), index, address, cm };

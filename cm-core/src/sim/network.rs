@@ -22,7 +22,7 @@ pub(super) struct Machine {
     pub(super) is_dead: bool,
     pub(super) address_fault: Option<Errno>,
     pub(super) route_fault: Option<Errno>,
-    /// A claim's id starts with its space and port, so that rivals are neighbours.
+    /// A claim's id starts with its space and port, so that claims on one port are adjacent.
     pub(super) claims: BTreeMap<u64, PortClaim>,
     wake: Option<Duration>,
 }
@@ -35,7 +35,7 @@ impl Machine {
 
     fn store(&mut self, id: u64, claim: &PortClaim) -> Result<()> {
         let serial = u64::from(u32::MAX);
-        // The newest rival's objection counts, as on Linux.
+        // The newest conflicting claim decides the errno, as on Linux.
         let mut rivals =
             self.claims.range(id & !serial..=id | serial).rev().filter(|(own, _)| **own != id);
         if let Some(errno) = rivals.find_map(|(_, held)| claim.conflicts(held)) {
@@ -129,12 +129,12 @@ impl Network {
     }
 }
 
-pub(super) struct NodeHost {
+pub(super) struct MachineHost {
     pub(super) network: Arc<Mutex<Network>>,
     pub(super) index: usize,
 }
 
-impl Host for NodeHost {
+impl Host for MachineHost {
     fn now(&self) -> Duration {
         self.network.lock().now
     }

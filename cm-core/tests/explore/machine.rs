@@ -10,7 +10,7 @@ use softcm_wire::cm::{Mad, Message, Rep, Req};
 /// Stands for a `Handshake`.
 pub(crate) type Side = u16;
 /// Stands for a `Mad`.
-pub(crate) type Letter = u16;
+pub(crate) type MadNumber = u16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Input {
@@ -22,13 +22,13 @@ pub(crate) enum Input {
     Ignore,
     Destroy,
     Expire,
-    Receive(Letter),
+    Receive(MadNumber),
 }
 
 #[derive(Clone, Copy)]
 pub(crate) struct Outcome {
     pub(crate) side: Side,
-    pub(crate) send: Option<Letter>,
+    pub(crate) send: Option<MadNumber>,
     pub(crate) timer: Timer,
     pub(crate) signal: Option<Signal>,
 }
@@ -53,25 +53,25 @@ impl<T: Clone + Eq + Hash> Numbering<T> {
 
 pub(crate) struct Machine {
     sides: Numbering<Handshake>,
-    letters: Numbering<Mad>,
+    mads: Numbering<Mad>,
     outcomes: FxHashMap<(Side, Input), Option<Outcome>>,
 }
 
 impl Machine {
     pub(crate) fn new() -> Self {
-        Self { sides: Numbering::new(), letters: Numbering::new(), outcomes: FxHashMap::default() }
+        Self { sides: Numbering::new(), mads: Numbering::new(), outcomes: FxHashMap::default() }
     }
 
     pub(crate) fn side(&self, side: Side) -> &Handshake {
         &self.sides.values[usize::from(side)]
     }
 
-    pub(crate) fn message(&self, letter: Letter) -> &Message {
-        &self.letters.values[usize::from(letter)].message
+    pub(crate) fn message(&self, mad_number: MadNumber) -> &Message {
+        &self.mads.values[usize::from(mad_number)].message
     }
 
     fn outcome(&mut self, handshake: Handshake, step: Step) -> Outcome {
-        let send = step.send.map(|mad| self.letters.number(mad));
+        let send = step.send.map(|mad| self.mads.number(mad));
         Outcome { side: self.sides.number(handshake), send, timer: step.timer, signal: step.signal }
     }
 
@@ -87,18 +87,18 @@ impl Machine {
         self.outcome(handshake, step)
     }
 
-    /// The passive side that `letter` starts, if it is a request.
-    pub(crate) fn requested(&mut self, letter: Letter, local_id: u8) -> Option<Side> {
-        let Mad { transaction_id, message } = &self.letters.values[usize::from(letter)];
+    /// The passive side that `mad_number` starts, if it is a request.
+    pub(crate) fn requested(&mut self, mad_number: MadNumber, local_id: u8) -> Option<Side> {
+        let Mad { transaction_id, message } = &self.mads.values[usize::from(mad_number)];
         let Message::Req(request) = message else { return None };
         let handshake =
             Handshake::requested(CommId(local_id.into()), 0, 6, *transaction_id, request);
         Some(self.sides.number(handshake))
     }
 
-    pub(crate) fn stray_answer(&mut self, letter: Letter) -> Option<Letter> {
-        let answer = stray_answer(&self.letters.values[usize::from(letter)], None)?;
-        Some(self.letters.number(answer))
+    pub(crate) fn stray_answer(&mut self, mad_number: MadNumber) -> Option<MadNumber> {
+        let answer = stray_answer(&self.mads.values[usize::from(mad_number)], None)?;
+        Some(self.mads.number(answer))
     }
 
     /// `None` if the call is refused or the message is not for this side, which must change nothing.
@@ -116,8 +116,8 @@ impl Machine {
             Input::Ignore => Some(handshake.ignore()),
             Input::Destroy => Some(handshake.abandon()),
             Input::Expire => Some(handshake.expire()),
-            Input::Receive(letter) => {
-                let mad = &self.letters.values[usize::from(letter)];
+            Input::Receive(mad_number) => {
+                let mad = &self.mads.values[usize::from(mad_number)];
                 handshake.is_addressed_by(&mad.message).then(|| handshake.receive(mad))
             }
         };

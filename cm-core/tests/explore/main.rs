@@ -9,7 +9,7 @@ mod machine;
 
 use std::collections::HashSet;
 
-use machine::{Input, Letter, Machine, Outcome, Side};
+use machine::{Input, Machine, MadNumber, Outcome, Side};
 use rustc_hash::FxHashMap;
 use softcm_cm_core::HandshakeState::{self, *};
 use softcm_cm_core::MessageKind;
@@ -61,7 +61,7 @@ struct World {
     /// `None` before a request comes, and after destruction.
     endpoints: [Option<Endpoint>; 2],
     /// The messages on their way to each endpoint.
-    wires: [Vec<Letter>; 2],
+    wires: [Vec<MadNumber>; 2],
     faults_left: u8,
     /// A request that comes after its id has finished makes another, with a new name.
     last_name: u8,
@@ -75,9 +75,10 @@ type Key = ([Option<Endpoint>; 2], [u8; 24]);
 impl World {
     fn key(&self) -> Key {
         let head = [self.last_name, self.is_calm.into(), self.wires[ACTIVE].len() as u8];
-        let letters = self.wires.iter().flatten().map(|&letter| u8::try_from(letter + 1).unwrap());
+        let mads =
+            self.wires.iter().flatten().map(|&mad_number| u8::try_from(mad_number + 1).unwrap());
         let mut packed = [0; 24];
-        for (place, byte) in head.into_iter().chain(letters).enumerate() {
+        for (place, byte) in head.into_iter().chain(mads).enumerate() {
             packed[place] = byte;
         }
         (self.endpoints, packed)
@@ -152,14 +153,15 @@ impl Explorer {
         (next != *world).then_some(next)
     }
 
-    fn deliver(&mut self, world: &mut World, who: usize, letter: Letter) {
+    fn deliver(&mut self, world: &mut World, who: usize, mad_number: MadNumber) {
         let endpoint = world.endpoints[who];
-        let taken = endpoint.and_then(|own| self.machine.apply(own.side, Input::Receive(letter)));
+        let taken =
+            endpoint.and_then(|own| self.machine.apply(own.side, Input::Receive(mad_number)));
         if let Some(outcome) = taken {
-            let kind = self.machine.message(letter).kind();
+            let kind = self.machine.message(mad_number).kind();
             self.deliveries.insert((self.state(endpoint), kind, outcome.signal));
             self.carry_out(world, who, outcome);
-        } else if let Some(side) = self.machine.requested(letter, world.last_name + 1) {
+        } else if let Some(side) = self.machine.requested(mad_number, world.last_name + 1) {
             assert!(
                 matches!(self.state(endpoint), Idle | Timewait),
                 "a duplicate made a second id"
@@ -167,7 +169,7 @@ impl Explorer {
             world.last_name += 1;
             world.endpoints[who] = Some(Endpoint { side, timer_runs: false, story: Story::Asked });
         } else {
-            world.wires[1 - who].extend(self.machine.stray_answer(letter));
+            world.wires[1 - who].extend(self.machine.stray_answer(mad_number));
         }
     }
 
@@ -179,7 +181,7 @@ impl Explorer {
             {
                 all.extend(self.call(world, who, input));
             }
-            for (place, &letter) in world.wires[who].iter().enumerate() {
+            for (place, &mad_number) in world.wires[who].iter().enumerate() {
                 let mut add = |is_fault: bool, leaves: bool, arrives: bool| {
                     let Some(faults_left) = world.faults_left.checked_sub(is_fault.into()) else {
                         return;
@@ -190,7 +192,7 @@ impl Explorer {
                         next.wires[who].remove(place);
                     }
                     if arrives {
-                        self.deliver(&mut next, who, letter);
+                        self.deliver(&mut next, who, mad_number);
                     }
                     all.push(next);
                 };

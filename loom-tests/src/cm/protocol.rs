@@ -49,7 +49,7 @@ fn rej_vs_req_setup() -> Ending {
     })
 }
 
-/// The farewell suits the state that the id was in, and nothing is sent again.
+/// The final message suits the state that the id was in, and nothing is sent again.
 fn destroy_vs_incoming_message() -> Ending {
     in_world(|world| {
         let child = world.child();
@@ -68,7 +68,7 @@ fn destroy_vs_incoming_message() -> Ending {
             (Some(RepSent), [Rep, Rej, Drep]) => "it rejected",
             (Some(Established), [Rep, Dreq, Drep]) => "it asked to disconnect",
             (Some(DreqRcvd), [Rep, Drep]) => "it agreed to disconnect",
-            other => panic!("the farewell was {other:?}"),
+            other => panic!("the final message was {other:?}"),
         }
     })
 }

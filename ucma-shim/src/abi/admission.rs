@@ -3,7 +3,7 @@
 use softcm_cm_core::host::{Attempt, Checked, Command, Refusal};
 
 use super::Call;
-use super::layout::{self, Ask, Tell};
+use super::layout::{self, HandleWithArgument, HandleWithResponse};
 
 impl Call<'_> {
     #[inline]
@@ -13,22 +13,25 @@ impl Call<'_> {
         if let Some(handle) = handle {
             self.handle(handle);
         }
-        observer.admit(Attempt::Command { command, id: self.subject }).map_err(Refusal::Host)
+        observer.admit(Attempt::Command { command, id: self.target }).map_err(Refusal::Host)
     }
 
-    /// The command as the host sees it, and the handle that it acts on.
+    /// The command as the host sees it, and the handle that it acts on. `None` for a command
+    /// that the host is not asked about.
     #[cold]
     fn describe(&self, command: Command) -> Option<(Command, Option<u32>)> {
         let handle = match command {
             Command::CreateId => return Some((command, None)),
-            Command::DestroyId | Command::MigrateId | Command::InitQpAttr => self.read::<Ask>().id,
+            Command::DestroyId | Command::MigrateId | Command::InitQpAttr => {
+                self.read::<HandleWithResponse>().id
+            }
             Command::Listen
             | Command::ResolveRoute
             | Command::Notify
             | Command::Disconnect
             | Command::Reject
             | Command::Bind
-            | Command::ResolveAddr => self.read::<Tell>().id,
+            | Command::ResolveAddr => self.read::<HandleWithArgument>().id,
             Command::BindIp => self.read::<layout::BindIp>().id,
             Command::ResolveIp => self.read::<layout::ResolveIp>().id,
             Command::Connect => self.read::<layout::Connect>().id,

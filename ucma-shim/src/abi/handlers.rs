@@ -9,7 +9,10 @@ use softcm_cm_core::{
 };
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
-use super::layout::{self, AddrResponse, Ask, EventResponse, PathResponse, RouteResponse, Tell};
+use super::layout::{
+    self, AddrResponse, EventResponse, HandleWithArgument, HandleWithResponse, PathResponse,
+    RouteResponse,
+};
 use super::{Call, responses, sockaddr};
 use crate::{GroupHandle, IdOption};
 
@@ -77,7 +80,7 @@ fn create_id(call: &mut Call<'_>) -> Checked<()> {
     let space = PortSpace::from_raw(body.port_space)
         .ok_or(Refusal::BadValue { field: "port space", value: body.port_space.into() })?;
     let handle =
-        call.channel.create_id_and_tell(body.uid, space, QpType(body.qp_type), |handle| {
+        call.channel.create_id_and_respond(body.uid, space, QpType(body.qp_type), |handle| {
             call.respond(body.response, &handle.0)
         })?;
     call.handle(handle.0);
@@ -86,13 +89,13 @@ fn create_id(call: &mut Call<'_>) -> Checked<()> {
 
 fn destroy_id(call: &mut Call<'_>) -> Checked<()> {
     call.require_room(size_of::<u32>())?;
-    let body: Ask = call.read();
+    let body: HandleWithResponse = call.read();
     let reported = call.channel.try_destroy_id(call.handle(body.id))?;
     call.respond(body.response, &reported)
 }
 
 fn migrate_id(call: &mut Call<'_>) -> Checked<()> {
-    let body: Ask = call.read();
+    let body: HandleWithResponse = call.read();
     let from = call.caller.channel(body.argument as i32).map_err(Refusal::Caller)?;
     let reported = call.channel.try_migrate_id(call.handle(body.id), &from)?;
     call.caller.copy_to(body.response, reported.as_bytes()).map_err(Refusal::Caller)
@@ -101,9 +104,9 @@ fn migrate_id(call: &mut Call<'_>) -> Checked<()> {
 fn get_event(call: &mut Call<'_>) -> Checked<()> {
     call.require_room(offset_of!(EventResponse, reserved))?;
     let body: layout::GetEvent = call.read();
-    let delivery = call
-        .channel
-        .get_event_and_tell(|offered| call.respond(body.response, &responses::event(&offered)))?;
+    let delivery = call.channel.get_event_and_respond(|pending| {
+        call.respond(body.response, &responses::event(&pending))
+    })?;
     call.handle(delivery.handle.0);
     Ok(())
 }
@@ -129,7 +132,7 @@ fn bind(call: &mut Call<'_>) -> Checked<()> {
 }
 
 fn listen(call: &mut Call<'_>) -> Checked<()> {
-    let body: Tell = call.read();
+    let body: HandleWithArgument = call.read();
     call.channel.try_listen(call.handle(body.id), body.argument)
 }
 
@@ -154,7 +157,7 @@ fn resolve_addr(call: &mut Call<'_>) -> Checked<()> {
 }
 
 fn resolve_route(call: &mut Call<'_>) -> Checked<()> {
-    let body: Tell = call.read();
+    let body: HandleWithArgument = call.read();
     call.on_id(body.id, |id| id.resolve_route(milliseconds(body.argument)))
 }
 
@@ -220,7 +223,7 @@ fn notify(call: &mut Call<'_>) -> Checked<()> {
     // Values of `enum ibv_event_type`.
     const COMM_EST: u32 = 4;
     const PATH_MIG: u32 = 6;
-    let body: Tell = call.read();
+    let body: HandleWithArgument = call.read();
     call.on_id(body.id, |id| match body.argument {
         COMM_EST => id.notify_established(),
         PATH_MIG => id.notify_path_migrated(),
@@ -230,7 +233,7 @@ fn notify(call: &mut Call<'_>) -> Checked<()> {
 
 fn init_qp_attr(call: &mut Call<'_>) -> Checked<()> {
     call.require_room(size_of::<layout::QpAttr>())?;
-    let body: Ask = call.read();
+    let body: HandleWithResponse = call.read();
     let state = softcm_abi::QpState::from_raw(body.argument)
         .ok_or(Refusal::BadValue { field: "QP state", value: body.argument })?
         .into();
@@ -240,7 +243,7 @@ fn init_qp_attr(call: &mut Call<'_>) -> Checked<()> {
 
 fn query_route(call: &mut Call<'_>) -> Checked<()> {
     call.require_room(offset_of!(RouteResponse, device_index))?;
-    let body: Ask = call.read();
+    let body: HandleWithResponse = call.read();
     let info = call.on_id(body.id, |id| id.info())?;
     call.respond(body.response, &responses::route(&info))
 }
@@ -249,7 +252,7 @@ fn query(call: &mut Call<'_>) -> Checked<()> {
     const ADDRESSES: u32 = 0;
     const PATHS: u32 = 1;
     const GIDS: u32 = 2;
-    let body: Ask = call.read();
+    let body: HandleWithResponse = call.read();
     let info = call.on_id(body.id, |id| id.info())?;
     match body.argument {
         ADDRESSES | GIDS => {
@@ -336,13 +339,13 @@ fn join_group(
     response: u64,
 ) -> Checked<()> {
     let handle = call.handle(id);
-    call.channel.join_and_tell(handle, uid, group, |group| call.respond(response, &group.0))?;
+    call.channel.join_and_respond(handle, uid, group, |group| call.respond(response, &group.0))?;
     Ok(())
 }
 
 fn leave(call: &mut Call<'_>) -> Checked<()> {
     call.require_room(size_of::<u32>())?;
-    let body: Ask = call.read();
+    let body: HandleWithResponse = call.read();
     let reported = call.channel.try_leave(GroupHandle(body.id))?;
     call.respond(body.response, &reported)
 }

@@ -24,9 +24,9 @@ layouts! {
 
     CreateId (24) { uid: u64, response: u64, port_space: u16, qp_type: u8, reserved: [u8; 5] }
     // Several commands are a response's address, a handle and at most one argument.
-    Ask (16) { response: u64, id: u32, argument: u32 }
+    HandleWithResponse (16) { response: u64, id: u32, argument: u32 }
     // And several are a handle and at most one argument.
-    Tell (8) { id: u32, argument: u32 }
+    HandleWithArgument (8) { id: u32, argument: u32 }
     GetEvent (8) { response: u64 }
 
     BindIp (40) { response: u64, address: IpSockaddr, id: u32 }

@@ -68,8 +68,8 @@ struct Call<'a> {
     body: &'a [u8],
     in_len: usize,
     out_len: usize,
-    /// The id that it names, if anyone is observing.
-    subject: Option<IdNumber>,
+    /// The id that the command acts on. It is looked up only if the host is observing.
+    target: Option<IdNumber>,
 }
 
 impl Call<'_> {
@@ -81,9 +81,10 @@ impl Call<'_> {
         body
     }
 
+    /// Wraps a handle, and notes its id for an observing host.
     fn handle(&mut self, raw: u32) -> Handle {
         if self.channel.tables.cm.observer().is_some() {
-            self.subject = self.channel.find(Handle(raw)).ok().map(|context| context.number);
+            self.target = self.channel.find(Handle(raw)).ok().map(|context| context.number);
         }
         Handle(raw)
     }
@@ -125,11 +126,11 @@ impl Channel {
         let (header, body) = split_header(prefix, len).map_err(Refusal::errno)?;
         let (command, run) = COMMANDS[header.command as usize];
         let (in_len, out_len) = (usize::from(header.in_len), usize::from(header.out_len));
-        let mut call = Call { channel: self, caller, body, in_len, out_len, subject: None };
+        let mut call = Call { channel: self, caller, body, in_len, out_len, target: None };
         let outcome = call.admit(command).and_then(|()| run(&mut call));
         let result = outcome.map_err(Refusal::errno);
         if let Some(observer) = self.tables.cm.observer() {
-            let (channel, id, refusal) = (self.number(), call.subject, outcome.err());
+            let (channel, id, refusal) = (self.number(), call.target, outcome.err());
             observer.observe(Observation::Command { channel, command, id, result, refusal });
         }
         result.map(|()| len)

@@ -8,7 +8,7 @@ use zerocopy::{FromZeros, IntoBytes};
 
 use super::layout::{self, AddrResponse, EventResponse, PackedPath, PathResponse, RouteResponse};
 use super::sockaddr;
-use crate::channel::Offered;
+use crate::channel::PendingDelivery;
 
 /// A path's selector for "exactly this value".
 const EXACTLY: u8 = 2;
@@ -73,12 +73,12 @@ pub(super) fn qp_attr(state: u32, attr: &QpAttr) -> layout::QpAttr {
     layout::QpAttr { mask: mask.bits(), ..out }
 }
 
-pub(super) fn event(offered: &Offered<'_>) -> EventResponse {
-    let letter = offered.letter;
-    let event = &letter.event;
+pub(super) fn event(pending: &PendingDelivery<'_>) -> EventResponse {
+    let queued = pending.queued;
+    let event = &queued.event;
     let mut out = EventResponse {
-        uid: letter.uid,
-        id: letter.group.map_or(offered.child.unwrap_or(letter.handle).0, |group| group.0),
+        uid: queued.uid,
+        id: queued.group.map_or(pending.child.unwrap_or(queued.handle).0, |group| group.0),
         event: event.kind() as u32,
         status: event.status(),
         ..FromZeros::new_zeroed()
@@ -93,7 +93,7 @@ pub(super) fn event(offered: &Offered<'_>) -> EventResponse {
     let mut fill = |bytes: &[u8]| out.param[..bytes.len()].copy_from_slice(bytes);
     match event {
         Event::User { argument, .. } => fill(argument.as_bytes()),
-        _ if offered.is_datagram => fill(ud_param(event).as_bytes()),
+        _ if pending.is_datagram => fill(ud_param(event).as_bytes()),
         _ => fill(conn_param(offer, event.private_data()).as_bytes()),
     }
     out

@@ -1,0 +1,211 @@
+//! A channel's event queue and what it keeps for each of its handles, all under the channel's lock.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use softcm_cm_core::{Event, Membership};
+use softcm_sync::{Arc, Mutex, MutexGuard};
+
+use crate::context::Context;
+use crate::{GroupHandle, Handle};
+
+/// Mirrors a channel's queue in something that a program can wait on.
+///
+/// Both methods are called with the channel locked, so they must not use any channel.
+pub trait Notifier: Send {
+    /// Called for every event, even if others are waiting, as edge-triggered polling needs.
+    fn event_queued(&self);
+
+    /// The queue has become empty.
+    fn drained(&self);
+}
+
+impl Notifier for () {
+    fn event_queued(&self) {}
+
+    fn drained(&self) {}
+}
+
+/// A channel's number and its locked queue, shared by the channel and by its contexts.
+pub(crate) struct SharedQueue {
+    /// The channel's number. Two queues are locked in the order of their numbers.
+    pub(crate) number: u64,
+    events: Mutex<EventQueue>,
+}
+
+impl SharedQueue {
+    pub(crate) fn new(number: u64, notifier: Box<dyn Notifier>) -> Arc<Self> {
+        let events = EventQueue {
+            notifier: Some(notifier),
+            queue: BTreeMap::new(),
+            last_position: 0,
+            handles: BTreeMap::new(),
+        };
+        Arc::new(Self { number, events: Mutex::new(events) })
+    }
+
+    pub(crate) fn lock(&self) -> MutexGuard<'_, EventQueue> {
+        self.events.lock()
+    }
+}
+
+/// An event that has not been fetched.
+pub(crate) struct QueuedEvent {
+    /// The context that it counts against: for a request, the listener.
+    pub(crate) handle: Handle,
+    pub(crate) uid: u64,
+    pub(crate) group: Option<GroupHandle>,
+    /// A request owns its new id, which gets a context only when the request is fetched.
+    pub(crate) event: Event,
+}
+
+pub(crate) struct Group {
+    pub(crate) handle: GroupHandle,
+    pub(crate) membership: Membership,
+    pub(crate) uid: u64,
+    pub(crate) reported: u32,
+}
+
+/// What a channel keeps for one of its handles.
+pub(crate) struct HandleState {
+    pub(crate) context: Arc<Context>,
+    /// Its events' keys in the queue, oldest first.
+    positions: VecDeque<u64>,
+    /// How many of its events were fetched. The program must acknowledge exactly this many.
+    pub(crate) reported: u32,
+    /// The backlog that `listen` set.
+    pub(crate) backlog: u32,
+    /// How many more requests may wait unfetched.
+    pub(crate) backlog_room: u32,
+    pub(crate) groups: Vec<Group>,
+}
+
+impl HandleState {
+    pub(crate) fn new(context: Arc<Context>) -> Self {
+        Self {
+            context,
+            positions: VecDeque::new(),
+            reported: 0,
+            backlog: 0,
+            backlog_room: 0,
+            groups: Vec::new(),
+        }
+    }
+
+    pub(crate) fn set_backlog(&mut self, backlog: u32) {
+        (self.backlog, self.backlog_room) = (backlog, backlog);
+    }
+
+    pub(crate) fn queued(&self) -> usize {
+        self.positions.len()
+    }
+}
+
+/// A handle's state and unfetched events, taken out of its channel to be moved or destroyed.
+/// Dropping it rejects the requests among the events.
+pub(crate) struct DetachedHandle {
+    pub(crate) state: HandleState,
+    events: Vec<QueuedEvent>,
+}
+
+pub(crate) struct EventQueue {
+    /// `None` once the channel is closed.
+    notifier: Option<Box<dyn Notifier>>,
+    /// Keyed by order of arrival, so that one handle's events can be taken from the middle.
+    queue: BTreeMap<u64, QueuedEvent>,
+    last_position: u64,
+    /// A tree and not a hash table, for cache locality: handles made together are used together.
+    handles: BTreeMap<Handle, HandleState>,
+}
+
+impl EventQueue {
+    pub(crate) fn is_open(&self) -> bool {
+        self.notifier.is_some()
+    }
+
+    /// Gives the contexts that are left to destroy, and the notifier to drop without the lock.
+    pub(crate) fn close(&mut self) -> (Vec<Arc<Context>>, Option<Box<dyn Notifier>>) {
+        let mut contexts: Vec<_> = self.handles.values().map(|own| own.context.clone()).collect();
+        contexts.sort_by_key(|context| context.number);
+        (contexts, self.notifier.take())
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.queue.len()
+    }
+
+    /// The caller must hold the context's owner lock, which keeps the handle in this channel.
+    pub(crate) fn state_of(&mut self, handle: Handle) -> &mut HandleState {
+        self.handles.get_mut(&handle).expect("a context's state is in its channel")
+    }
+
+    pub(crate) fn add_handle(&mut self, state: HandleState) {
+        self.handles.insert(state.context.handle, state);
+    }
+
+    pub(crate) fn push(&mut self, queued: QueuedEvent) {
+        self.last_position += 1;
+        let position = self.last_position;
+        self.state_of(queued.handle).positions.push_back(position);
+        self.queue.insert(position, queued);
+        if let Some(notifier) = &self.notifier {
+            notifier.event_queued();
+        }
+    }
+
+    pub(crate) fn front(&self) -> Option<(&QueuedEvent, &Context)> {
+        let (_, queued) = self.queue.first_key_value()?;
+        Some((queued, &self.handles.get(&queued.handle)?.context))
+    }
+
+    /// Takes the oldest event and counts it as reported.
+    pub(crate) fn pop(&mut self) -> Option<QueuedEvent> {
+        let (_, queued) = self.queue.pop_first()?;
+        let state = self.state_of(queued.handle);
+        state.positions.pop_front();
+        state.reported = state.reported.wrapping_add(1);
+        if let Some(group) = state.groups.iter_mut().find(|own| Some(own.handle) == queued.group) {
+            group.reported += 1;
+        }
+        if matches!(queued.event, Event::ConnectRequest { .. }) {
+            state.backlog_room += 1;
+        }
+        self.note_if_drained();
+        Some(queued)
+    }
+
+    fn note_if_drained(&self) {
+        if let (true, Some(notifier)) = (self.queue.is_empty(), &self.notifier) {
+            notifier.drained();
+        }
+    }
+
+    pub(crate) fn move_out(&mut self, handle: Handle) -> DetachedHandle {
+        let mut state = self.handles.remove(&handle).expect("a context's state is in its channel");
+        let events: Vec<_> =
+            state.positions.drain(..).filter_map(|position| self.queue.remove(&position)).collect();
+        if !events.is_empty() {
+            self.note_if_drained();
+        }
+        DetachedHandle { state, events }
+    }
+
+    pub(crate) fn move_in(&mut self, detached: DetachedHandle) {
+        self.add_handle(detached.state);
+        for queued in detached.events {
+            self.push(queued);
+        }
+    }
+
+    /// Forgets one of a context's groups, with its event if that is still queued.
+    pub(crate) fn remove_group(&mut self, handle: Handle, group: GroupHandle) -> Option<Group> {
+        let state = self.handles.get_mut(&handle)?;
+        let place = state.groups.iter().position(|own| own.handle == group)?;
+        let left = state.groups.swap_remove(place);
+        let is_for_group = |position: &u64| self.queue[position].group == Some(group);
+        if let Some(place) = state.positions.iter().position(is_for_group) {
+            self.queue.remove(&state.positions.remove(place)?);
+            self.note_if_drained();
+        }
+        Some(left)
+    }
+}
