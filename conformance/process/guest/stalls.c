@@ -35,9 +35,12 @@ CASE(stall_in_registration) {
 // Makes records of calls, events and messages.
 static void *fill_journal(void *unused) {
     struct rdma_event_channel *channel = new_channel();
+    struct rdma_cm_id *listener = new_listener();
     for (; !is_done; turns++) {
-        struct rdma_cm_id *id = routed(id_on(channel, "id", RDMA_PS_TCP), device(1));
+        struct rdma_cm_id *id = id_on(channel, "id", RDMA_PS_TCP);
+        routed(id, device(port_of(listener)));
         MUST(rdma_connect(id, &(struct rdma_conn_param){.qp_num = 100}));
+        MUST(rdma_destroy_id(skip_request(listener->channel, "request")));
         skip_event(channel, RDMA_CM_EVENT_REJECTED);
         MUST(rdma_destroy_id(id));
     }
@@ -58,9 +61,11 @@ static bool has_stalled(void) {
 }
 
 // Under --check, the parent is the supervisor.
+static void resume_supervisor(void) { kill(getppid(), SIGCONT); }
+
 CASE(stall_behind_supervisor) {
-    fail_together();
     end = connect_to_child(add_when_told);
+    MUST(atexit(resume_supervisor));
     pthread_t thread = start_thread(fill_journal, NULL);
     // The thread stalls at a different record each time.
     for (uint64_t round = 1; round <= 8; round++) {
@@ -70,7 +75,7 @@ CASE(stall_behind_supervisor) {
         AWAIT(has_stalled());
         tell(end.fd, true);
         AWAIT(*(volatile uint64_t *)end.mine.bytes == round);
-        MUST(kill(getppid(), SIGCONT));
+        resume_supervisor();
     }
     is_done = true;
     await_thread(thread, NULL);
