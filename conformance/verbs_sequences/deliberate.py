@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from transcript import Sequence
+from sequences.transcript import Sequence
 
 FLUSH_ACCESS = 0x300
 SOFT_ROCE_READ_LIMIT = 128

@@ -8,7 +8,7 @@ import random
 from collections.abc import Callable
 from typing import TypeVar
 
-from transcript import Sequence
+from sequences.transcript import Sequence
 
 T = TypeVar("T")
 
@@ -277,6 +277,9 @@ class Writer:
         for cq in self.held:
             self.add("poll", cq)
         if self.chance(0.01):
+            # Linux removes ids in turn, so a peer may or may not hear of the first one's end.
+            for qp in self.qps * self.through_cm:
+                self.add("disconnect", qp)
             self.add("unplug")
             for name in self.qps + self.made[::-1]:
                 self.add("destroy", name)

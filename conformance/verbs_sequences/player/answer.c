@@ -15,7 +15,7 @@ static struct {
 } *answer;
 
 void start_answers(void) {
-    answer = shared_memory(sizeof *answer);
+    answer = shared_zeros(sizeof *answer);
 }
 
 void say(const char *format, ...) {
@@ -28,8 +28,7 @@ void say(const char *format, ...) {
 
 void say_result(int error) {
     // Some providers return -1 and set errno, where the manual has them return the number.
-    const char *name = error ? strerrorname_np(error == -1 ? errno : abs(error)) : "ok";
-    say("%s", name ? name : "failed");
+    say("%s", error ? errno_name(error == -1 ? errno : abs(error)) : "ok");
 }
 
 void report(const struct object *object, enum topic topic, const char *format, ...) {

@@ -170,7 +170,7 @@ static void listen_for_peer(struct step *step, int) {
     struct object *qp = own_object(take_word(step, NULL), QP);
     names_missing |= qp && qp->connection.channel;
     if (ready_to_run(step))
-        say_result(cm_listen(&qp->connection, device_address()));
+        say_result(cm_listen(&qp->connection));
 }
 
 static void connect_to_peer(struct step *step, int) {
@@ -182,7 +182,7 @@ static void connect_to_peer(struct step *step, int) {
         return;
     qp->peer = peer;
     peer->peer = qp;
-    say_result(cm_connect(&qp->connection, qp->qp, device_address(), peer->connection.port, terms));
+    say_result(cm_connect(&qp->connection, qp->qp, peer->connection.port, terms));
 }
 
 static void accept_peer(struct step *step, int) {

@@ -1,11 +1,9 @@
 // The player's calls of librdmacm. connection.h says why they are apart.
+#include "../../support/addresses.h"
+
 #include "connection.h"
 
-#include <arpa/inet.h>
-#include <errno.h>
-#include <poll.h>
 #include <rdma/rdma_cma.h>
-#include <string.h>
 
 enum { RESOLVE_MS = 5000 };
 
@@ -14,24 +12,17 @@ struct ibv_context *first_device(void) {
     return devices ? devices[0] : NULL;
 }
 
-static struct sockaddr *socket_address(struct sockaddr_in *address, const char *host,
-                                       uint16_t port) {
-    *address = (struct sockaddr_in){AF_INET, port, {inet_addr(host)}, {0}};
-    return (struct sockaddr *)address;
-}
-
 static int create_id(struct connection *connection, struct rdma_cm_id **id) {
     connection->channel = rdma_create_event_channel();
     return connection->channel ? rdma_create_id(connection->channel, id, NULL, RDMA_PS_TCP) : -1;
 }
 
-int cm_listen(struct connection *connection, const char *host) {
-    struct sockaddr_in address;
+int cm_listen(struct connection *connection) {
     if (create_id(connection, &connection->listener) ||
-        rdma_bind_addr(connection->listener, socket_address(&address, host, 0)) ||
+        rdma_bind_addr(connection->listener, device(0)) ||
         rdma_listen(connection->listener, 1))
         return errno;
-    connection->port = rdma_get_src_port(connection->listener);
+    connection->port = ntohs(rdma_get_src_port(connection->listener));
     return 0;
 }
 
@@ -63,13 +54,11 @@ static struct rdma_conn_param parameters(struct terms terms) {
                                     .rnr_retry_count = terms.rnr};
 }
 
-int cm_connect(struct connection *connection, struct ibv_qp *qp, const char *host, uint16_t port,
-               struct terms terms) {
-    struct sockaddr_in address;
+int cm_connect(struct connection *connection, struct ibv_qp *qp, uint16_t port, struct terms terms) {
     struct rdma_conn_param request = parameters(terms);
     bool failed =
         create_id(connection, &connection->id) ||
-        rdma_resolve_addr(connection->id, NULL, socket_address(&address, host, port), RESOLVE_MS) ||
+        rdma_resolve_addr(connection->id, NULL, device(port), RESOLVE_MS) ||
         await_success(connection) || rdma_resolve_route(connection->id, RESOLVE_MS) ||
         await_success(connection) || adopt_qp(connection->id, qp, terms.timeout) ||
         rdma_connect(connection->id, &request);

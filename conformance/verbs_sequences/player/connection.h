@@ -7,7 +7,7 @@
 struct connection {
     struct rdma_event_channel *channel;
     struct rdma_cm_id *listener, *id;
-    uint16_t port; // of the listener, in network order
+    uint16_t port; // of the listener
 };
 
 struct terms {
@@ -17,9 +17,8 @@ struct terms {
 struct ibv_context *first_device(void); // librdmacm's own context, or NULL
 
 // These return 0 or an error number.
-int cm_listen(struct connection *connection, const char *host);
-int cm_connect(struct connection *connection, struct ibv_qp *qp, const char *host, uint16_t port,
-               struct terms terms);
+int cm_listen(struct connection *connection);
+int cm_connect(struct connection *connection, struct ibv_qp *qp, uint16_t port, struct terms terms);
 int cm_accept(struct connection *connection, struct ibv_qp *qp, struct terms terms);
 int cm_disconnect(struct connection *connection);
 

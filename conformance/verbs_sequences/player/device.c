@@ -1,8 +1,8 @@
 // This process's device: opening it, its addresses, and unplugging it.
 #include "verbs_player.h"
 
-#include <arpa/inet.h>
-#include <fcntl.h>
+#include "../../support/addresses.h"
+#include "../../support/unplug.h"
 
 enum { MAX_GIDS = 64, POLL_US = 2000 };
 
@@ -44,36 +44,22 @@ struct ibv_pd *take_domain(struct step *step) {
     return domain ? domain->pd : default_domain;
 }
 
-static const char *variable(const char *name, const char *fallback) {
-    const char *value = getenv(name);
-    if (!fallback && !value)
-        refuse("$%s is not set", name);
-    return value && *value ? value : fallback;
-}
-
-const char *device_address(void) {
-    return variable("RDMA_ADDR", "127.0.0.1");
-}
-
 static union ibv_gid gid_of(const char *host) {
-    char text[INET6_ADDRSTRLEN];
+    union ibv_gid gid = {.raw = {[10] = 0xff, 0xff}};
     if (!strcmp(host, "dev"))
-        snprintf(text, sizeof text, "::ffff:%s", device_address());
+        memcpy(gid.raw + 12, &((struct sockaddr_in *)device(0))->sin_addr, sizeof(struct in_addr));
     else if (!strcmp(host, "dev6"))
-        snprintf(text, sizeof text, "%s", variable("RDMA_ADDR6", "::1"));
+        memcpy(gid.raw, &((struct sockaddr_in6 *)device6(0))->sin6_addr, sizeof gid);
     else
         refuse("'%s' is not dev or dev6", host);
-    union ibv_gid gid;
-    if (inet_pton(AF_INET6, text, &gid) != 1)
-        refuse("'%s' is not a numeric address", text);
     return gid;
 }
 
-static int gid_index(struct ibv_context *device, const char *host) {
+static int gid_index(struct ibv_context *opened, const char *host) {
     union ibv_gid wanted = gid_of(host);
     struct ibv_gid_entry entry;
     for (int index = 0; index < MAX_GIDS; index++)
-        if (!ibv_query_gid_ex(device, 1, index, &entry, 0) &&
+        if (!ibv_query_gid_ex(opened, 1, index, &entry, 0) &&
             entry.gid_type == IBV_GID_TYPE_ROCE_V2 && !memcmp(&entry.gid, &wanted, sizeof wanted))
             return index;
     return -1;
@@ -94,10 +80,10 @@ static int device_count(bool with_addresses) {
     int count = 0;
     struct ibv_device **devices = ibv_get_device_list(&count);
     if (count && with_addresses) {
-        struct ibv_context *device = ibv_open_device(*devices);
-        count = device && gid_index(device, "dev") >= 0;
-        if (device)
-            ibv_close_device(device);
+        struct ibv_context *opened = ibv_open_device(*devices);
+        count = opened && gid_index(opened, "dev") >= 0;
+        if (opened)
+            ibv_close_device(opened);
     }
     if (devices)
         ibv_free_device_list(devices);
@@ -112,12 +98,14 @@ void prepare_guest(void) {
 }
 
 void start_plugging(void) {
-    unplugged = shared_memory(sizeof *unplugged);
+    unplugged = shared_zeros(sizeof *unplugged);
 }
 
 // On Linux the command lasts until the sequence's processes have ended, so it is not waited for.
 void unplug(void) {
-    const char *command = variable("RDMA_REMOVE", NULL);
+    const char *command = getenv("RDMA_REMOVE");
+    if (!command)
+        refuse("$RDMA_REMOVE is not set");
     if (!*unplugged && !popen(command, "we"))
         refuse("cannot run $RDMA_REMOVE: %s", strerror(errno));
     *unplugged = true;
@@ -130,8 +118,7 @@ bool is_unplugged(void) {
 }
 
 void plug_back_in(void) {
-    if (system(variable("RDMA_ADD", NULL)))
-        refuse("cannot plug the device back in");
+    run_device_command("RDMA_ADD");
     *unplugged = false;
     while (!device_count(true))
         usleep(POLL_US);

@@ -4,7 +4,6 @@
 // take turns: the first asks, and waits for the answer.
 #include "verbs_player.h"
 
-#include <signal.h>
 #include <stdarg.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -80,14 +79,13 @@ static long perform(enum task task) {
 
 static void start_second(void) {
     int fds[2];
-    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, fds) || (second_pid = fork()) < 0)
-        refuse("cannot start the second process: %s", strerror(errno));
+    MUST(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, fds));
+    second_pid = spawn();
     close(fds[!second_pid ? 0 : 1]);
     second_fd = fds[0];
     if (second_pid)
         return;
     in_second_process = true;
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
     for (struct request request; recv(fds[1], &request, sizeof request, 0) > 0;) {
         line = request.line;
         long result = perform(request.task);
@@ -110,8 +108,8 @@ static long ask_second(enum task task) {
 
 static void kill_second(void) {
     say(second_pid ? "ok" : "skipped");
-    if (second_pid && !kill(second_pid, SIGKILL))
-        waitpid(second_pid, NULL, 0);
+    if (second_pid)
+        kill_and_reap(second_pid);
     second_pid = 0;
 }
 
@@ -145,7 +143,7 @@ static bool is_for_second(const char *step) {
 }
 
 static _Noreturn void play(char **steps, size_t count) {
-    objects = shared_memory((MAX_OBJECTS + 1) * sizeof *objects);
+    objects = shared_zeros((MAX_OBJECTS + 1) * sizeof *objects);
     start_answers();
     for (size_t i = 0; i < count && !second_pid; i++)
         if (is_for_second(steps[i]))
@@ -180,9 +178,7 @@ static _Noreturn void play(char **steps, size_t count) {
 // that it started too, and returns its status.
 static int run_apart(void (*body)(char **, size_t), char **steps, size_t count) {
     fflush(stdout);
-    pid_t child = fork();
-    if (child < 0)
-        refuse("cannot start a process: %s", strerror(errno));
+    pid_t child = spawn();
     if (!child) {
         alarm(BLOCKED_SECONDS);
         body(steps, count);
@@ -202,7 +198,7 @@ static void plug(char **, size_t) {
 }
 
 static void run_sequence(char **steps, size_t count) {
-    puts(heading);
+    printf("%s # try 1\n", heading); // the only one: no answer depends on the machine's speed
     int status = run_apart(play, steps, count);
     if (status)
         puts(WIFSIGNALED(status) && WTERMSIG(status) == SIGALRM ? "blocked" : "crashed");

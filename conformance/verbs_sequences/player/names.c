@@ -2,17 +2,9 @@
 #include "verbs_player.h"
 
 #include <ctype.h>
-#include <sys/mman.h>
 
 struct object *objects;
 bool in_second_process, names_missing;
-
-void *shared_memory(size_t size) {
-    void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    if (memory == MAP_FAILED)
-        refuse("cannot map memory: %s", strerror(errno));
-    return memory;
-}
 
 bool is_in_second_process(const char *name) {
     return isupper((unsigned char)*name);

@@ -6,6 +6,7 @@
 
 #include "../../sequences/player/player.h"
 
+#include "../../support/children.h"
 #include "connection.h"
 
 // ---- names.c: the objects, in memory that both processes share
@@ -35,6 +36,7 @@ struct object {
     uint32_t size;
     uint32_t headers[MAX_HEADERS], header_count; // where datagrams' network headers may land
 
+    bool bound;     // a window that was given a bind since it was last invalidated
     bool held;      // a CQ that only `poll` reads
     bool datagrams; // a UD QP, or an SRQ that one uses
 
@@ -51,7 +53,6 @@ extern bool in_second_process;
     for (struct object *each = objects; *each->name; each++)                                       \
         if (is_own(each))
 
-void *shared_memory(size_t size);
 bool is_in_second_process(const char *name);
 bool is_own(const struct object *object);
 struct object *qp_numbered(uint32_t qp_num); // or NULL
@@ -88,7 +89,6 @@ bool device_is_open(void);
 struct ibv_comp_channel *completion_channel(void);
 struct ibv_pd *take_domain(struct step *step);
 struct ibv_ah_attr take_path(struct step *step);
-const char *device_address(void);
 void drive_device(void);
 void prepare_guest(void);
 void start_plugging(void);

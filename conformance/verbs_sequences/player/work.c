@@ -89,6 +89,14 @@ static unsigned take_send_flags(struct step *step) {
            (take_flag(step, "fence") ? IBV_SEND_FENCE : 0);
 }
 
+// Linux 6.12 crashes when a window of type 2 that is not bound is invalidated.
+static void skip_unless_bound(struct object *target) {
+    if (target && target->kind == MW) {
+        names_missing |= !target->bound;
+        target->bound = false;
+    }
+}
+
 static void post_transfer(struct step *step, int opcode) {
     bool is_atomic = opcode == IBV_WR_ATOMIC_CMP_AND_SWP || opcode == IBV_WR_ATOMIC_FETCH_AND_ADD;
     struct object *qp = own_object(take_word(step, NULL), QP);
@@ -107,6 +115,8 @@ static void post_transfer(struct step *step, int opcode) {
                                   .num_sge = local.count,
                                   .imm_data = htonl(IMMEDIATE)};
     int count = take_count(step);
+    if (opcode == IBV_WR_SEND_WITH_INV)
+        skip_unless_bound(target);
     if (!ready_to_run(step))
         return;
     if (request.send_flags & IBV_SEND_INLINE && local.count) {
@@ -157,13 +167,16 @@ static void post_bind(struct step *step, int) {
                                       .send_flags = flags,
                                       .bind_mw = {window->mw, window->rkey, range}};
         post_list(qp, request, 1);
+        window->mw->rkey = window->rkey; // for type 2 this is the program's duty
     }
+    window->bound = true;
 }
 
 static void post_invalidate(struct step *step, int opcode) {
     struct object *qp = own_object(take_word(step, NULL), QP);
     struct object *target = any_object(take_word(step, NULL), MR | MW);
     struct ibv_send_wr request = {.opcode = opcode, .send_flags = take_send_flags(step)};
+    skip_unless_bound(target);
     if (!ready_to_run(step))
         return;
     request.invalidate_rkey = target->rkey;
