@@ -103,8 +103,9 @@ def removal(steps: list[Step]) -> None:
     """Linux leaves the device's objects as they are until every process has closed it."""
     step = steps[-1]
     if step.command == "unplug":
-        effects = r"(is UNKNOWN|(send|recv) \d+ WR_FLUSH_ERR|wakes|event (DEVICE_FATAL|QP_LAST_\w+))"
-        for found in step.only_softcm(rf"\S+ {effects}"):
+        events = "DEVICE_FATAL|QP_LAST_WQE_REACHED"
+        effects = rf"is UNKNOWN|(send|recv) \d+ WR_FLUSH_ERR|wakes|event ({events})"
+        for found in step.only_softcm(rf"\S+ ({effects})"):
             step.softcm.remove(found[0])
 
 
@@ -134,7 +135,8 @@ def comparable(linux: Sequence, softcm: Sequence) -> tuple[Sequence, Sequence]:
         for rewrite in REWRITES:
             rewrite(steps[: end + 1])
     receive_too_small(steps)
-    left, right = (tuple("; ".join(s.linux) for s in steps), tuple("; ".join(s.softcm) for s in steps))
+    left = tuple("; ".join(step.linux) for step in steps)
+    right = tuple("; ".join(step.softcm) for step in steps)
     return (
         replace(linux, answers=left + linux.answers[len(steps) :]),
         replace(softcm, answers=right + softcm.answers[len(steps) :]),
@@ -142,7 +144,7 @@ def comparable(linux: Sequence, softcm: Sequence) -> tuple[Sequence, Sequence]:
 
 
 def avoid_kernel_faults(steps: tuple[str, ...]) -> tuple[str, ...]:
-    """The shrinker asks. No sequence becomes unfit to compare by losing a step."""
+    """The shrinker asks for this. Here the player itself skips the step that crashes Linux."""
     return steps
 
 

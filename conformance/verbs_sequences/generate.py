@@ -101,7 +101,8 @@ class Writer:
         choices = ["mtu=1", "mtu=5", "rq-psn=99", "rq-psn=101", "host=dev6", "from=dev6"]
         choices += ["from=unset", "access=0", "access=w", "access=r", "access=wr"]
         if self.type == "rc":
-            choices += ["depth=0", "depth=1", "depth=3", "resources=0", "resources=1", "resources=200"]
+            choices += ["depth=0", "depth=1", "depth=3"]
+            choices += ["resources=0", "resources=1", "resources=200"]
         return self.maybe(0.1, *choices)
 
     def connect_by_hand(self) -> None:
@@ -110,7 +111,7 @@ class Writer:
             if self.chance(0.1):
                 self.connect_in_stages(qp, peer)
                 continue
-            words = " ".join([shared, self.mismatch(), self.retries()]).split()
+            words = f"{shared} {self.mismatch()} {self.retries()}".split()
             by_key = {word.partition("=")[0]: word for word in words}
             self.add("ready", qp, qp if self.chance(0.02) else peer, *by_key.values())
 

@@ -34,7 +34,8 @@ static const struct attribute {
     {"rnr", IBV_QP_RNR_RETRY, 0, FIELD(rnr_retry)},
     {"notify", IBV_QP_EN_SQD_ASYNC_NOTIFY, 0, FIELD(en_sqd_async_notify)},
 };
-#define EACH_ATTRIBUTE(a) for (const struct attribute *a = attributes; a < attributes + COUNT(attributes); a++)
+#define EACH_ATTRIBUTE(a)                                                                          \
+    for (const struct attribute *a = attributes; a < attributes + COUNT(attributes); a++)
 
 static void set_field(struct ibv_qp_attr *attr, const struct attribute *attribute, uint32_t value) {
     void *field = (char *)attr + attribute->offset;

@@ -54,7 +54,8 @@ static struct rdma_conn_param parameters(struct terms terms) {
                                     .rnr_retry_count = terms.rnr};
 }
 
-int cm_connect(struct connection *connection, struct ibv_qp *qp, uint16_t port, struct terms terms) {
+int cm_connect(struct connection *connection, struct ibv_qp *qp, uint16_t port,
+               struct terms terms) {
     struct rdma_conn_param request = parameters(terms);
     bool failed =
         create_id(connection, &connection->id) ||

@@ -24,7 +24,7 @@ struct object *qp_numbered(uint32_t qp_num) {
 // The entry with that name, or else the first free one.
 static struct object *entry(const char *name) {
     if (!isalpha((unsigned char)*name) || strlen(name) >= sizeof objects->name)
-        refuse("'%s' is not a letter and up to %zu more characters", name, sizeof objects->name - 2);
+        refuse("'%s' is not a letter and up to 14 more characters", name);
     struct object *object = objects;
     while (*object->name && strcmp(object->name, name))
         object++;
@@ -73,7 +73,7 @@ bool ready_to_run(struct step *step) {
 const char *take_text(struct step *step, const char *key, const char *fallback) {
     for (char **word = step->keys; word < step->keys + step->key_count; word++) {
         const char *value = *word ? strchr(*word, '=') + 1 : NULL;
-        if (value && (size_t)(value - *word) == strlen(key) + 1 && !strncmp(*word, key, strlen(key))) {
+        if (value && value == *word + strlen(key) + 1 && !strncmp(*word, key, strlen(key))) {
             *word = NULL;
             return value;
         }

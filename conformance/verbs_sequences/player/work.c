@@ -55,8 +55,11 @@ static void post_receive(struct step *step, int) {
         return;
     struct ibv_recv_wr list[MAX_LIST], *refused = list;
     for (int i = 0; i < count; i++)
-        list[i] = (struct ibv_recv_wr){request_id(queue, ID_IS_RECEIVE | (queue->receives + i + 1)),
-                                       i + 1 < count ? &list[i + 1] : NULL, local.sges, local.count};
+        list[i] = (struct ibv_recv_wr){
+            .wr_id = request_id(queue, ID_IS_RECEIVE | (queue->receives + i + 1)),
+            .next = i + 1 < count ? &list[i + 1] : NULL,
+            .sg_list = local.sges,
+            .num_sge = local.count};
     if (queue->datagrams)
         expect_header(local.region, local.at);
     int error = queue->kind == SRQ ? ibv_post_srq_recv(queue->srq, list, &refused)
