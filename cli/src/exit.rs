@@ -47,7 +47,7 @@ impl Exit {
     pub(crate) fn now(self) -> ! {
         match self {
             Self::Status(status) => std::process::exit(status.into()),
-            Self::Signal(signal) => softcm_fabric::sys::launch::die_of(signal),
+            Self::Signal(signal) => softcm_os::launch::die_of(signal),
         }
     }
 }

@@ -3,8 +3,8 @@
 use crate::exit::Exit;
 use anyhow::{Context, Result};
 use softcm_fabric::Folder;
-use softcm_fabric::roce::ROCE_VARIABLE;
-use softcm_fabric::roce::gateway::{self, Hold};
+use softcm_roce::ROCE_VARIABLE;
+use softcm_roce::gateway::{self, Hold};
 use std::net::IpAddr;
 use std::path::PathBuf;
 use std::process::Command;

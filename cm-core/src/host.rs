@@ -1,7 +1,7 @@
-//! The connection manager's only way to the world. Internal to softcm, and not stable.
+//! All that the connection manager needs from its environment. Internal to softcm, and not stable.
 //!
-//! Every method is called with the manager's lock held. None may call back into the [`Cm`] or into
-//! a layer above it, nor wait for a thread that does.
+//! Any method may be called with the manager's or a channel's lock held. None may call back into
+//! the [`Cm`] or into a layer above it, nor wait for a thread that does.
 //!
 //! [`Cm`]: crate::Cm
 
@@ -11,8 +11,11 @@ use std::time::Duration;
 
 use softcm_wire::cm::{CommId, Mad, MadBytes};
 
+pub use crate::command::Command;
 pub use crate::engine::listener_wait::next_look_for_listener;
+pub use crate::explained::Explained;
 pub use crate::port::{PortClaim, Welcome};
+pub use crate::refusal::{Checked, Refusal};
 use crate::{DeviceId, Errno, EventKind, IdInfo, IdNumber, PortSpace, Result};
 
 /// Another connection manager, or this one: a process or a remote host.
@@ -103,12 +106,20 @@ pub enum Observation<'a> {
         envelope: &'a Envelope,
         mad: &'a Mad,
     },
-    /// A command of the byte interface returned. `name` is as in `RDMA_USER_CM_CMD_*`.
+    /// A command of the byte interface returned.
     Command {
         channel: u64,
-        name: &'static str,
+        command: Command,
         id: Option<IdNumber>,
         result: Result<()>,
+        /// `Some` exactly when `result` is an error, which is then its [errno](Refusal::errno).
+        refusal: Option<Refusal>,
+    },
+    /// A request was discarded because `backlog` others were waiting to be fetched. Each
+    /// retransmission that meets a full backlog is reported again.
+    RequestDropped {
+        listener: IdNumber,
+        backlog: u32,
     },
     /// The program fetched an event. A request's `id` is its listener.
     Fetched {
@@ -123,9 +134,8 @@ pub enum Observation<'a> {
 /// Something about to happen, which a fault may prevent.
 #[derive(Clone, Copy, Debug)]
 pub enum Attempt<'a> {
-    /// A command of the byte interface, other than one that only asks. `name` is as in
-    /// `RDMA_USER_CM_CMD_*`, or `ESTABLISH` for an `ACCEPT` without parameters. No lock is held.
-    Command { name: &'static str, id: Option<IdNumber> },
+    /// A command of the byte interface, other than one that only asks. No lock is held.
+    Command { command: Command, id: Option<IdNumber> },
     /// TIMEWAIT_EXIT is to be raised.
     TimewaitExit { id: IdNumber },
     /// A message is to be made up for a dead peer.
@@ -142,7 +152,7 @@ pub trait Host: Send + Sync {
         1
     }
 
-    /// Asks for one call of `Cm::run_timers` at `deadline` or later, in place of any earlier wish.
+    /// Asks for one call of `Cm::run_timers` at `deadline` or later, replacing any earlier request.
     /// That call asks again if timers remain.
     fn wake_at(&self, deadline: Duration);
 

@@ -1,7 +1,8 @@
 //! Linux's RDMA connection manager as a library: ids, listeners, ports and the handshake.
 //!
-//! An [`Id`] is what kernel code knows as a `struct rdma_cm_id`: calls on it return at once, and a
-//! handler gets its [`Event`]s. The [`sim`] module supplies managers, a network and a clock.
+//! An [`Id`] is a `struct rdma_cm_id`: calls on it return at once, and a handler gets its
+//! [`Event`]s, as in the kernel. The active side confirms the peer's reply itself, as in userspace.
+//! The [`sim`] module supplies managers, a network and a clock.
 //!
 //! ```
 //! use std::sync::mpsc;
@@ -24,17 +25,19 @@
 //! listener.listen()?;
 //!
 //! let (report, outcome) = mpsc::channel();
-//! let patience = Duration::from_secs(2);
+//! let timeout = Duration::from_secs(2);
+//! // Each connection needs its own QP number: a peer takes a repeated one for a stale connection.
+//! let params = ConnParams { qp_num: 17, ..ConnParams::default() };
 //! let id = client.cm().create_id(PortSpace::Tcp, QpType::RC);
 //! id.set_handler(move |id, event| {
 //!     match event {
-//!         Event::AddrResolved => id.resolve_route(patience).unwrap(),
-//!         Event::RouteResolved => id.connect(&ConnParams::default()).unwrap(),
+//!         Event::AddrResolved => id.resolve_route(timeout).unwrap(),
+//!         Event::RouteResolved => id.connect(&params).unwrap(),
 //!         other => report.send(other).unwrap(),
 //!     }
 //!     Flow::Continue
 //! })?;
-//! id.resolve_addr(None, (server.address(), 7174), patience)?;
+//! id.resolve_addr(None, (server.address(), 7174), timeout)?;
 //!
 //! network.settle();
 //! let rejected = outcome.try_recv().unwrap();
@@ -48,9 +51,10 @@
 
 mod address;
 mod cm;
+mod command;
 mod engine;
-
 mod event;
+mod explained;
 #[doc(hidden)]
 pub mod handshake;
 #[doc(hidden)]
@@ -59,6 +63,7 @@ mod id;
 mod info;
 mod params;
 mod port;
+mod refusal;
 pub mod sim;
 
 pub use address::{Address, IbAddress, PortSpace};

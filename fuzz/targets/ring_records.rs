@@ -4,8 +4,8 @@
 #![no_main]
 
 use arbitrary::Arbitrary;
-use softcm_fabric::shared::Words;
-use softcm_fabric::shared::ring::{Body, CELL_BYTES, Consumer, Producer, words_for};
+use softcm_shm::Words;
+use softcm_shm::ring::{Body, CELL_BYTES, Consumer, Producer, words_for};
 use softcm_sync::Arc;
 use softcm_sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::collections::VecDeque;

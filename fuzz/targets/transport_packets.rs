@@ -3,11 +3,9 @@
 
 #![no_main]
 
-#[path = "../../verbs/tests/common/mod.rs"]
-mod common;
 
 use arbitrary::Arbitrary;
-use common::*;
+use softcm_verbs_rig::*;
 use zerocopy::IntoBytes;
 
 /// The only memory that has a key, in the middle of as much again that must stay zero.

@@ -4,7 +4,7 @@
 //! each model, because a failure under loom may abort. A plain build runs the same models on real
 //! threads and `parking_lot`'s locks.
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
 #[cfg(not(crossbeam_loom))]
 mod biased;
@@ -15,11 +15,7 @@ mod epoch;
 mod model;
 #[cfg(not(crossbeam_loom))]
 mod ring;
-// The rest of the fabric is system calls, which loom cannot run.
-#[cfg(not(crossbeam_loom))]
-#[path = "../../crates/fabric/src/shared/mod.rs"]
-#[allow(dead_code, unreachable_pub, reason = "this is the fabric's own module")]
-mod shared;
+
 #[cfg(not(crossbeam_loom))]
 mod verbs;
 

@@ -4,9 +4,9 @@ use softcm_sync::atomic::Ordering::Relaxed;
 use softcm_sync::{Arc, Condvar, Mutex};
 
 use crate::model::{Ending, Model, spawn};
-use crate::shared::alarm::{self, Waker};
-use crate::shared::ring::{Body, Consumer, Producer, words_for};
 use crate::verbs::{Atomics, zeroed};
+use softcm_shm::alarm::{self, Waker};
+use softcm_shm::ring::{Body, Consumer, Producer, words_for};
 
 pub(crate) const MODELS: &[Model] = &[
     Model::new("ring-wakes-consumer", 2, wakes_consumer),

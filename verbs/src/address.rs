@@ -2,9 +2,9 @@
 
 use crate::engine::Resources;
 use crate::error::require;
-use crate::limits::PORT;
-use crate::{AhId, Engine, Host, Path, PdId, Plug, Result};
-use softcm_abi::ibv_ah_attr;
+
+use crate::{AhId, Engine, Error, Host, Path, PdId, Plug, Result};
+use softcm_abi::{PORT, ibv_ah_attr};
 
 pub(crate) struct Ah {
     pub pd: PdId,
@@ -14,7 +14,8 @@ pub(crate) struct Ah {
 impl<H: Host> Resources<H> {
     /// RoCE addresses everything by GID.
     pub(crate) fn resolve_path(&mut self, device: Plug, address: &ibv_ah_attr) -> Result<Path> {
-        require(address.port_num == PORT && address.is_global != 0)?;
+        require(address.port_num == PORT, Error::BadArgument("ah_attr.port_num"))?;
+        require(address.is_global != 0, Error::BadArgument("ah_attr.is_global"))?;
         self.host.resolve(device, address)
     }
 }

@@ -1,10 +1,12 @@
 //! Completion queues.
 
 use crate::engine::Resources;
-use crate::error::require;
+use crate::error::{require, within};
 use crate::events::Tally;
-use crate::limits::{MAX_CQ_DEPTH, round_depth};
-use crate::{ChannelId, ContextId, CqId, Engine, Error, Host, Qpn, Result, Subject};
+
+use crate::{
+    ChannelId, ContextId, CqId, Engine, Error, EventSource, Host, Observation, Qpn, Result,
+};
 use softcm_abi::{EventType, WcStatus, ibv_wc};
 use softcm_sync::Arc;
 use softcm_sync::atomic::{AtomicBool, Ordering};
@@ -45,11 +47,6 @@ pub(crate) struct Cq {
     overrun: bool,
 }
 
-fn checked_capacity(wanted: u32) -> Result<u32> {
-    require((1..=MAX_CQ_DEPTH).contains(&wanted))?;
-    Ok(round_depth(wanted))
-}
-
 impl<H: Host> Engine<H> {
     /// Returns the CQ, its real capacity, and its backlog.
     pub fn create_cq(
@@ -61,9 +58,13 @@ impl<H: Host> Engine<H> {
     ) -> Result<(CqId, u32, Backlog)> {
         let resources = &mut self.resources;
         resources.live_context(context)?;
-        let capacity = checked_capacity(capacity)?;
+        let capacity =
+            resources.card.depth_for(within("cqe", capacity, 1..=resources.card.max_cq_depth)?);
         if let Some(channel) = channel {
-            require(resources.channels.get(channel)?.context == context)?;
+            require(
+                resources.channels.get(channel)?.context == context,
+                Error::OtherOwner("the channel"),
+            )?;
         }
         let backlog = Backlog(Arc::new(AtomicBool::new(false)));
         let id = resources.cqs.insert(Cq {
@@ -89,9 +90,10 @@ impl<H: Host> Engine<H> {
     /// Returns the real capacity.
     pub fn resize_cq(&mut self, id: CqId, capacity: u32) -> Result<u32> {
         self.resources.live_context(self.resources.cqs.get(id)?.context)?;
-        let cq = &mut self.resources.cqs[id];
-        require(capacity as usize >= cq.entries.len())?;
-        cq.capacity = checked_capacity(capacity)?;
+        let (cq, card) = (&mut self.resources.cqs[id], &self.resources.card);
+        require(card.can_resize_cq, Error::Unsupported("ibv_resize_cq"))?;
+        let least = (cq.entries.len() as u32).max(1);
+        cq.capacity = card.depth_for(within("cqe", capacity, least..=card.max_cq_depth)?);
         Ok(cq.capacity)
     }
 
@@ -135,15 +137,13 @@ impl<H: Host> Engine<H> {
     pub(crate) fn retire_cq(&mut self, id: CqId) -> Result<()> {
         let resources = &mut self.resources;
         let cq = resources.cqs.get_mut(id)?;
-        if cq.users > 0 {
-            return Err(Error::Busy);
-        }
+        crate::error::unused(cq.users)?;
         cq.retired = true;
         let context = cq.context;
         if let Some(channel) = cq.channel {
             resources.channels[channel].events.forget(id);
         }
-        resources.forget_events(context, Subject::Cq(id));
+        resources.forget_events(context, EventSource::Cq(id));
         Ok(())
     }
 
@@ -154,14 +154,16 @@ impl<H: Host> Engine<H> {
     }
 }
 
-impl<H> Resources<H> {
+impl<H: Host> Resources<H> {
     /// A completion with an error counts as solicited.
     #[inline(always)]
     pub(crate) fn complete(&mut self, id: CqId, completion: ibv_wc, solicited: bool) {
         let cq = &mut self.cqs[id];
         if cq.entries.len() >= cq.capacity as usize {
+            self.host.observe(Observation::Lost { cq: id, completion: &completion });
             return self.overrun(id);
         }
+        self.host.observe(Observation::Completed { cq: id, completion: &completion });
         cq.entries.push_back(completion);
         cq.backlog.0.store(true, Ordering::Release);
         let urgent = solicited || completion.status != WcStatus::Success as u32;
@@ -192,7 +194,7 @@ impl<H> Resources<H> {
         let cq = &mut self.cqs[id];
         if !std::mem::replace(&mut cq.overrun, true) {
             let (context, cookie) = (cq.context, cq.cookie);
-            self.raise(context, EventType::CqErr, Subject::Cq(id), cookie);
+            self.raise(context, EventType::CqErr, EventSource::Cq(id), cookie);
         }
     }
 }

@@ -3,13 +3,13 @@
 use crate::engine::Resources;
 use crate::event_queue::EventQueue;
 use crate::keys::Kind;
-use crate::{Bell, ContextId, Engine, Error, Host, PdId, Plug, Result, Subject};
+use crate::{ContextId, Engine, Error, EventSource, Host, Notifier, PdId, Plug, Result};
 use softcm_abi::EventType;
 use softcm_sync::Arc;
 
 pub(crate) struct Context {
     pub device: Plug,
-    pub events: EventQueue<Subject, (EventType, usize)>,
+    pub events: EventQueue<EventSource, (EventType, usize)>,
     removed: bool,
 }
 
@@ -20,10 +20,10 @@ pub(crate) struct Pd {
 
 impl<H: Host> Engine<H> {
     /// `bell` serves the context's asynchronous events.
-    pub fn open(&mut self, device: Plug, bell: Arc<dyn Bell>) -> Result<ContextId> {
+    pub fn open(&mut self, device: Plug, notifier: Arc<dyn Notifier>) -> Result<ContextId> {
         self.resources.contexts.insert(Context {
             device,
-            events: EventQueue::new(bell),
+            events: EventQueue::new(notifier),
             removed: false,
         })
     }
@@ -70,7 +70,7 @@ impl<H: Host> Engine<H> {
         for context in
             self.resources.contexts.ids_where(|open| open.device == device && !open.removed)
         {
-            self.resources.raise(context, EventType::DeviceFatal, Subject::Device, 0);
+            self.resources.raise(context, EventType::DeviceFatal, EventSource::Device, 0);
             let open = &mut self.resources.contexts[context];
             open.removed = true;
             open.events.close();
@@ -94,14 +94,12 @@ impl<H: Host> Engine<H> {
     }
 
     pub fn dealloc_pd(&mut self, id: PdId) -> Result<()> {
-        if self.resources.pds.get(id)?.users > 0 {
-            return Err(Error::Busy);
-        }
+        crate::error::unused(self.resources.pds.get(id)?.users)?;
         self.resources.pds.remove(id).map(drop)
     }
 }
 
-impl<H> Resources<H> {
+impl<H: Host> Resources<H> {
     pub(crate) fn live_context(&self, id: ContextId) -> Result<Plug> {
         let context = self.contexts.get(id)?;
         if context.removed { Err(Error::Removed) } else { Ok(context.device) }

@@ -10,7 +10,7 @@ use crate::qp::{Qp, QpTable};
 use crate::shared_queue::Srq;
 use crate::timers::Timers;
 use crate::{
-    AhId, ChannelId, ContextId, CqId, Header, Host, Op, Path, PdId, Qpn, Route, SrqId, limits,
+    AhId, Card, ChannelId, ContextId, CqId, Header, Host, Op, Path, PdId, Qpn, Route, SrqId,
     responder,
 };
 use softcm_abi::QpType;
@@ -26,6 +26,7 @@ pub struct Engine<H> {
 /// Everything that a QP may use while it is borrowed itself.
 pub(crate) struct Resources<H> {
     pub host: H,
+    pub card: Card,
     pub contexts: Table<ContextId, Context>,
     pub pds: Table<PdId, Pd>,
     pub keys: Keys,
@@ -46,22 +47,24 @@ pub(crate) struct Resources<H> {
 
 impl<H: Host> Engine<H> {
     pub(crate) fn new(host: H) -> Self {
+        let card = host.card();
         let resources = Resources {
             host,
+            card,
             contexts: Table::new(u32::MAX),
-            pds: Table::new(limits::MAX_PD),
-            keys: Keys::new(),
+            pds: Table::new(card.max_pd),
+            keys: Keys::new(card.max_keys),
             channels: Table::new(u32::MAX),
-            cqs: Table::new(limits::MAX_CQ),
-            srqs: Table::new(limits::MAX_SRQ),
-            ahs: Table::new(limits::MAX_AH),
+            cqs: Table::new(card.max_cq),
+            srqs: Table::new(card.max_srq),
+            ahs: Table::new(card.max_ah),
             timers: Timers::new(),
             blocked: BTreeMap::new(),
             owing: Vec::new(),
             flights: BTreeMap::new(),
             roomy: Vec::new(),
         };
-        Self { qps: QpTable::default(), groups: BTreeMap::new(), resources }
+        Self { qps: QpTable::new(card.max_qp), groups: BTreeMap::new(), resources }
     }
 
     #[inline]

@@ -1,53 +1,125 @@
-//! Why a verb failed.
+//! Why a verb was refused. A reason becomes an error number only at the edge.
+
+use crate::KeyFailure;
+use softcm_abi::{Errno, QpMask, QpState, QpType, WrOpcode};
 
 pub type Result<T> = std::result::Result<T, Error>;
 
+/// Names of fields and features are as in C, and are only for showing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
-    #[error("an argument is invalid, or the object is in the wrong state")]
-    Invalid,
-    #[error("another object still uses this one")]
-    Busy,
-    #[error("a queue or table is full")]
-    Full,
-    #[error("the device does not support this")]
-    Unsupported,
+    #[error("the object does not exist, or is being destroyed")]
+    NoSuchObject,
+    #[error("the object's handle has been overwritten")]
+    WrongHandle,
+
+    #[error("the object belongs to the parent of this forked process")]
+    Inherited,
+    #[error("{0} belongs to another device context or protection domain")]
+    OtherOwner(&'static str),
+    #[error("{users} other objects still use this one")]
+    InUse { users: u32 },
+    #[error("the limit of {limit} such objects has been reached")]
+    TooMany { limit: u32 },
+    #[error("memory has run out")]
+    OutOfMemory,
+    #[error("the queue already holds its {depth} requests")]
+    QueueFull { depth: u32 },
+    #[error("{field} is {value}, and must be from {least} to {most}")]
+    OutOfRange { field: &'static str, value: u32, least: u32, most: u32 },
+    #[error("{0} is missing or invalid")]
+    BadArgument(&'static str),
+    #[error("the QP is in {}", .0.c_name())]
+    WrongState(QpState),
+    #[error("a QP cannot go from {} to {}", .from.c_name(), .to.c_name())]
+    IllegalTransition { from: QpState, to: QpState },
+    #[error("this change of state also needs {0:?}")]
+    AttributesMissing(QpMask),
+    #[error("this change of state cannot set {0:?}")]
+    AttributesNotAllowed(QpMask),
+    #[error("a {} QP cannot do this", .0.name())]
+    WrongQpType(QpType),
+    #[error("a {} QP cannot carry {} with this target and data", .service.name(), .opcode.c_name())]
+    UnsuitableRequest { opcode: WrOpcode, service: QpType },
+    #[error("the QP takes its receives from a shared queue")]
+    HasSharedQueue,
+    #[error("the QP is not attached to that group")]
+    NotAttached,
+    #[error("remote writes and atomics need IBV_ACCESS_LOCAL_WRITE too")]
+    RemoteWithoutLocalWrite,
+    #[error("the memory window is of the wrong type, or is already bound")]
+    WrongWindow,
+    #[error(transparent)]
+    Key(#[from] KeyFailure),
+    #[error("the device does not support {0}")]
+    Unsupported(&'static str),
     #[error("the device has been removed")]
     Removed,
     #[error("no event is waiting")]
     Empty,
-    #[error("{}", std::io::Error::from_raw_os_error(*.0))]
-    Host(i32),
+    /// The system refused, or a fault rule did.
+    #[error("{}", std::io::Error::from_raw_os_error(.0.0))]
+    Host(Errno),
 }
 
 impl Error {
-    pub fn errno(self) -> i32 {
-        match self {
-            Self::Invalid => libc::EINVAL,
-            Self::Busy => libc::EBUSY,
-            Self::Full => libc::ENOMEM,
-            Self::Unsupported => libc::EOPNOTSUPP,
+    pub fn errno(self) -> Errno {
+        Errno(match self {
+            Self::NoSuchObject
+            | Self::OtherOwner(_)
+            | Self::OutOfRange { .. }
+            | Self::BadArgument(_)
+            | Self::WrongState(_)
+            | Self::IllegalTransition { .. }
+            | Self::AttributesMissing(_)
+            | Self::AttributesNotAllowed(_)
+            | Self::WrongQpType(_)
+            | Self::UnsuitableRequest { .. }
+            | Self::HasSharedQueue
+            | Self::NotAttached
+            | Self::RemoteWithoutLocalWrite
+            | Self::WrongWindow
+            | Self::Key(_) => libc::EINVAL,
+            Self::WrongHandle => libc::ENOENT,
+            Self::Inherited => libc::EACCES,
+            Self::InUse { .. } => libc::EBUSY,
+            Self::TooMany { .. } | Self::OutOfMemory | Self::QueueFull { .. } => libc::ENOMEM,
+            Self::Unsupported(_) => libc::EOPNOTSUPP,
             Self::Removed => libc::EIO,
             Self::Empty => libc::EAGAIN,
-            Self::Host(errno) => errno,
-        }
+            Self::Host(errno) => errno.0,
+        })
     }
 }
 
-impl From<std::io::Error> for Error {
-    fn from(error: std::io::Error) -> Self {
-        Self::Host(error.raw_os_error().unwrap_or(libc::EIO))
+impl From<Errno> for Error {
+    fn from(errno: Errno) -> Self {
+        Self::Host(errno)
     }
 }
 
-/// `Invalid` unless `condition` holds.
-#[inline]
-pub(crate) fn require(condition: bool) -> Result<()> {
-    if condition { Ok(()) } else { Err(Error::Invalid) }
+impl From<rustix::io::Errno> for Error {
+    fn from(errno: rustix::io::Errno) -> Self {
+        Self::Host(errno.into())
+    }
 }
 
-impl From<Error> for softcm_abi::Errno {
-    fn from(error: Error) -> Self {
-        Self(error.errno())
-    }
+#[inline(always)]
+pub fn require<E>(condition: bool, otherwise: E) -> std::result::Result<(), E> {
+    if condition { Ok(()) } else { Err(otherwise) }
+}
+
+#[inline(always)]
+pub fn within(
+    field: &'static str,
+    value: impl TryInto<u32>,
+    range: std::ops::RangeInclusive<u32>,
+) -> Result<u32> {
+    let (value, (least, most)) = (value.try_into().unwrap_or(u32::MAX), range.into_inner());
+    require(least <= value && value <= most, Error::OutOfRange { field, value, least, most })
+        .map(|()| value)
+}
+
+pub(crate) fn unused(users: u32) -> Result<()> {
+    require(users == 0, Error::InUse { users })
 }

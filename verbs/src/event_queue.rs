@@ -6,9 +6,9 @@ use std::collections::{BTreeMap, VecDeque};
 
 /// Keeps a descriptor readable while a queue has something to report. Called under the engine's
 /// lock.
-pub trait Bell: Send + Sync {
-    fn ring(&self);
-    fn silence(&self);
+pub trait Notifier: Send + Sync {
+    fn event_queued(&self);
+    fn drained(&self);
 }
 
 /// Events of type `T`, each about a subject of type `S`.
@@ -19,33 +19,39 @@ pub(crate) struct EventQueue<S, T = ()> {
     /// A subject's events with a lower number are void. Removing them at once would make the
     /// destruction of many objects quadratic.
     forgotten: BTreeMap<S, u64>,
-    bell: Arc<dyn Bell>,
+    notifier: Arc<dyn Notifier>,
     closed: bool,
 }
 
 impl<S: Ord, T> EventQueue<S, T> {
-    pub(crate) fn new(bell: Arc<dyn Bell>) -> Self {
-        Self { events: VecDeque::new(), pushed: 0, forgotten: BTreeMap::new(), bell, closed: false }
+    pub(crate) fn new(notifier: Arc<dyn Notifier>) -> Self {
+        Self {
+            events: VecDeque::new(),
+            pushed: 0,
+            forgotten: BTreeMap::new(),
+            notifier,
+            closed: false,
+        }
     }
 
-    pub(crate) fn push(&mut self, subject: S, event: T) {
+    pub(crate) fn push(&mut self, source: S, event: T) {
         if !self.closed {
-            self.events.push_back((self.pushed, subject, event));
+            self.events.push_back((self.pushed, source, event));
             self.pushed += 1;
-            self.bell.ring();
+            self.notifier.event_queued();
         }
     }
 
     pub(crate) fn pop(&mut self) -> Result<(S, T)> {
         let none = if self.closed { Error::Removed } else { Error::Empty };
-        let (_, subject, event) = self.events.pop_front().ok_or(none)?;
+        let (_, source, event) = self.events.pop_front().ok_or(none)?;
         self.tidy();
-        Ok((subject, event))
+        Ok((source, event))
     }
 
-    pub(crate) fn forget(&mut self, subject: S) {
+    pub(crate) fn forget(&mut self, source: S) {
         if !self.events.is_empty() {
-            self.forgotten.insert(subject, self.pushed);
+            self.forgotten.insert(source, self.pushed);
             self.tidy();
         }
     }
@@ -53,12 +59,12 @@ impl<S: Ord, T> EventQueue<S, T> {
     /// From now on a reader gets what is queued and then an error, and never waits.
     pub(crate) fn close(&mut self) {
         self.closed = true;
-        self.bell.ring();
+        self.notifier.event_queued();
     }
 
     fn tidy(&mut self) {
-        let is_void = |(number, subject, _): &(u64, S, T)| {
-            self.forgotten.get(subject).is_some_and(|first_valid| number < first_valid)
+        let is_void = |(number, source, _): &(u64, S, T)| {
+            self.forgotten.get(source).is_some_and(|first_valid| number < first_valid)
         };
         while self.events.front().is_some_and(is_void) {
             self.events.pop_front();
@@ -68,7 +74,7 @@ impl<S: Ord, T> EventQueue<S, T> {
             self.forgotten.clear();
         }
         if self.events.is_empty() && !self.closed {
-            self.bell.silence();
+            self.notifier.drained();
         }
     }
 }
@@ -78,12 +84,12 @@ mod tests {
     use super::*;
     use softcm_sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-    impl Bell for AtomicBool {
-        fn ring(&self) {
+    impl Notifier for AtomicBool {
+        fn event_queued(&self) {
             self.store(true, Relaxed);
         }
 
-        fn silence(&self) {
+        fn drained(&self) {
             self.store(false, Relaxed);
         }
     }
@@ -92,21 +98,21 @@ mod tests {
     fn every_short_history_matches_a_plain_list() {
         const STEPS: u32 = 7;
         for history in 0..7u32.pow(STEPS) {
-            let bell = Arc::new(AtomicBool::new(false));
-            let (mut queue, mut list) = (EventQueue::new(bell.clone()), VecDeque::new());
+            let notifier = Arc::new(AtomicBool::new(false));
+            let (mut queue, mut list) = (EventQueue::new(notifier.clone()), VecDeque::new());
             for step in 0..STEPS {
                 match history / 7u32.pow(step) % 7 {
-                    subject @ 0..3 => {
-                        queue.push(subject, step);
-                        list.push_back((subject, step));
+                    source @ 0..3 => {
+                        queue.push(source, step);
+                        list.push_back((source, step));
                     }
                     choice @ 3..6 => {
                         queue.forget(choice - 3);
-                        list.retain(|(subject, _)| *subject != choice - 3);
+                        list.retain(|(source, _)| *source != choice - 3);
                     }
                     _ => assert_eq!(queue.pop().ok(), list.pop_front()),
                 }
-                assert_eq!(bell.load(Relaxed), !list.is_empty());
+                assert_eq!(notifier.load(Relaxed), !list.is_empty());
             }
             assert!(std::iter::from_fn(|| queue.pop().ok()).eq(list));
         }

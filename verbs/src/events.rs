@@ -1,14 +1,14 @@
 //! Completion events and asynchronous events: queueing them, and counting their acknowledgements.
 
 use crate::engine::Resources;
-use crate::event_queue::{Bell, EventQueue};
-use crate::{ChannelId, ContextId, CqId, Engine, Error, Host, Qpn, Result, SrqId};
+use crate::event_queue::{EventQueue, Notifier};
+use crate::{ChannelId, ContextId, CqId, Engine, Host, Qpn, Result, SrqId};
 use softcm_abi::EventType;
 use softcm_sync::Arc;
 
 /// The object that an asynchronous event is about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Subject {
+pub enum EventSource {
     Device,
     Cq(CqId),
     Qp(Qpn),
@@ -18,7 +18,7 @@ pub enum Subject {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct AsyncEvent {
     pub kind: EventType,
-    pub subject: Subject,
+    pub source: EventSource,
     /// What the subject's creator asked to be told.
     pub cookie: usize,
 }
@@ -43,15 +43,21 @@ pub(crate) struct Channel {
 }
 
 impl<H: Host> Engine<H> {
-    pub fn create_channel(&mut self, context: ContextId, bell: Arc<dyn Bell>) -> Result<ChannelId> {
+    pub fn create_channel(
+        &mut self,
+        context: ContextId,
+        notifier: Arc<dyn Notifier>,
+    ) -> Result<ChannelId> {
         self.resources.live_context(context)?;
-        self.resources.channels.insert(Channel { context, events: EventQueue::new(bell), users: 0 })
+        self.resources.channels.insert(Channel {
+            context,
+            events: EventQueue::new(notifier),
+            users: 0,
+        })
     }
 
     pub fn destroy_channel(&mut self, id: ChannelId) -> Result<()> {
-        if self.resources.channels.get(id)?.users > 0 {
-            return Err(Error::Busy);
-        }
+        crate::error::unused(self.resources.channels.get(id)?.users)?;
         self.resources.channels.remove(id).map(drop)
     }
 
@@ -64,39 +70,39 @@ impl<H: Host> Engine<H> {
     }
 
     pub fn take_async_event(&mut self, context: ContextId) -> Result<AsyncEvent> {
-        let (subject, (kind, cookie)) = self.resources.contexts.get_mut(context)?.events.pop()?;
-        if let Some(tally) = self.async_tally(subject) {
+        let (source, (kind, cookie)) = self.resources.contexts.get_mut(context)?.events.pop()?;
+        if let Some(tally) = self.async_tally(source) {
             tally.fetched = tally.fetched.wrapping_add(1);
         }
-        Ok(AsyncEvent { kind, subject, cookie })
+        Ok(AsyncEvent { kind, source, cookie })
     }
 
-    pub(crate) fn async_tally(&mut self, subject: Subject) -> Option<&mut Tally> {
-        match subject {
-            Subject::Device => None,
-            Subject::Cq(id) => Some(&mut self.resources.cqs.get_mut(id).ok()?.async_events),
-            Subject::Srq(id) => Some(&mut self.resources.srqs.get_mut(id).ok()?.async_events),
-            Subject::Qp(qpn) => Some(&mut self.qps.get_mut(qpn).ok()?.async_events),
+    pub(crate) fn async_tally(&mut self, source: EventSource) -> Option<&mut Tally> {
+        match source {
+            EventSource::Device => None,
+            EventSource::Cq(id) => Some(&mut self.resources.cqs.get_mut(id).ok()?.async_events),
+            EventSource::Srq(id) => Some(&mut self.resources.srqs.get_mut(id).ok()?.async_events),
+            EventSource::Qp(qpn) => Some(&mut self.qps.get_mut(qpn).ok()?.async_events),
         }
     }
 }
 
-impl<H> Resources<H> {
+impl<H: Host> Resources<H> {
     pub(crate) fn raise(
         &mut self,
         context: ContextId,
         kind: EventType,
-        subject: Subject,
+        source: EventSource,
         cookie: usize,
     ) {
         if let Ok(context) = self.contexts.get_mut(context) {
-            context.events.push(subject, (kind, cookie));
+            context.events.push(source, (kind, cookie));
         }
     }
 
-    pub(crate) fn forget_events(&mut self, context: ContextId, subject: Subject) {
+    pub(crate) fn forget_events(&mut self, context: ContextId, source: EventSource) {
         if let Ok(context) = self.contexts.get_mut(context) {
-            context.events.forget(subject);
+            context.events.forget(source);
         }
     }
 }

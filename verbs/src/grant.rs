@@ -1,6 +1,6 @@
 //! The one check of a key against an access, whoever makes it.
 
-use crate::{PdId, Qpn};
+use crate::{KeyProblem, PdId, Qpn, require};
 use softcm_abi::Access;
 
 /// What a key allows.
@@ -32,16 +32,27 @@ pub(crate) const REMOTE_ACCESS: Access =
     Access::REMOTE_READ.union(Access::REMOTE_WRITE).union(Access::REMOTE_ATOMIC);
 
 impl Grant {
-    /// The real address of `length` bytes at `iova`, if this grant gives them to the claimant.
+    /// How far into the memory `length` bytes at `iova` lie, if this grant gives them to the claimant.
     #[inline(always)]
-    pub fn locate(&self, claimant: Claimant, key: u32, iova: u64, length: u64) -> Option<u64> {
-        let offset = iova.checked_sub(self.iova)?;
-        let allowed = key == self.key
-            && claimant.pd == self.pd
-            && self.access.contains(claimant.need)
-            && (!self.is_window || claimant.need.intersects(REMOTE_ACCESS))
-            && self.only_qp.is_none_or(|qp| qp == claimant.qp)
-            && offset.checked_add(length)? <= self.length;
-        allowed.then(|| self.base.wrapping_add(offset))
+    pub fn locate(
+        &self,
+        claimant: Claimant,
+        key: u32,
+        iova: u64,
+        length: u64,
+    ) -> Result<u64, KeyProblem> {
+        require(key == self.key, KeyProblem::Unknown)?;
+        require(claimant.pd == self.pd, KeyProblem::OtherPd)?;
+        require(
+            self.access.contains(claimant.need),
+            KeyProblem::Lacks(claimant.need - self.access),
+        )?;
+        require(
+            !self.is_window || claimant.need.intersects(REMOTE_ACCESS),
+            KeyProblem::WindowUsedLocally,
+        )?;
+        require(self.only_qp.is_none_or(|qp| qp == claimant.qp), KeyProblem::OtherQp)?;
+        let fits = |offset: &u64| offset.checked_add(length).is_some_and(|end| end <= self.length);
+        iova.checked_sub(self.iova).filter(fits).ok_or(KeyProblem::OutOfBounds)
     }
 }

@@ -1,6 +1,6 @@
 //! Typed handles, and the table that they index.
 
-use crate::{Error, Result};
+use crate::{Error, Result, require};
 use slab::Slab;
 use std::marker::PhantomData;
 use std::ops::{Index, IndexMut};
@@ -64,24 +64,23 @@ impl<Id: Handle, T> Table<Id, T> {
         // A slab that cannot grow aborts, so first see that there is memory for it to double.
         let can_grow = || softcm_sync::can_allocate(2 * self.slots.len() * size_of::<(T, usize)>());
         let has_room = self.slots.len() < self.slots.capacity() || can_grow();
-        if self.slots.len() >= self.limit as usize || !has_room {
-            return Err(Error::Full);
-        }
+        require(self.slots.len() < self.limit as usize, Error::TooMany { limit: self.limit })?;
+        require(has_room, Error::OutOfMemory)?;
         Ok(Id::new(self.slots.insert(value) as u32))
     }
 
     #[inline]
     pub(crate) fn get(&self, id: Id) -> Result<&T> {
-        self.slots.get(id.index()).ok_or(Error::Invalid)
+        self.slots.get(id.index()).ok_or(Error::NoSuchObject)
     }
 
     #[inline]
     pub(crate) fn get_mut(&mut self, id: Id) -> Result<&mut T> {
-        self.slots.get_mut(id.index()).ok_or(Error::Invalid)
+        self.slots.get_mut(id.index()).ok_or(Error::NoSuchObject)
     }
 
     pub(crate) fn remove(&mut self, id: Id) -> Result<T> {
-        self.slots.try_remove(id.index()).ok_or(Error::Invalid)
+        self.slots.try_remove(id.index()).ok_or(Error::NoSuchObject)
     }
 
     pub(crate) fn ids_where(&self, wanted: impl Fn(&T) -> bool) -> Vec<Id> {

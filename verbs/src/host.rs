@@ -1,12 +1,20 @@
 //! What the engine needs from the world. A host never calls back into the engine from these.
 
-use crate::{Grant, Header, Path, PdId, Plug, Psn, Qpn, Result};
+use crate::{
+    Card, CqId, Grant, Header, Path, PdId, Plug, Port, Psn, Qpn, RequestFailure, Result, Route,
+    SendFailure,
+};
 use smallvec::SmallVec;
-use softcm_abi::{Access, Mtu, QpState, QpType, ibv_ah_attr};
+use softcm_abi::{Access, QpState, QpType, Span, ibv_ah_attr, ibv_wc};
 use std::net::Ipv6Addr;
 use std::time::Duration;
 
 pub trait Host {
+    /// Asked once.
+    fn card(&self) -> Card {
+        Card::DEFAULT
+    }
+
     /// The time since some fixed moment.
     fn now(&self) -> Duration;
     /// Asks for [`Engine::run_timers`](crate::Engine::run_timers) to be called by `deadline`.
@@ -18,14 +26,14 @@ pub trait Host {
         wait()
     }
 
-    /// Copies into registered memory, the last bytes last: programs watch them.
-    fn write(&mut self, address: u64, bytes: &[u8]) -> std::result::Result<(), Fault>;
+    /// Copies to the start of registered memory, the last bytes last: programs watch them.
+    fn write(&mut self, to: Span, bytes: &[u8]) -> std::result::Result<(), Fault>;
     /// Applies `op` to an aligned word of registered memory and returns the old value.
-    fn atomic(&mut self, address: u64, op: AtomicOp) -> std::result::Result<u64, Fault>;
+    fn atomic(&mut self, word: Span, op: AtomicOp) -> std::result::Result<u64, Fault>;
 
     /// The first number of a block of [`QPN_BLOCK`](crate::limits::QPN_BLOCK) QP numbers.
     fn claim_qpn_block(&mut self) -> Result<Qpn>;
-    fn port_mtu(&self, device: Plug) -> Mtu;
+    fn port(&self, device: Plug) -> Port;
     fn resolve(&mut self, device: Plug, address: &ibv_ah_attr) -> Result<Path>;
     fn route(&mut self, path: &Path, qp: Qpn) -> Route;
     /// Says whether this process has members of a multicast group.
@@ -51,12 +59,12 @@ pub trait Host {
     /// When this returns, no peer is using the key or will again.
     fn withdraw_key(&mut self, key: u32);
     /// Lets a local peer reach memory through a QP.
-    fn publish_qp(&mut self, qp: Qpn, advert: &Advert);
+    fn publish_qp(&mut self, qp: Qpn, published_qp: &PublishedQp);
     /// When this returns, no peer is reaching memory through the QP or will again.
     fn withdraw_qp(&mut self, qp: Qpn);
 
-    /// For traces. Destruction is not reported.
-    fn qp_changed(&mut self, _qp: Qpn, _state: QpState) {}
+    #[inline(always)]
+    fn observe(&mut self, _observation: Observation<'_>) {}
     /// For counters.
     fn note(&mut self, _route: Route, _incident: Incident) {}
     /// How many times faster than a card to give up on a local QP that does not answer.
@@ -81,12 +89,34 @@ pub enum Incident {
     Retransmission,
 }
 
-/// A range of this process's memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(C)]
-pub struct Span {
-    pub address: u64,
-    pub length: u64,
+/// What an observer may want to know.
+#[derive(Clone, Copy)]
+pub enum Observation<'a> {
+    /// Destruction is not reported.
+    QpChanged {
+        qp: Qpn,
+        state: QpState,
+    },
+    /// Just before the completion that has this failure's status.
+    SendFailed {
+        qp: Qpn,
+        wr_id: u64,
+        failure: SendFailure,
+    },
+    /// Just before the completions and the event, if any, that follow from it.
+    RequestFailed {
+        qp: Qpn,
+        failure: RequestFailure,
+    },
+    Completed {
+        cq: CqId,
+        completion: &'a ibv_wc,
+    },
+    /// The completion did not fit.
+    Lost {
+        cq: CqId,
+        completion: &'a ibv_wc,
+    },
 }
 
 pub(crate) type Spans = SmallVec<[Span; 2]>;
@@ -103,7 +133,7 @@ impl Part<'_> {
     pub fn length(&self) -> usize {
         match self {
             Self::Bytes(bytes) => bytes.len(),
-            Self::Memory(span) => span.length as usize,
+            Self::Memory(span) => span.length() as usize,
         }
     }
 }
@@ -128,32 +158,9 @@ pub enum AtomicOp {
     Store(u64),
 }
 
-/// Where packets go to and come from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Route {
-    Nowhere,
-    /// A process of this fabric. Its link loses nothing.
-    Local(u32),
-    /// Another host, which may lose any packet. All QPs together keep to about `window`
-    /// unacknowledged ones.
-    Remote {
-        host: u32,
-        window: u16,
-    },
-    /// Every member of the group that the packet's GRH names.
-    Multicast,
-}
-
-impl Route {
-    #[inline]
-    pub(crate) fn is_lossy(self) -> bool {
-        matches!(self, Self::Remote { .. })
-    }
-}
-
 /// What a connected QP tells local peers about itself.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Advert {
+pub struct PublishedQp {
     pub service: QpType,
     pub peer: Qpn,
     pub first_psn: Psn,
@@ -181,22 +188,35 @@ pub struct Transfer<'a> {
     pub key: u32,
     pub address: u64,
     pub length: u32,
-    pub local: &'a [Span],
+    pub local: Local<'a>,
+}
+
+/// This process's side of a [`Transfer`].
+#[derive(Clone, Copy, Debug)]
+pub enum Local<'a> {
+    /// For a write only.
+    Inline(&'a [u8]),
+    Memory(&'a [Span]),
 }
 
 impl Transfer<'_> {
     /// Where the bytes lie in the peer, if the responder's own checks would have let this through.
-    pub fn authorise(&self, advert: &Advert, grant: &Grant) -> Option<u64> {
+    pub fn authorise(&self, published_qp: &PublishedQp, grant: &Grant) -> Option<u64> {
         let (need, in_sequence) = match self.direction {
-            Direction::Write { first_psn } => (Access::REMOTE_WRITE, first_psn == advert.first_psn),
-            Direction::Read { first_psn } => (Access::REMOTE_READ, first_psn == advert.first_psn),
+            Direction::Write { first_psn } => {
+                (Access::REMOTE_WRITE, first_psn == published_qp.first_psn)
+            }
+            Direction::Read { first_psn } => {
+                (Access::REMOTE_READ, first_psn == published_qp.first_psn)
+            }
             Direction::Fetch => (Access::empty(), true),
         };
-        let connected = advert.peer == self.own_qp && advert.service == self.service;
-        if !(connected && in_sequence && advert.access.contains(need)) {
+        let connected = published_qp.peer == self.own_qp && published_qp.service == self.service;
+        if !(connected && in_sequence && published_qp.access.contains(need)) {
             return None;
         }
-        let claimant = crate::Claimant { pd: advert.pd, qp: self.peer_qp, need };
-        grant.locate(claimant, self.key, self.address, self.length.into())
+        let claimant = crate::Claimant { pd: published_qp.pd, qp: self.peer_qp, need };
+        let offset = grant.locate(claimant, self.key, self.address, self.length.into()).ok()?;
+        Some(grant.base.wrapping_add(offset))
     }
 }

@@ -1,9 +1,9 @@
 //! The table of memory regions and windows. A key is an index and a tag byte.
 
 use crate::host::Spans;
-use crate::limits::MAX_KEYS;
-use crate::{Claimant, Error, Grant, KeyId, PdId, Result, Span};
-use softcm_abi::{MwType, ibv_sge};
+
+use crate::{Claimant, Error, Grant, KeyFailure, KeyId, KeyProblem, PdId, Result};
+use softcm_abi::{MwType, Span, ibv_sge};
 use std::collections::VecDeque;
 
 /// Freed indices rest until this many wait, so that a stale key stays invalid for long.
@@ -14,6 +14,8 @@ pub(crate) struct Entry {
     pub kind: Kind,
     /// Absent while a window is unbound.
     pub grant: Option<Grant>,
+    /// What the grant is for.
+    pub memory: Span,
 }
 
 pub(crate) enum Kind {
@@ -30,6 +32,7 @@ struct Slot {
 pub(crate) struct Keys {
     slots: Vec<Slot>,
     free: VecDeque<KeyId>,
+    limit: u32,
 }
 
 impl KeyId {
@@ -40,19 +43,23 @@ impl KeyId {
 }
 
 impl Keys {
-    pub(crate) fn new() -> Self {
+    pub(crate) fn new(limit: u32) -> Self {
         // Index 0 is never given out: a key of zero is a common mistake.
-        Self { slots: vec![Slot::default()], free: VecDeque::new() }
+        Self { slots: vec![Slot::default()], free: VecDeque::new(), limit }
     }
 
     /// Adds an entry and returns its first key.
     pub(crate) fn insert(&mut self, entry: Entry) -> Result<u32> {
-        let may_grow = self.slots.len() <= MAX_KEYS as usize;
+        let may_grow = self.slots.len() <= self.limit as usize;
         let id = if may_grow && self.free.len() < RESTING && self.slots.try_reserve(1).is_ok() {
             self.slots.push(Slot::default());
             KeyId(self.slots.len() as u32 - 1)
         } else {
-            self.free.pop_front().ok_or(Error::Full)?
+            self.free.pop_front().ok_or(if may_grow {
+                Error::OutOfMemory
+            } else {
+                Error::TooMany { limit: self.limit }
+            })?
         };
         let slot = &mut self.slots[id.0 as usize];
         // An odd step visits every tag, and keeps `key + 1` from being valid by luck.
@@ -69,11 +76,17 @@ impl Keys {
 
     #[inline]
     pub(crate) fn get(&self, id: KeyId) -> Result<&Entry> {
-        self.slots.get(id.0 as usize).and_then(|slot| slot.entry.as_ref()).ok_or(Error::Invalid)
+        self.slots
+            .get(id.0 as usize)
+            .and_then(|slot| slot.entry.as_ref())
+            .ok_or(Error::NoSuchObject)
     }
 
     pub(crate) fn get_mut(&mut self, id: KeyId) -> Result<&mut Entry> {
-        self.slots.get_mut(id.0 as usize).and_then(|slot| slot.entry.as_mut()).ok_or(Error::Invalid)
+        self.slots
+            .get_mut(id.0 as usize)
+            .and_then(|slot| slot.entry.as_mut())
+            .ok_or(Error::NoSuchObject)
     }
 
     pub(crate) fn ids_where(&self, wanted: impl Fn(&Entry) -> bool) -> Vec<KeyId> {
@@ -91,8 +104,18 @@ impl Keys {
         key: u32,
         iova: u64,
         length: u64,
-    ) -> Option<u64> {
-        self.get(KeyId::of(key)).ok()?.grant.as_ref()?.locate(claimant, key, iova, length)
+    ) -> std::result::Result<Span, KeyFailure> {
+        let located = match self.slots.get(KeyId::of(key).0 as usize) {
+            Some(Slot { entry: Some(Entry { grant: Some(grant), memory, .. }), .. }) => grant
+                .locate(claimant, key, iova, length)
+                .and_then(|offset| memory.part(offset, length).ok_or(KeyProblem::OutOfBounds)),
+            Some(Slot { entry: Some(_), .. }) => Err(KeyProblem::Unbound),
+            Some(Slot { tag, .. }) if key > 0xff && *tag == key as u8 => {
+                Err(KeyProblem::Deregistered)
+            }
+            _ => Err(KeyProblem::Unknown),
+        };
+        located.map_err(|problem| KeyFailure { key, address: iova, length, problem })
     }
 
     /// The memory that holds `length` bytes from `offset` on in a list, which must be long enough.
@@ -104,7 +127,7 @@ impl Keys {
         list: &[ibv_sge],
         offset: u32,
         length: u32,
-    ) -> Option<Spans> {
+    ) -> std::result::Result<Spans, KeyFailure> {
         let (mut skip, mut wanted) = (u64::from(offset), u64::from(length));
         let mut spans = Spans::new();
         for element in list {
@@ -115,11 +138,13 @@ impl Keys {
                 skip -= size;
                 continue;
             }
-            let start = self.locate(claimant, element.lkey, element.addr, size)?;
+            let whole = self.locate(claimant, element.lkey, element.addr, size)?;
             let length = wanted.min(size - skip);
-            spans.push(Span { address: start + skip, length });
+            spans.extend(whole.part(skip, length));
             (skip, wanted) = (0, wanted - length);
         }
-        (wanted == 0).then_some(spans)
+        let too_short =
+            KeyFailure { key: 0, address: 0, length: wanted, problem: KeyProblem::OutOfBounds };
+        if wanted == 0 { Ok(spans) } else { Err(too_short) }
     }
 }

@@ -2,20 +2,20 @@
 //! transports.
 //!
 //! An [`Engine`] holds every object of one process. It owns no memory of the program's, no link
-//! and no clock, and reaches them through a [`Host`]. A [`Device`] is the engine under its lock,
+//! and no clock, and reaches them through a [`Host`]. A [`SharedEngine`] is the engine under its lock,
 //! with the calls that have to wait. This crate is internal to softcm.
 
 #![forbid(unsafe_code)]
 
 mod address;
+mod card;
 mod completion;
 mod context;
-pub mod describe;
-mod device;
 mod engine;
 mod error;
 mod event_queue;
 mod events;
+mod failure;
 mod grant;
 mod handles;
 mod host;
@@ -25,29 +25,38 @@ mod memory;
 mod multicast;
 mod packet;
 mod path;
+mod port;
 mod psn;
 mod qp;
 mod receive_queue;
 mod request;
 mod requester;
 mod responder;
+mod route;
+mod shared_engine;
 mod shared_queue;
 mod timers;
 
+pub use card::Card;
 pub use completion::Backlog;
-pub use device::Device;
 pub use engine::Engine;
-pub use error::{Error, Result};
-pub use event_queue::Bell;
-pub use events::{AsyncEvent, Subject};
+pub use error::{Error, Result, require, within};
+pub use event_queue::Notifier;
+pub use events::{AsyncEvent, EventSource};
+pub use failure::{KeyFailure, KeyProblem, RequestFailure, SendFailure};
 pub use grant::{Claimant, Grant};
 pub use handles::{AhId, ChannelId, ContextId, CqId, KeyId, PdId, Plug, Qpn, SrqId};
 pub use host::{
-    Advert, AtomicOp, Direction, Fault, Host, Incident, Part, Refused, Route, Span, Transfer,
+    AtomicOp, Direction, Fault, Host, Incident, Local, Observation, Part, PublishedQp, Refused,
+    Transfer,
 };
 pub use memory::RegionSpec;
 pub use packet::{Flags, Header, Op, Syndrome};
 pub use path::{GRH_LEN, Path};
+pub use port::{GidEntry, Port};
 pub use psn::Psn;
 pub use qp::{QpSpec, QpSummary};
+pub use receive_queue::ReceiveTarget;
 pub use request::{Binding, SendData, SendRequest, Target};
+pub use route::Route;
+pub use shared_engine::SharedEngine;

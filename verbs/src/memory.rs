@@ -1,11 +1,11 @@
 //! Memory regions and windows: registering, binding, invalidating, and copying into them.
 
 use crate::engine::Resources;
-use crate::error::require;
+use crate::error::{require, unused};
 use crate::grant::REMOTE_ACCESS;
 use crate::keys::{Entry, Kind};
-use crate::{Binding, Claimant, Engine, Error, Fault, Grant, Host, KeyId, PdId, Qpn, Result, Span};
-use softcm_abi::{Access, MwType, OPTIONAL_ACCESS};
+use crate::{Binding, Claimant, Engine, Error, Fault, Grant, Host, KeyId, PdId, Qpn, Result};
+use softcm_abi::{Access, MwType, OPTIONAL_ACCESS, Span};
 
 /// What to register.
 #[derive(Clone, Copy, Debug)]
@@ -26,10 +26,17 @@ impl RegionSpec {
     }
 
     fn checked_access(&self) -> Result<Access> {
-        let access = Access::from_bits(self.access & !OPTIONAL_ACCESS).ok_or(Error::Invalid)?;
-        require(access.contains(Access::LOCAL_WRITE) || !access.intersects(REMOTE_CHANGE))?;
-        require(self.span.address.checked_add(self.span.length).is_some())?;
-        if access.contains(Access::ON_DEMAND) { Err(Error::Unsupported) } else { Ok(access) }
+        let access = Access::from_bits(self.access & !OPTIONAL_ACCESS)
+            .ok_or(Error::BadArgument("access"))?;
+        let is_consistent =
+            access.contains(Access::LOCAL_WRITE) || !access.intersects(REMOTE_CHANGE);
+        require(is_consistent, Error::RemoteWithoutLocalWrite)?;
+        require(
+            self.span.address().checked_add(self.span.length()).is_some(),
+            Error::BadArgument("length"),
+        )?;
+        require(!access.contains(Access::ON_DEMAND), Error::Unsupported("on-demand paging"))?;
+        Ok(access)
     }
 }
 
@@ -42,18 +49,29 @@ impl<H: Host> Engine<H> {
 
     /// What a region was registered with, if it could be changed now.
     pub fn region(&self, id: KeyId) -> Result<RegionSpec> {
-        let Grant { pd, base, length, iova, access, .. } = self.resources.unused_region(id)?;
-        Ok(RegionSpec { pd, span: Span { address: base, length }, iova, access: access.bits() })
+        require(self.resources.card.can_reregister, Error::Unsupported("ibv_rereg_mr"))?;
+        let Grant { pd, iova, access, .. } = self.resources.unused_region(id)?;
+        Ok(RegionSpec {
+            pd,
+            span: self.resources.keys.get(id)?.memory,
+            iova,
+            access: access.bits(),
+        })
     }
 
     /// Returns the region's key, which is both its local and its remote one.
     pub fn register(&mut self, spec: RegionSpec) -> Result<u32> {
         let resources = &mut self.resources;
         let grant = resources.check_region(spec)?;
-        let entry = Entry { pd: spec.pd, kind: Kind::Region { bound_windows: 0 }, grant: None };
+        let entry = Entry {
+            pd: spec.pd,
+            kind: Kind::Region { bound_windows: 0 },
+            grant: None,
+            memory: Span::EMPTY,
+        };
         let key = resources.keys.insert(entry)?;
         resources.pds[spec.pd].users += 1;
-        resources.set_grant(Grant { key, ..grant })?;
+        resources.set_grant(Grant { key, ..grant }, spec.span)?;
         Ok(key)
     }
 
@@ -67,7 +85,7 @@ impl<H: Host> Engine<H> {
         resources.pds[old.pd].users -= 1;
         resources.pds[spec.pd].users += 1;
         resources.keys.get_mut(id)?.pd = spec.pd;
-        resources.set_grant(Grant { key: old.key, ..grant })
+        resources.set_grant(Grant { key: old.key, ..grant }, spec.span)
     }
 
     /// When this returns, nothing touches the memory again.
@@ -88,6 +106,7 @@ impl<H: Host> Engine<H> {
             pd,
             kind: Kind::Window { kind, region: None },
             grant: None,
+            memory: Span::EMPTY,
         })?;
         resources.pds[pd].users += 1;
         Ok(key)
@@ -110,7 +129,7 @@ impl<H: Host> Resources<H> {
         let access = spec.checked_access()?;
 
         let iova = if access.contains(Access::ZERO_BASED) { 0 } else { spec.iova };
-        let Span { address: base, length } = spec.span;
+        let (base, length) = (spec.span.address(), spec.span.length());
         Ok(Grant {
             key: 0,
             pd: spec.pd,
@@ -125,14 +144,16 @@ impl<H: Host> Resources<H> {
 
     fn unused_region(&self, id: KeyId) -> Result<Grant> {
         match self.keys.get(id)? {
-            Entry { kind: Kind::Region { bound_windows: 0 }, grant: Some(grant), .. } => Ok(*grant),
-            Entry { kind: Kind::Region { .. }, .. } => Err(Error::Busy),
-            Entry { kind: Kind::Window { .. }, .. } => Err(Error::Invalid),
+            Entry { kind: Kind::Region { bound_windows }, grant: Some(grant), .. } => {
+                unused(*bound_windows).map(|()| *grant)
+            }
+            _ => Err(Error::NoSuchObject),
         }
     }
 
-    fn set_grant(&mut self, grant: Grant) -> Result<()> {
-        self.keys.get_mut(KeyId::of(grant.key))?.grant = Some(grant);
+    fn set_grant(&mut self, grant: Grant, memory: Span) -> Result<()> {
+        let entry = self.keys.get_mut(KeyId::of(grant.key))?;
+        (entry.grant, entry.memory) = (Some(grant), memory);
         self.host.publish_key(&grant);
         Ok(())
     }
@@ -140,12 +161,13 @@ impl<H: Host> Resources<H> {
     /// Carries out a bind request that was posted on `qp`.
     pub(crate) fn bind(&mut self, pd: PdId, qp: Qpn, binding: &Binding) -> Result<()> {
         let window = self.keys.get(binding.window)?;
-        let Kind::Window { kind, .. } = window.kind else { return Err(Error::Invalid) };
-        require(window.pd == pd)?;
-        match kind {
-            MwType::One => require(!binding.access.contains(Access::ZERO_BASED))?,
-            MwType::Two => require(window.grant.is_none() && binding.length > 0)?,
-        }
+        let Kind::Window { kind, .. } = window.kind else { return Err(Error::NoSuchObject) };
+        require(window.pd == pd, Error::OtherOwner("the window"))?;
+        let is_allowed = match kind {
+            MwType::One => !binding.access.contains(Access::ZERO_BASED),
+            MwType::Two => window.grant.is_none() && binding.length > 0,
+        };
+        require(is_allowed, Error::WrongWindow)?;
         if binding.length == 0 {
             return self.unbind(binding.window);
         }
@@ -153,8 +175,8 @@ impl<H: Host> Resources<H> {
         let mut need = Access::MW_BIND;
         need.set(Access::LOCAL_WRITE, binding.access.intersects(REMOTE_CHANGE));
         let claimant = Claimant { pd, qp, need };
-        let base = self.keys.locate(claimant, binding.region_key, binding.address, binding.length);
-        let base = base.ok_or(Error::Invalid)?;
+        let memory =
+            self.keys.locate(claimant, binding.region_key, binding.address, binding.length)?;
         self.unbind(binding.window)?;
 
         let region = KeyId::of(binding.region_key);
@@ -162,28 +184,37 @@ impl<H: Host> Resources<H> {
             *bound_windows += 1;
         }
         self.keys.get_mut(binding.window)?.kind = Kind::Window { kind, region: Some(region) };
-        self.set_grant(Grant {
-            key: binding.window.0 << 8 | binding.new_key & 0xff,
-            pd,
-            access: binding.access & REMOTE_ACCESS,
-            is_window: true,
-            only_qp: (kind == MwType::Two).then_some(qp),
-            iova: if binding.access.contains(Access::ZERO_BASED) { 0 } else { binding.address },
-            base,
-            length: binding.length,
-        })
+        self.set_grant(
+            Grant {
+                key: binding.window.0 << 8 | binding.new_key & 0xff,
+                pd,
+                access: binding.access & REMOTE_ACCESS,
+                is_window: true,
+                only_qp: (kind == MwType::Two).then_some(qp),
+                iova: if binding.access.contains(Access::ZERO_BASED) { 0 } else { binding.address },
+                base: memory.address(),
+                length: binding.length,
+            },
+            memory,
+        )
     }
 
     /// Only a bound type 2 window can be invalidated.
     pub(crate) fn invalidate(&mut self, pd: PdId, key: u32) -> Result<()> {
-        let grant = self.keys.get(KeyId::of(key))?.grant.ok_or(Error::Invalid)?;
-        require(grant.key == key && grant.pd == pd && grant.only_qp.is_some())?;
+        let grant = self
+            .keys
+            .get(KeyId::of(key))?
+            .grant
+            .filter(|grant| grant.key == key)
+            .ok_or(Error::NoSuchObject)?;
+        require(grant.pd == pd, Error::OtherOwner("the key"))?;
+        require(grant.only_qp.is_some(), Error::WrongWindow)?;
         self.unbind(KeyId::of(key))
     }
 
     fn unbind(&mut self, id: KeyId) -> Result<()> {
         let window = self.keys.get_mut(id)?;
-        let Kind::Window { region, .. } = &mut window.kind else { return Err(Error::Invalid) };
+        let Kind::Window { region, .. } = &mut window.kind else { return Err(Error::NoSuchObject) };
         if let (Some(region), Some(grant)) = (region.take(), window.grant.take()) {
             self.host.withdraw_key(grant.key);
             if let Kind::Region { bound_windows } = &mut self.keys.get_mut(region)?.kind {
@@ -201,8 +232,8 @@ impl<H: Host> Resources<H> {
         mut bytes: &[u8],
     ) -> std::result::Result<(), Fault> {
         for span in spans {
-            let (now, later) = bytes.split_at(span.length as usize);
-            self.host.write(span.address, now)?;
+            let (now, later) = bytes.split_at(span.length() as usize);
+            self.host.write(*span, now)?;
             bytes = later;
         }
         Ok(())

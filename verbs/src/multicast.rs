@@ -1,7 +1,7 @@
 //! Multicast membership.
 
 use crate::error::require;
-use crate::limits::{MAX_GROUP_MEMBERS, MAX_MULTICAST_GROUPS};
+
 use crate::{Engine, Error, Host, Path, Qpn, Result};
 use softcm_abi::QpType;
 use std::net::Ipv6Addr;
@@ -11,15 +11,17 @@ impl<H: Host> Engine<H> {
     pub fn attach_multicast(&mut self, qpn: Qpn, group: Ipv6Addr) -> Result<()> {
         let qp = self.qps.get_mut(qpn)?;
         self.resources.live_context(qp.context)?;
-        require(qp.service == QpType::UD && Path::is_multicast(group))?;
+        require(qp.service == QpType::UD, Error::WrongQpType(qp.service))?;
+        require(Path::is_multicast(group), Error::BadArgument("gid"))?;
+        let has_room =
+            |count: usize, limit: u32| require(count < limit as usize, Error::TooMany { limit });
         match self.groups.get(&group) {
             Some(members) if members.contains(&qpn) => return Ok(()),
-            Some(members) if members.len() >= MAX_GROUP_MEMBERS as usize => {
-                return Err(Error::Full);
+            Some(members) => has_room(members.len(), self.resources.card.max_group_members)?,
+            None => {
+                has_room(self.groups.len(), self.resources.card.max_multicast_groups)?;
+                self.resources.host.subscribe(group, true)?;
             }
-            Some(_) => {}
-            None if self.groups.len() >= MAX_MULTICAST_GROUPS as usize => return Err(Error::Full),
-            None => self.resources.host.subscribe(group, true)?,
         }
         self.groups.entry(group).or_default().push(qpn);
         qp.groups += 1;
@@ -28,8 +30,8 @@ impl<H: Host> Engine<H> {
 
     pub fn detach_multicast(&mut self, qpn: Qpn, group: Ipv6Addr) -> Result<()> {
         let qp = self.qps.get_mut(qpn)?;
-        let members = self.groups.get_mut(&group).ok_or(Error::Invalid)?;
-        members.remove(members.iter().position(|member| *member == qpn).ok_or(Error::Invalid)?);
+        let members = self.groups.get_mut(&group).ok_or(Error::NotAttached)?;
+        members.remove(members.iter().position(|member| *member == qpn).ok_or(Error::NotAttached)?);
         qp.groups -= 1;
         if members.is_empty() {
             self.groups.remove(&group);

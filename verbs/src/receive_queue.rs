@@ -1,10 +1,17 @@
 //! Posted receives, whether a QP's own or shared.
 
-use crate::error::require;
-use crate::{Error, Result};
+use crate::error::{require, within};
+use crate::{Error, Qpn, Result, SrqId};
 use smallvec::SmallVec;
 use softcm_abi::{WcStatus, ibv_sge};
 use std::collections::VecDeque;
+
+/// Where receives are posted.
+#[derive(Clone, Copy, Debug)]
+pub enum ReceiveTarget {
+    Qp(Qpn),
+    Srq(SrqId),
+}
 
 pub(crate) struct Receive {
     pub wr_id: u64,
@@ -34,20 +41,23 @@ impl ReceiveQueue {
 
     #[inline(always)]
     pub(crate) fn check(&self, list: &[ibv_sge]) -> Result<()> {
-        if self.posted.len() >= self.depth as usize {
-            return Err(Error::Full);
-        }
-        require(list.len() <= self.max_sge as usize)
+        require(self.posted.len() < self.depth as usize, Error::QueueFull { depth: self.depth })?;
+        within("num_sge", list.len(), 0..=self.max_sge).map(drop)
     }
 
     #[inline(always)]
-    pub(crate) fn post(&mut self, wr_id: u64, list: &[ibv_sge]) -> Result<()> {
+    pub(crate) fn post(
+        &mut self,
+        wr_id: u64,
+        list: &[ibv_sge],
+        failure: Option<WcStatus>,
+    ) -> Result<()> {
         self.check(list)?;
         let list = match list {
             [only] => SmallVec::from_buf([*only]),
             _ => SmallVec::from_slice(list),
         };
-        self.posted.push_back(Receive { wr_id, list, failure: None });
+        self.posted.push_back(Receive { wr_id, list, failure });
         Ok(())
     }
 }

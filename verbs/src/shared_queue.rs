@@ -1,12 +1,12 @@
 //! Shared receive queues.
 
 use crate::engine::Resources;
-use crate::error::require;
+use crate::error::within;
 use crate::events::Tally;
-use crate::limits::{MAX_QUEUE_DEPTH, MAX_SGE, round_depth};
+
 use crate::receive_queue::{Receive, ReceiveQueue};
-use crate::{ContextId, Engine, Error, Host, PdId, Qpn, Result, SrqId, Subject};
-use softcm_abi::{EventType, SrqMask, ibv_sge, ibv_srq_attr};
+use crate::{ContextId, Engine, Error, EventSource, Host, PdId, Qpn, Result, SrqId};
+use softcm_abi::{EventType, SrqMask, WcStatus, ibv_sge, ibv_srq_attr};
 use std::collections::VecDeque;
 
 pub(crate) struct Srq {
@@ -44,7 +44,8 @@ impl<H: Host> Engine<H> {
     ) -> Result<(SrqId, ibv_srq_attr)> {
         let resources = &mut self.resources;
         let (context, _) = resources.live_pd(pd)?;
-        require((1..=MAX_QUEUE_DEPTH).contains(&wanted.max_wr) && wanted.max_sge <= MAX_SGE)?;
+        within("max_wr", wanted.max_wr, 1..=resources.card.max_queue_depth)?;
+        within("max_sge", wanted.max_sge, 0..=resources.card.max_sge)?;
         let id = resources.srqs.insert(Srq {
             context,
             pd,
@@ -53,7 +54,10 @@ impl<H: Host> Engine<H> {
             retired: false,
             starved: VecDeque::new(),
             cookie,
-            queue: ReceiveQueue::new(round_depth(wanted.max_wr), wanted.max_sge.max(1)),
+            queue: ReceiveQueue::new(
+                resources.card.depth_for(wanted.max_wr),
+                wanted.max_sge.max(1),
+            ),
             limit: 0,
         })?;
         resources.pds[pd].users += 1;
@@ -68,22 +72,26 @@ impl<H: Host> Engine<H> {
 
     pub fn modify_srq(&mut self, id: SrqId, wanted: ibv_srq_attr, mask: u32) -> Result<()> {
         let old = self.query_srq(id)?;
-        let mask = SrqMask::from_bits(mask).ok_or(Error::Invalid)?;
+        let mask = SrqMask::from_bits(mask).ok_or(Error::BadArgument("srq_attr_mask"))?;
         let srq = &mut self.resources.srqs[id];
         let depth = if mask.contains(SrqMask::MAX_WR) { wanted.max_wr } else { old.max_wr };
         let limit = if mask.contains(SrqMask::LIMIT) { wanted.srq_limit } else { old.srq_limit };
-        require(
-            (1..=MAX_QUEUE_DEPTH).contains(&depth)
-                && depth as usize >= srq.queue.posted.len()
-                && limit <= depth,
-        )?;
-        (srq.queue.depth, srq.limit) = (round_depth(depth), limit);
+        let card = &self.resources.card;
+        within("max_wr", depth, (srq.queue.posted.len() as u32).max(1)..=card.max_queue_depth)?;
+        within("srq_limit", limit, 0..=depth)?;
+        (srq.queue.depth, srq.limit) = (card.depth_for(depth), limit);
         Ok(())
     }
 
     #[inline]
-    pub fn post_srq_recv(&mut self, id: SrqId, wr_id: u64, list: &[ibv_sge]) -> Result<()> {
-        self.resources.srqs.get_mut(id)?.queue.post(wr_id, list)?;
+    pub(crate) fn post_to_srq(
+        &mut self,
+        id: SrqId,
+        wr_id: u64,
+        list: &[ibv_sge],
+        failure: Option<WcStatus>,
+    ) -> Result<()> {
+        self.resources.srqs.get_mut(id)?.queue.post(wr_id, list, failure)?;
         // Some may have failed, gone or been served since.
         while let Some(qpn) = self.resources.srqs[id].starved.pop_front() {
             if self.qps.get_mut(qpn).is_ok_and(|qp| qp.invite_retry(&mut self.resources)) {
@@ -95,12 +103,10 @@ impl<H: Host> Engine<H> {
 
     pub(crate) fn retire_srq(&mut self, id: SrqId) -> Result<()> {
         let srq = self.resources.srqs.get_mut(id)?;
-        if srq.users > 0 {
-            return Err(Error::Busy);
-        }
+        crate::error::unused(srq.users)?;
         srq.retired = true;
         let context = srq.context;
-        self.resources.forget_events(context, Subject::Srq(id));
+        self.resources.forget_events(context, EventSource::Srq(id));
         Ok(())
     }
 
@@ -111,14 +117,14 @@ impl<H: Host> Engine<H> {
     }
 }
 
-impl<H> Resources<H> {
+impl<H: Host> Resources<H> {
     pub(crate) fn take_shared_receive(&mut self, id: SrqId) -> Option<Receive> {
         let srq = &mut self.srqs[id];
         let receive = srq.queue.posted.pop_front()?;
         if srq.queue.posted.len() < srq.limit as usize {
             srq.limit = 0;
             let (context, cookie) = (srq.context, srq.cookie);
-            self.raise(context, EventType::SrqLimitReached, Subject::Srq(id), cookie);
+            self.raise(context, EventType::SrqLimitReached, EventSource::Srq(id), cookie);
         }
         Some(receive)
     }

@@ -1,7 +1,6 @@
 //! Work that fails: which status each side sees, and that no memory is touched.
 
-mod common;
-use common::*;
+use softcm_verbs_rig::*;
 
 /// Posts `request` and another behind it, and checks that both QPs fail.
 #[track_caller]
@@ -85,7 +84,7 @@ fn a_bad_receive_fails_both_sides() {
         on_sound_wires(|pair| {
             let (qa, qb) = pair.connect(QpType::RC);
             let element = ibv_sge { lkey: pair.b.key ^ key_error, ..pair.b.element(0, length) };
-            pair.b.engine().post_recv(qb, 2, &[element]).unwrap();
+            pair.b.engine().post_recv(ReceiveTarget::Qp(qb), 2, &[element], None).unwrap();
             pair.b.post_recv(qb, 3, (0, 5000));
             pair.a.fill((0, 3000), 1);
             pair.a.send(qa, 1, (0, 3000));
@@ -167,7 +166,7 @@ fn the_error_state_flushes_all_work_in_order_and_reset_forgets_it() {
             a.send(qa, 1, (0, 8));
             a.post_recv(qa, 2, (0, 8));
             a.move_to(qa, state);
-            let _refused_after_a_reset = a.engine().post_recv(qa, 3, &[]);
+            let _refused_after_a_reset = a.engine().post_recv(ReceiveTarget::Qp(qa), 3, &[], None);
             assert_eq!(a.outcomes(), (0..expected).map(|id| (id, WrFlushErr)).collect::<Vec<_>>());
         }
         pair.settle();

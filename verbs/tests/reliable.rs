@@ -1,7 +1,6 @@
 //! Work that succeeds on a reliable connection, whatever the wire does.
 
-mod common;
-use common::*;
+use softcm_verbs_rig::*;
 
 /// Around the segment sizes of both routes, and past the size that goes by reference.
 const SIZES: [usize; 10] = [0, 1, 3, 1023, 1024, 1025, 4096, 16384, 16385, 40_001];
@@ -37,7 +36,14 @@ fn lists_are_gathered_and_scattered() {
         let Pair { a, b, .. } = &*pair;
         let (from, to) = ([(9000, 700), (0, 0), (100, 2500)], [(5000, 1), (0, 1500), (7000, 1699)]);
         let bytes = from.map(|range| a.fill(range, range.0 as u64)).concat();
-        b.engine().post_recv(qb, 0, &to.map(|(at, length)| b.element(at, length))).unwrap();
+        b.engine()
+            .post_recv(
+                ReceiveTarget::Qp(qb),
+                0,
+                &to.map(|(at, length)| b.element(at, length)),
+                None,
+            )
+            .unwrap();
         let list = from.map(|(at, length)| a.element(at, length));
         let data = SendData::Registered(list[..].into());
         a.post(qa, SendRequest { data, ..a.request(0, WrOpcode::Send, (0, 0), Target::None) });
@@ -201,7 +207,7 @@ fn a_shared_receive_invites_a_qp_that_still_waits() {
     });
     pair.run_for(Duration::ZERO);
     pair.b.move_to(first, QpState::Err);
-    pair.b.engine().post_srq_recv(srq, 3, &[pair.b.element(0, 8)]).unwrap();
+    pair.b.engine().post_recv(ReceiveTarget::Srq(srq), 3, &[pair.b.element(0, 8)], None).unwrap();
     pair.run_for(Duration::ZERO);
     assert_eq!(pair.a.outcomes(), [(2, Success)]);
 }
@@ -213,7 +219,14 @@ fn qps_share_a_receive_queue_and_hear_of_its_limit() {
         let sizes = ibv_srq_attr { max_wr: 8, max_sge: 1, srq_limit: 2 };
         let (srq, _) = b.engine().create_srq(b.pd, sizes, 0).unwrap();
         let post = |b: &Side, slot: usize| {
-            b.engine().post_srq_recv(srq, slot as u64, &[b.element(slot * 3000, 3000)]).unwrap();
+            b.engine()
+                .post_recv(
+                    ReceiveTarget::Srq(srq),
+                    slot as u64,
+                    &[b.element(slot * 3000, 3000)],
+                    None,
+                )
+                .unwrap();
         };
         (0..2).for_each(|slot| post(b, slot));
         b.engine().modify_srq(srq, sizes, SrqMask::LIMIT.bits()).unwrap();
@@ -254,7 +267,7 @@ fn a_window_opens_part_of_a_region_until_the_peer_invalidates_it() {
             access: Access::REMOTE_WRITE,
         };
         b.post(qb, b.request(1, WrOpcode::BindMw, (0, 0), Target::Window(binding.into())));
-        assert_eq!(b.engine().deregister(KeyId::of(b.key)), Err(Error::Busy));
+        assert_eq!(b.engine().deregister(KeyId::of(b.key)), Err(Error::InUse { users: 1 }));
         b.post_recv(qb, 2, (0, 0));
         let (bytes, target) = (a.fill((0, 50), 1), Target::Memory { address: BASE + 100, key });
         a.post(qa, a.request(1, WrOpcode::Write, (0, 50), target.clone()));

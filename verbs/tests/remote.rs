@@ -1,7 +1,6 @@
 //! What only a network brings: a window, loss, and packets that no sound peer would send.
 
-mod common;
-use common::*;
+use softcm_verbs_rig::*;
 
 fn write(pair: &Pair, qp: Qpn, length: usize) {
     pair.a.post(qp, pair.a.request(1, WrOpcode::Write, (0, length), pair.b.target(0)));

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use softcm_fabric::roce::{Counter, Counters};
 use softcm_lab::listing::{self, ListedAddress};
+use softcm_roce::{Counter, Counters};
 
 use crate::exit::{Exit, print};
 use crate::runtime::{Fabric, FabricName};
@@ -33,7 +33,7 @@ Examples:
 impl List {
     pub(crate) fn run(self) -> Result<Exit> {
         let fabric = Fabric::shared(self.fabric.as_ref())?;
-        let processes = softcm_fabric::list(fabric.registry(), PATIENCE);
+        let processes = softcm_lab_agent::list(fabric.registry(), PATIENCE);
         let listed = |(address, counters): (_, Counters)| ListedAddress {
             address,
             counters: Counter::ALL.iter().map(|it| (it.name(), counters.get(*it))).collect(),

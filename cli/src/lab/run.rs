@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use rustix::process::getppid;
 use softcm_fabric::Folder;
-use softcm_fabric::lab::{SESSION_VARIABLE, Session, Settings, pid_namespace};
 use softcm_lab::fault::Rule;
 use softcm_lab::text::{counted, printable};
 use softcm_lab::trace::{Ending, Entry};
+use softcm_lab_agent::{SESSION_VARIABLE, Session, Settings, pid_namespace};
 use tempfile::TempDir;
 
 use super::Options;
@@ -19,9 +19,9 @@ use super::supervisor::{Supervisor, note};
 use crate::exit::{Exit, say};
 use crate::supervised::Supervised;
 
-const TURN: Duration = Duration::from_millis(10);
-const LOOK: Duration = Duration::from_millis(50);
-const LOOK_IN_SWEEP: Duration = Duration::from_millis(15);
+const READ_INTERVAL: Duration = Duration::from_millis(10);
+const LOOK_INTERVAL: Duration = Duration::from_millis(50);
+const SWEEP_LOOK_INTERVAL: Duration = Duration::from_millis(15);
 /// How long RDMA programs are still watched once the command that started them has ended.
 const LINGER: Duration = Duration::from_secs(1);
 
@@ -41,7 +41,6 @@ impl Lab {
         }
         let (rules, sweep_case) = (options.rules()?, options.sweep_case);
         let settings = Settings {
-            rules: rules.iter().map(Rule::to_string).collect(),
             time_scale: options.time_scale.unwrap_or(1),
             records: options.check.is_some() || options.trace.is_some(),
             checks: options.check.is_some(),
@@ -50,7 +49,9 @@ impl Lab {
         };
         let open = || -> io::Result<_> {
             let folder = tempfile::Builder::new().prefix("lab-").tempdir_in(fabric.path())?;
-            Ok((Journal::of(Session::create(folder.path(), &settings)?)?, folder))
+            let session = Session::create(folder.path(), &settings)?;
+            rules.iter().try_for_each(|rule| session.add_rule(rule))?;
+            Ok((Journal::of(session)?, folder))
         };
         let (journal, folder) = open().context("cannot set up the failure lab")?;
         let trace = (options.trace.as_deref())
@@ -101,13 +102,13 @@ impl Lab {
 
     fn watch(&mut self, child: &mut Supervised) -> Result<Ending> {
         let (began, parent) = (Instant::now(), getppid());
-        let interval = if self.sweep_case.is_some() { LOOK_IN_SWEEP } else { LOOK };
-        let (mut looked, mut ended, mut patience) = (began, None, TURN);
+        let interval = if self.sweep_case.is_some() { SWEEP_LOOK_INTERVAL } else { LOOK_INTERVAL };
+        let (mut looked, mut ended, mut patience) = (began, None, READ_INTERVAL);
         loop {
             if let Some(exit) = child.wait_for(patience)? {
-                let is_news = ended.is_none();
+                let is_new = ended.is_none();
                 ended.get_or_insert((exit, Instant::now()));
-                std::thread::sleep(if is_news { Duration::ZERO } else { patience });
+                std::thread::sleep(if is_new { Duration::ZERO } else { patience });
             }
             let caught_up = self.supervisor.read()?;
             if caught_up {
@@ -116,7 +117,7 @@ impl Lab {
                     .into_iter()
                     .for_each(|(pid, signal)| self.supervisor.note_death(pid, signal));
             }
-            patience = if caught_up { TURN } else { Duration::ZERO };
+            patience = if caught_up { READ_INTERVAL } else { Duration::ZERO };
             let mut verdict = None;
             if ended.is_some() || looked.elapsed() >= interval {
                 (verdict, looked) = (self.supervisor.look()?, Instant::now());

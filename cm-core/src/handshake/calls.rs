@@ -2,11 +2,13 @@
 
 use softcm_wire::cm::{
     CommId, Drep, Dreq, Rej, RejectReason, Rep, Req, Rtu, SidrRep, SidrReq, SidrStatus, Subject,
-    Transport, padded,
+    Transport,
 };
 
 use super::{Handshake, Signal, State, Step, Terms, timing};
-use crate::{Errno, ReadLimits, Result};
+use crate::ReadLimits;
+use crate::host::{Checked, Refusal};
+use crate::refusal::private_field;
 
 impl Handshake {
     /// Starts the active side.
@@ -36,7 +38,7 @@ impl Handshake {
             max_retries: request.max_cm_retries,
             unanswered: None,
         };
-        let step = handshake.ask(State::ReqSent, request);
+        let step = handshake.send_until_answered(State::ReqSent, request);
         (handshake, step)
     }
 
@@ -45,7 +47,7 @@ impl Handshake {
         let local_id = request.request_id;
         let terms = Terms { is_active: true, local_id, ..Terms::default() };
         let mut handshake = Self::for_service(State::Idle, terms, local_id.0.into());
-        let step = handshake.ask(State::SidrReqSent, request);
+        let step = handshake.send_until_answered(State::SidrReqSent, request);
         (handshake, step)
     }
 
@@ -60,10 +62,14 @@ impl Handshake {
         }
     }
 
-    /// Accepts a request. The names and the PSN in `reply` are filled in here.
-    pub fn accept(&mut self, mut reply: Rep) -> Result<Step> {
+    pub(crate) fn wrong_state(&self, needed: &'static [State]) -> Refusal {
+        Refusal::WrongHandshakeState { found: self.state, needed }
+    }
+
+    /// Accepts a request. The communication ids, GUID and PSN in `reply` are filled in here.
+    pub fn accept(&mut self, mut reply: Rep) -> Checked<Step> {
         if self.state != State::ReqRcvd {
-            return Err(Errno::EINVAL);
+            return Err(self.wrong_state(&[State::ReqRcvd]));
         }
         let terms = &mut self.terms;
         terms.local_qp = reply.qp_num;
@@ -79,46 +85,46 @@ impl Handshake {
             reply.eec_num = std::mem::take(&mut reply.qp_num);
             (reply.initiator_depth, reply.flow_control, reply.srq) = (0, false, true);
         }
-        Ok(self.ask(State::RepSent, reply))
+        Ok(self.send_until_answered(State::RepSent, reply))
     }
 
-    /// Answers a service lookup, for better or worse.
-    pub fn answer_lookup(&mut self, reply: SidrRep) -> Result<Step> {
+    /// Answers a service lookup, with success or with a refusal.
+    pub fn answer_lookup(&mut self, reply: SidrRep) -> Checked<Step> {
         if self.state != State::SidrReqRcvd {
-            return Err(Errno::EINVAL);
+            return Err(self.wrong_state(&[State::SidrReqRcvd]));
         }
         let reply = SidrRep { request_id: self.terms.remote_id, ..reply };
         Ok(self.enter(State::Idle).sending(self.transaction_id, reply))
     }
 
     /// Confirms the peer's reply.
-    pub fn confirm(&mut self) -> Result<Step> {
+    pub fn confirm(&mut self) -> Checked<Step> {
         if self.state != State::RepRcvd {
-            return Err(Errno::EINVAL);
+            return Err(self.wrong_state(&[State::RepRcvd]));
         }
         Ok(self.enter(State::Established).sending(self.transaction_id, self.rtu()))
     }
 
     /// Data arrived, which shows that the peer took our reply although its RTU has not come.
-    pub fn assume_established(&mut self) -> Result<Step> {
+    pub fn assume_established(&mut self) -> Checked<Step> {
         match self.state {
             State::RepSent | State::MraRepRcvd => {
                 Ok(self.enter(State::Established).signalling(Signal::Established))
             }
-            State::Established => Err(Errno::EISCONN),
-            _ => Err(Errno::EINVAL),
+            State::Established => Err(Refusal::AlreadyEstablished),
+            _ => Err(self.wrong_state(&[State::RepSent, State::MraRepRcvd])),
         }
     }
 
-    pub fn reject(&mut self, reason: RejectReason, private_data: &[u8]) -> Result<Step> {
-        let private_data = padded(private_data).ok_or(Errno::EINVAL)?;
+    pub fn reject(&mut self, reason: RejectReason, private_data: &[u8]) -> Checked<Step> {
+        let private_data = private_field(private_data)?;
         let (subject, next) = match self.state {
             State::ReqRcvd => (Subject::REQ, State::Idle),
             State::RepRcvd => (Subject::REP, State::Idle),
             State::ReqSent | State::MraReqRcvd => (Subject::OTHER, State::Idle),
-            // The peer may have begun to send on the strength of our reply.
+            // The peer may have begun to send after our reply, so wait for stray packets.
             State::RepSent | State::MraRepRcvd => (Subject::OTHER, State::Timewait),
-            _ => return Err(Errno::EINVAL),
+            _ => return Err(self.wrong_state(State::CONNECTING)),
         };
         let Terms { local_id, remote_id, local_guid, .. } = self.terms;
         let rejection = Rej { private_data, ..rejection(local_id, remote_id, subject, reason) };
@@ -126,7 +132,7 @@ impl Handshake {
         Ok(self.enter(next).sending(self.transaction_id, rejection))
     }
 
-    /// Asks to disconnect, or answers the peer's asking. In any other state it does nothing.
+    /// Asks to disconnect, or answers the peer's DREQ. In any other state it does nothing.
     pub fn disconnect(&mut self) -> Step {
         match self.state {
             State::Established => {
@@ -134,7 +140,7 @@ impl Handshake {
                 self.transaction_id = local_id.0.into();
                 let request =
                     Dreq { local_id, remote_id, remote_qp_num: remote_qp, ..Dreq::default() };
-                self.ask(State::DreqSent, request)
+                self.send_until_answered(State::DreqSent, request)
             }
             State::DreqRcvd => {
                 self.enter(State::Timewait).sending(self.transaction_id, self.drep())
@@ -143,9 +149,9 @@ impl Handshake {
         }
     }
 
-    /// Ends in IDLE, with one unrepeated message that suits the state it left.
+    /// For an id being destroyed: enters IDLE, and sends the peer any message that is due, once.
     pub fn abandon(&mut self) -> Step {
-        let farewell = match self.state {
+        let last_step = match self.state {
             State::ReqSent | State::MraReqRcvd => self.reject(RejectReason::TIMEOUT, &[]),
             State::ReqRcvd | State::RepSent | State::MraRepRcvd | State::RepRcvd => {
                 self.reject(RejectReason::CONSUMER, &[])
@@ -164,7 +170,7 @@ impl Handshake {
                 Ok(Step::default())
             }
         };
-        Step { send: farewell.ok().and_then(|step| step.send), ..self.enter(State::Idle) }
+        Step { send: last_step.ok().and_then(|step| step.send), ..self.enter(State::Idle) }
     }
 
     /// Drops an unanswered connection request in silence, so that the peer sends it again.
@@ -190,7 +196,8 @@ pub(super) fn rejection(
     Rej { local_id, remote_id, subject, reason, ..Rej::default() }
 }
 
-/// A requester that gives up may not know the peer's name, so it says who it is instead.
+/// A requester that times out may not know the peer's communication id, so it adds its own GUID,
+/// by which the peer can find the connection.
 pub(super) fn with_guid_if_timeout(mut rejection: Rej, guid: u64) -> Rej {
     if rejection.reason == RejectReason::TIMEOUT {
         rejection.info[..8].copy_from_slice(&guid.to_be_bytes());

@@ -89,7 +89,7 @@ c_enums! {
 
     enum NodeType { Ca = 1 as IBV_NODE_CA }
     enum TransportType { Ib = 0 as IBV_TRANSPORT_IB }
-    enum PortState { Active = 4 as IBV_PORT_ACTIVE }
+    enum PortState { Down = 1 as IBV_PORT_DOWN, Active = 4 as IBV_PORT_ACTIVE }
     enum LinkLayer { Ethernet = 2 as IBV_LINK_LAYER_ETHERNET }
     enum GidType { RoceV2 = 2 as IBV_GID_TYPE_ROCE_V2 }
     enum AtomicCap { Hca = 1 as IBV_ATOMIC_HCA }

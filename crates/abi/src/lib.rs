@@ -17,6 +17,7 @@ mod objects;
 mod ops;
 mod qp_type;
 mod requests;
+mod span;
 
 pub use attrs::*;
 pub use cm_event::EventKind;
@@ -27,6 +28,7 @@ pub use objects::*;
 pub use ops::*;
 pub use qp_type::QpType;
 pub use requests::*;
+pub use span::Span;
 
 /// Every structure that this crate declares.
 pub fn layouts() -> impl Iterator<Item = &'static Layout> {

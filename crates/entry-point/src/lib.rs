@@ -31,9 +31,9 @@ pub fn entry_point(_arguments: TokenStream, function: TokenStream) -> TokenStrea
 
             // SAFETY: the body has this function's contract, and this frame holds nothing.
             unsafe {
-                softcm_fabric::sys::guest::enter();
+                softcm_os::guest::enter();
                 let result = body(#(#names),*);
-                softcm_fabric::sys::guest::leave();
+                softcm_os::guest::leave();
                 result
             }
         }

@@ -27,7 +27,7 @@ impl Folder {
         &self.0
     }
 
-    pub(crate) fn open(&self) -> Result<OwnedFd> {
+    pub fn open(&self) -> Result<OwnedFd> {
         rustix::fs::open(
             &self.0,
             OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC,
@@ -36,7 +36,7 @@ impl Folder {
     }
 
     /// Runs `act` with the address of a socket in the folder, however long the folder's path is.
-    pub(crate) fn with_named_socket<T>(
+    pub fn with_named_socket<T>(
         &self,
         name: &str,
         act: impl FnOnce(&SocketAddrUnix) -> Result<T>,

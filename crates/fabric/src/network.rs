@@ -1,11 +1,12 @@
 //! The host's addresses, which are the device's GIDs, and the routes from them.
 
-use crate::sys::descriptors::Hidden;
-use crate::sys::netlink::{self, Address, Hop, Interface};
 use rustc_hash::FxHashMap;
 use rustix::io::{Errno, Result};
 use rustix::net::RecvFlags;
+use softcm_os::descriptors::Hidden;
+use softcm_os::netlink::{self, Address, Hop, Interface};
 use softcm_sync::{Mutex, MutexGuard};
+use softcm_verbs::GidEntry;
 use softcm_verbs::limits::GID_TABLE_LEN;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::time::{Duration, Instant};
@@ -15,15 +16,7 @@ const MAX_CACHED_ROUTES: usize = 4096;
 const RECENT: Duration = Duration::from_millis(1);
 const LOOPBACK_INTERFACE: u32 = 1;
 
-/// An entry of a port's GID table.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct GidEntry {
-    pub gid: Ipv6Addr,
-    pub interface: u32,
-    pub interface_name: String,
-}
-
-pub(crate) fn gid_of(ip: IpAddr) -> Ipv6Addr {
+pub fn gid_of(ip: IpAddr) -> Ipv6Addr {
     match ip {
         IpAddr::V4(ip) => ip.to_ipv6_mapped(),
         IpAddr::V6(ip) => ip,
@@ -31,14 +24,14 @@ pub(crate) fn gid_of(ip: IpAddr) -> Ipv6Addr {
 }
 
 /// GID 0 of a device, as on RoCE hardware: a link-local address made from its GUID.
-pub(crate) fn default_gid(guid: u64) -> Ipv6Addr {
+pub fn default_gid(guid: u64) -> Ipv6Addr {
     Ipv6Addr::from(0xfe80 << 112 | u128::from(guid))
 }
 
-pub(crate) struct Network(Mutex<View>);
+pub struct Network(Mutex<View>);
 
 /// What the kernel last said.
-pub(crate) struct View {
+pub struct View {
     /// Absent where netlink is forbidden. Only loopback is known then.
     changes: Option<Hidden>,
     is_stale: bool,
@@ -50,7 +43,8 @@ pub(crate) struct View {
 }
 
 impl Network {
-    pub(crate) fn new() -> Self {
+    #[expect(clippy::new_without_default, reason = "it opens a socket")]
+    pub fn new() -> Self {
         let (addresses, interfaces, routes) = Default::default();
         Self(Mutex::new(View {
             changes: netlink::watch().ok(),
@@ -63,7 +57,7 @@ impl Network {
     }
 
     /// Up to date as of this call.
-    pub(crate) fn view(&self) -> MutexGuard<'_, View> {
+    pub fn view(&self) -> MutexGuard<'_, View> {
         let mut view = self.0.lock();
         while let Some(changes) = &view.changes
             && matches!(
@@ -81,7 +75,7 @@ impl Network {
     }
 
     /// Looks something up. What is found in a recent view costs no system call.
-    pub(crate) fn find<T>(&self, look: impl Fn(&View) -> Option<T>) -> Option<T> {
+    pub fn find<T>(&self, look: impl Fn(&View) -> Option<T>) -> Option<T> {
         let view = self.0.lock();
         let found = (view.checked.elapsed() < RECENT).then(|| look(&view)).flatten();
         drop(view);
@@ -89,7 +83,7 @@ impl Network {
     }
 
     /// The GID index of a local address. A `scope` of 0 is any.
-    pub(crate) fn gid_index(&self, ip: IpAddr, scope: u32) -> Option<u8> {
+    pub fn gid_index(&self, ip: IpAddr, scope: u32) -> Option<u8> {
         self.find(|view| view.gid_index(ip, scope))
     }
 }
@@ -135,7 +129,7 @@ impl View {
     }
 
     /// The GID index of a local address. All of 127.0.0.0/8 is local. A `scope` of 0 is any.
-    pub(crate) fn gid_index(&self, ip: IpAddr, scope: u32) -> Option<u8> {
+    pub fn gid_index(&self, ip: IpAddr, scope: u32) -> Option<u8> {
         let find = |ip| {
             self.addresses.iter().position(|entry| {
                 entry
@@ -154,23 +148,23 @@ impl View {
     }
 
     /// The GID at `index` for the device with this GUID.
-    pub(crate) fn gid_value(&self, guid: u64, index: u32) -> Option<Ipv6Addr> {
+    pub fn gid_value(&self, guid: u64, index: u32) -> Option<Ipv6Addr> {
         let address = self.address_at(index)?;
         Some(if index == 0 { default_gid(guid) } else { gid_of(address.ip) })
     }
 
-    pub(crate) fn gid(&self, guid: u64, index: u32) -> Option<GidEntry> {
+    pub fn gid(&self, guid: u64, index: u32) -> Option<GidEntry> {
         let (gid, interface) = (self.gid_value(guid, index)?, self.address_at(index)?.interface);
         let name = self.interface(interface).map_or("lo", |interface| &interface.name);
         Some(GidEntry { gid, interface, interface_name: name.to_owned() })
     }
 
-    pub(crate) fn interface(&self, index: u32) -> Option<&Interface> {
+    pub fn interface(&self, index: u32) -> Option<&Interface> {
         self.interfaces.iter().find(|interface| interface.index == index)
     }
 
     /// The first address of the same family as `like`.
-    pub(crate) fn main_address(&self, like: IpAddr) -> Option<IpAddr> {
+    pub fn main_address(&self, like: IpAddr) -> Option<IpAddr> {
         self.addresses
             .iter()
             .flatten()
@@ -179,12 +173,12 @@ impl View {
     }
 
     /// The same for the next hop to `destination` as [`netlink::knows_neighbour`].
-    pub(crate) fn knows_neighbour(&mut self, destination: IpAddr) -> Option<bool> {
+    pub fn knows_neighbour(&mut self, destination: IpAddr) -> Option<bool> {
         let hop = self.route(destination).ok()?;
         netlink::knows_neighbour(hop.router.unwrap_or(destination), hop.interface)
     }
 
-    pub(crate) fn route(&mut self, destination: IpAddr) -> Result<Hop> {
+    pub fn route(&mut self, destination: IpAddr) -> Result<Hop> {
         if self.routes.len() >= MAX_CACHED_ROUTES {
             self.routes.clear();
         }

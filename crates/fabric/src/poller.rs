@@ -1,18 +1,18 @@
 //! What the progress thread sleeps on.
 
 use crate::registry::ProcessId;
-use crate::sys::descriptors::Hidden;
 use rustix::buffer::spare_capacity;
 use rustix::event::{EventfdFlags, Timespec, epoll, eventfd};
 use rustix::fd::AsFd;
 use rustix::io::{Errno, Result};
+use softcm_os::descriptors::Hidden;
 
 /// What can wake the progress thread.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Source {
+pub enum Source {
     Kick,
     /// The listening socket, or a connection that has yet to greet.
-    Door,
+    Listener,
     Inbound(ProcessId),
     Outbound(ProcessId),
     /// The RoCEv2 socket.
@@ -24,7 +24,7 @@ impl Source {
     fn encode(self) -> u64 {
         match self {
             Self::Kick => 0,
-            Self::Door => 1 << 32,
+            Self::Listener => 1 << 32,
             Self::Inbound(peer) => 2 << 32 | u64::from(peer.0),
             Self::Outbound(peer) => 3 << 32 | u64::from(peer.0),
             Self::Socket => 4 << 32,
@@ -32,10 +32,10 @@ impl Source {
         }
     }
 
-    pub(crate) fn decode(word: u64) -> Self {
+    pub fn decode(word: u64) -> Self {
         match word >> 32 {
             0 => Self::Kick,
-            1 => Self::Door,
+            1 => Self::Listener,
             2 => Self::Inbound(ProcessId(word as u32)),
             3 => Self::Outbound(ProcessId(word as u32)),
             4 => Self::Socket,
@@ -44,13 +44,13 @@ impl Source {
     }
 }
 
-pub(crate) struct Poller {
+pub struct Poller {
     epoll: Hidden,
     kick: Hidden,
 }
 
 impl Poller {
-    pub(crate) fn new() -> Result<Self> {
+    pub fn new() -> Result<Self> {
         let poller = Self {
             epoll: Hidden::open(|| epoll::create(epoll::CreateFlags::CLOEXEC))?,
             kick: Hidden::open(|| eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK))?,
@@ -59,9 +59,9 @@ impl Poller {
         Ok(poller)
     }
 
-    pub(crate) fn watch(&self, descriptor: impl AsFd, source: Source) -> Result<()> {
+    pub fn watch(&self, descriptor: impl AsFd, source: Source) -> Result<()> {
         // A door that cannot be answered for lack of descriptors must not keep the thread awake.
-        let edges = matches!(source, Source::Kick | Source::Door);
+        let edges = matches!(source, Source::Kick | Source::Listener);
         let flags = if edges {
             epoll::EventFlags::IN | epoll::EventFlags::ET
         } else {
@@ -75,18 +75,13 @@ impl Poller {
     }
 
     /// Changes what a descriptor that is already watched will next wake the thread for, once.
-    pub(crate) fn watch_once(
-        &self,
-        descriptor: impl AsFd,
-        source: Source,
-        flags: epoll::EventFlags,
-    ) {
+    pub fn watch_once(&self, descriptor: impl AsFd, source: Source, flags: epoll::EventFlags) {
         let data = epoll::EventData::new_u64(source.encode());
         let _ = epoll::modify(&self.epoll, descriptor, data, flags | epoll::EventFlags::ONESHOT);
     }
 
     /// Says whether a descriptor that is already watched also wakes the thread when it is writable.
-    pub(crate) fn watch_for_room(&self, descriptor: impl AsFd, source: Source, wants_room: bool) {
+    pub fn watch_for_room(&self, descriptor: impl AsFd, source: Source, wants_room: bool) {
         let mut flags = epoll::EventFlags::IN;
         flags.set(epoll::EventFlags::OUT, wants_room);
         let _ = epoll::modify(
@@ -98,21 +93,17 @@ impl Poller {
     }
 
     /// Closing is not enough while a child process has a copy of the descriptor.
-    pub(crate) fn unwatch(&self, descriptor: impl AsFd) {
+    pub fn unwatch(&self, descriptor: impl AsFd) {
         let _ = epoll::delete(&self.epoll, descriptor);
     }
 
     /// Wakes the progress thread.
-    pub(crate) fn kick(&self) {
+    pub fn kick(&self) {
         let _ = rustix::io::write(&self.kick, &1u64.to_ne_bytes());
     }
 
     /// Adds to `events`, as far as its capacity goes.
-    pub(crate) fn wait(
-        &self,
-        events: &mut Vec<epoll::Event>,
-        timeout: Option<&Timespec>,
-    ) -> Result<()> {
+    pub fn wait(&self, events: &mut Vec<epoll::Event>, timeout: Option<&Timespec>) -> Result<()> {
         epoll::wait(&self.epoll, spare_capacity(events), timeout).map(drop)
     }
 }

@@ -150,7 +150,7 @@ fn occurrences_are_counted_over_the_processes_that_a_rule_names() {
         ["drop:REQ@2-3", "kill:REQ@1 in ping#2 -c", "drop:REP", "drop:REQ in pong"].map(rule);
     let counters: [Counters; 4] = Default::default();
     let [server, first, second] = ["./ping -s", "ping -v -c", "/bin/ping -c"]
-        .map(|line| Schedule::join(&rules, &counters, &words(line)));
+        .map(|line| join(&rules, &counters, &words(line)));
     let fired = |schedule: &Schedule| -> Vec<_> {
         schedule.reach(REQ, |_, _| true).iter().map(|firing| firing.rule.action.name()).collect()
     };
@@ -168,7 +168,7 @@ fn occurrences_are_counted_over_the_processes_that_a_rule_names() {
 #[test]
 fn a_burst_goes_when_it_is_full_or_the_rule_is_spent() {
     let (rules, counters) = ([rule("burst=2:REQ@1-3")], [Counters::default()]);
-    let schedule = Schedule::join(&rules, &counters, &words("client"));
+    let schedule = join(&rules, &counters, &words("client"));
     let first = schedule.reach(REQ, |_, _| true)[0];
     assert!(!first.has_gathered());
     let second = schedule.reach(REQ, |_, _| true)[0];
@@ -180,4 +180,12 @@ fn a_burst_goes_when_it_is_full_or_the_rule_is_spent() {
 fn a_refusal_shows_control_characters_as_text() {
     let refusal = "drip:RTU in a\x1b[2J".parse::<Rule>().unwrap_err().to_string();
     assert!(refusal.ends_with(r"'drop:RTU in a\u{1b}[2J'"), "{refusal}");
+}
+
+fn join<'a>(rules: &'a [Rule], counters: &'a [Counters], command: &[String]) -> Schedule<'a> {
+    let mut schedule = Schedule::default();
+    for (position, (rule, counters)) in rules.iter().zip(counters).enumerate() {
+        schedule.add(position, rule, counters, command);
+    }
+    schedule
 }

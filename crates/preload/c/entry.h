@@ -59,10 +59,13 @@ void softcm_abandon(void *waiter);
 void softcm_mask_changed(void);
 void softcm_cancel_type_changes(int type);
 bool softcm_put_off(int number, siginfo_t *info, void *interrupted);
+bool softcm_take_held(int number, siginfo_t *held);
+bool softcm_is_reminder(const siginfo_t *info);
 void softcm_run_handler(void (*handler)(int, siginfo_t *, void *), int number, siginfo_t *info,
                         void *context);
 
 void softcm_own_signals(void);
+void softcm_outrank(int priority);
 bool softcm_recover(void *context);
 void softcm_faulted(int number);
 void softcm_crashing(int number, bool is_fault);

@@ -87,11 +87,7 @@ static void take_default_action(int number, bool is_fault) {
         raise(number);
 }
 
-static void on_signal(int number, siginfo_t *info, void *context) {
-    bool is_fault = is_crash(number) && info->si_code > 0;
-    if (is_fault ? is_guarded(number) && softcm_recover(context)
-                 : softcm_put_off(number, info, context))
-        return;
+static void deliver(int number, siginfo_t *info, void *context, bool is_fault) {
     int saved = errno, flags = programs[number].flags;
     handler_t handler = programs[number].handler;
     if (handler == DEFAULT || handler == IGNORE) {
@@ -110,6 +106,18 @@ static void on_signal(int number, siginfo_t *info, void *context) {
     errno = saved;
     // A handler that takes one argument ignores the other two.
     softcm_run_handler(handler, number, info, context);
+}
+
+static void on_signal(int number, siginfo_t *info, void *context) {
+    bool is_fault = is_crash(number) && info->si_code > 0;
+    if (is_fault ? is_guarded(number) && softcm_recover(context)
+                 : softcm_put_off(number, info, context))
+        return;
+    siginfo_t earlier;
+    if (softcm_take_held(number, &earlier))
+        deliver(number, &earlier, context, false);
+    if (!softcm_is_reminder(info))
+        deliver(number, info, context, is_fault);
 }
 
 void softcm_adopt_signals(bool records_crashes) {

@@ -1,16 +1,16 @@
 //! The descriptors that stand for `/dev/infiniband/rdma_cm`, and those that the program must not see.
 
-use crate::boundary::{Errno, Report, Result, control, require_memory};
+use crate::boundary::{Errno, Error, Report, Result, require_memory, uncancellable};
 use crate::process;
 use crate::waiting::{Outcome, take_event};
 use rustix::fd::BorrowedFd;
 use rustix::fs::OFlags;
 use softcm_cm_core as cm;
 use softcm_entry_point::entry_point;
-use softcm_fabric::sys::descriptors::{self, Role};
-use softcm_fabric::sys::memory;
-use softcm_fabric::{ChannelFile, Node};
-use softcm_lab::names::Call;
+use softcm_hooks::Call;
+use softcm_node::{ChannelFile, Node};
+use softcm_os::descriptors::{self, Role};
+use softcm_os::memory;
 use softcm_ucma_shim::{Caller, Channel, LONGEST_COMMAND, awaits_event, bytes_to_read, creates_id};
 use std::ffi::{c_int, c_uint};
 use std::sync::Arc;
@@ -39,7 +39,7 @@ extern "C" fn softcm_is_reserved(fd: c_int) -> bool {
 extern "C" fn softcm_open_channel(flags: c_int) -> c_int {
     let flags = OFlags::from_bits_retain(flags as c_uint);
     let open = || require_memory().and_then(|()| Ok(process::node()?.open_channel(flags)?));
-    control(|| crate::lab::attempt(Call::CreateEventChannel, None, open)).or_minus_one()
+    uncancellable(|| process::attempt(Call::CreateEventChannel, None, open)).or_minus_one()
 }
 
 /// Called just before the descriptors are closed.
@@ -59,7 +59,7 @@ extern "C" fn softcm_duplicated(fd: c_int, copy: c_int) {
 
 /// `fd` now stands for the same channel as `original`, or for none.
 fn reassign(fd: c_int, original: Option<c_int>) {
-    let _ = control(|| {
+    let _ = uncancellable(|| {
         if process::owns_descriptors() {
             descriptors::set_role(fd, original.map_or(Role::Program, |_| Role::Channel))?;
             if let Some(node) = process::joined() {
@@ -75,8 +75,8 @@ fn is_still_channel(fd: c_int) -> bool {
     // SAFETY: the descriptor is only asked what it is, which fails if it has been closed.
     let descriptor = unsafe { BorrowedFd::borrow_raw(fd) };
     let is_channel = match process::joined().and_then(|node| node.channel_at(fd)) {
-        Some(file) => file.gate().is_behind(descriptor),
-        None => softcm_fabric::Gate::resembles(descriptor),
+        Some(file) => file.notifier().is_behind(descriptor),
+        None => softcm_node::EventNotifier::resembles(descriptor),
     };
     if !is_channel {
         reassign(fd, None);
@@ -86,14 +86,15 @@ fn is_still_channel(fd: c_int) -> bool {
 
 #[unsafe(no_mangle)]
 #[entry_point]
-extern "C" fn softcm_channel_device(fd: c_int, device: &mut libc::dev_t) -> bool {
-    let number = control(|| Ok(is_still_channel(fd).then(softcm_fabric::channel_device_number)));
+unsafe extern "C" fn softcm_channel_device(fd: c_int, device: &mut libc::dev_t) -> bool {
+    let number =
+        uncancellable(|| Ok(is_still_channel(fd).then(crate::kernel_files::channel_device_number)));
     number.ok().flatten().map(|number| *device = number).is_some()
 }
 
 #[unsafe(no_mangle)]
 #[entry_point]
-extern "C" fn softcm_write(
+unsafe extern "C" fn softcm_write(
     fd: c_int,
     bytes: u64,
     length: usize,
@@ -102,21 +103,25 @@ extern "C" fn softcm_write(
     Outcome::of(|| {
         if descriptors::role(fd) == Role::Hidden {
             *is_ordinary = !process::owns_descriptors();
-            return Err(Errno(libc::EBADF));
+            return Err(Error::Host(Errno(libc::EBADF)));
         }
         let own = process::joined().and_then(|node| Some((node, node.channel_at(fd)?)));
         // Linux refuses a process other than the one that opened the file.
         let outcome = own
-            .ok_or(Errno(libc::EACCES))
-            .and_then(|(node, file)| command(node, file, fd, bytes, length));
+            .ok_or(Error::Inherited)
+            // SAFETY: these are the arguments of the program's `write`.
+            .and_then(|(node, file)| unsafe { command(node, file, fd, bytes, length) });
         // What is meant for some other file does not pass for a command.
-        *is_ordinary =
-            outcome.as_ref().is_err_and(|errno| errno.0 != libc::EAGAIN) && !is_still_channel(fd);
+        *is_ordinary = outcome.as_ref().is_err_and(|error| error.errno() != Errno::EAGAIN)
+            && !is_still_channel(fd);
         outcome
     })
 }
 
-fn command(
+/// # Safety
+///
+/// The bytes are a command that the program wrote, so it has asked for any response that they name.
+unsafe fn command(
     node: &'static Node,
     file: Arc<ChannelFile>,
     fd: c_int,
@@ -130,28 +135,29 @@ fn command(
         require_memory()?;
     }
     if awaits_event(&prefix[..known]) {
-        let gate = file.gate().clone();
-        return take_event(node, (&gate, fd), move || {
+        let notifier = file.notifier().clone();
+        return take_event(node, Call::GetCmEvent, (&notifier, fd), move || {
             let written = file.write(&prefix[..known], length, &mut Program(node))?;
-            node.keep_up(file.gate());
+            node.keep_up(file.notifier());
             Ok(written)
         });
     }
     let written = file.write(&prefix[..known], length, &mut Program(node));
-    node.expect_event_at(file.gate());
+    node.expect_event_at(file.notifier());
     Ok(Outcome::done(written?))
 }
 
+/// Only [`command`] makes one.
 struct Program(&'static Node);
 
 impl Caller for Program {
     fn copy_from(&mut self, address: u64, into: &mut [u8]) -> cm::Result<()> {
-        memory::read_checked(address, into).or(Err(cm::Errno::EFAULT))
+        memory::read_checked(address, into).or(Err(Errno::EFAULT))
     }
 
     fn copy_to(&mut self, address: u64, bytes: &[u8]) -> cm::Result<()> {
         // SAFETY: the program's command names this as the place for the response.
-        unsafe { memory::write_checked(address, bytes) }.or(Err(cm::Errno::EFAULT))
+        unsafe { memory::write_checked(address, bytes) }.or(Err(Errno::EFAULT))
     }
 
     fn channel(&mut self, fd: i32) -> cm::Result<Channel> {
@@ -161,6 +167,6 @@ impl Caller for Program {
         // SAFETY: the descriptor is only asked for its flags, which fails if it is not open.
         let is_open =
             fd >= 0 && rustix::io::fcntl_getfd(unsafe { BorrowedFd::borrow_raw(fd) }).is_ok();
-        Err(if is_open { cm::Errno::EINVAL } else { cm::Errno::ENOENT })
+        Err(if is_open { Errno::EINVAL } else { Errno::ENOENT })
     }
 }

@@ -1,5 +1,6 @@
 //! A device as the program sees it.
 
+use crate::kernel_files::{device_folder, node_folder, node_name};
 use softcm_abi::{NodeType, TransportType, ibv_device};
 use softcm_fabric::DeviceEntry;
 use softcm_verbs::Plug;
@@ -26,9 +27,9 @@ impl Device {
             node_type: NodeType::Ca as u32,
             transport_type: TransportType::Ib as u32,
             name: text(&entry.name),
-            dev_name: text(&entry.node_name()),
-            dev_path: text(&entry.node_folder()),
-            ibdev_path: text(&entry.folder()),
+            dev_name: text(&node_name(entry)),
+            dev_path: text(&node_folder(entry)),
+            ibdev_path: text(&device_folder(entry)),
             ..ibv_device::default()
         };
         Self { head, provider: [0; 32], plug, guid: entry.guid }

@@ -1,18 +1,31 @@
 //! The library that `softcm run` loads into a program: libibverbs' functions, and the C library's
 //! calls by which librdmacm reaches the kernel. This crate is internal to softcm.
 //!
-//! An entry point translates its arguments and calls the process's [`Node`](softcm_fabric::Node).
-//! Its pointers are trusted as far as the function that it replaces would trust them. Entry points
-//! that are variadic or may block are in `c/`, and call the `softcm_` functions here.
+//! An entry point translates its arguments and calls the process's [`Node`](softcm_node::Node). It
+//! trusts its pointers as far as the function that it replaces would, so each is `unsafe`.
+//!
+//! # From C into Rust
+//!
+//! A verb comes straight to a function here, by its exported name or through a slot of a table. The
+//! C library's functions are interposed in `c/` instead, because they are variadic, or may block, or
+//! must jump to the real function. Take `write`. The one in `c/descriptors.c` looks the descriptor up,
+//! and jumps to the C library's unless it is a channel. For a channel it calls `softcm_write` here,
+//! whose `#[entry_point]` puts off signals and cancellation, and whose body catches panics. If the
+//! command has to wait, that returns a waiter, and `c/waits.c` sleeps with no Rust frame beneath it
+//! and then calls back to try again.
 
 mod boundary;
 mod descriptors;
 mod device;
-mod lab;
+mod heap;
+mod kernel_files;
 mod paths;
 mod process;
 mod verbs;
 mod waiting;
+mod wrappers;
 
+// The reserve's own test must be its only user.
+#[cfg(not(test))]
 #[global_allocator]
-static HEAP: softcm_fabric::sys::heap::WithReserve = softcm_fabric::sys::heap::WithReserve;
+static HEAP: heap::WithReserve = heap::WithReserve;

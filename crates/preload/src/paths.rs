@@ -1,10 +1,10 @@
 //! The files under `/dev`, `/sys` and `/proc` that the kernel's RDMA subsystem would provide.
 
-use crate::boundary::{Errno, Report, control, require};
+use crate::boundary::{Errno, Error, Report, require, uncancellable};
+use crate::kernel_files::{is_kernel_path, stand_in};
 use crate::process;
 use rustix::fs::{Mode, OFlags};
 use softcm_entry_point::entry_point;
-use softcm_fabric::is_kernel_path;
 use std::ffi::{CStr, c_char, c_int};
 
 /// # Safety
@@ -33,10 +33,10 @@ unsafe extern "C" fn softcm_redirect(
     let Some(wanted) = unsafe { absolute(path) }.filter(|path| is_kernel_path(path)) else {
         return path;
     };
-    let redirected = control(|| {
-        let stand_in = process::node()?.stand_in(wanted)?;
+    let redirected = uncancellable(|| {
+        let stand_in = stand_in(process::node()?, wanted)?;
         let bytes = stand_in.as_bytes_with_nul();
-        require(bytes.len() <= size, Errno(libc::ENAMETOOLONG))?;
+        require(bytes.len() <= size, Error::Host(Errno(libc::ENAMETOOLONG)))?;
         // SAFETY: the room is large enough.
         unsafe { room.copy_from_nonoverlapping(bytes.as_ptr().cast(), bytes.len()) };
         Ok(room.cast_const())
@@ -59,7 +59,7 @@ unsafe extern "C" fn ibv_read_sysfs_file(
     text: *mut u8,
     size: usize,
 ) -> c_int {
-    control(|| {
+    uncancellable(|| {
         // SAFETY: the program passes two strings and a buffer of this size.
         let (folder, name, text) = unsafe {
             (
@@ -70,12 +70,12 @@ unsafe extern "C" fn ibv_read_sysfs_file(
         };
         let mut path = [folder.to_bytes(), b"/", name.to_bytes()].concat();
         if is_kernel_path(&path) {
-            path = process::node()?.stand_in(&path)?.into_bytes();
+            path = stand_in(process::node()?, &path)?.into_bytes();
         }
         let file = rustix::fs::open(path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?;
         let read = rustix::io::read(file, &mut *text)?;
         let length = read - usize::from(text[..read].ends_with(b"\n"));
-        *text.get_mut(length).ok_or(Errno(libc::EOVERFLOW))? = 0;
+        *text.get_mut(length).ok_or(Error::Host(Errno(libc::EOVERFLOW)))? = 0;
         Ok(length as c_int)
     })
     .or_minus_one()

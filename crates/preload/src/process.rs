@@ -1,18 +1,18 @@
 //! This process's node: joined on first use, and abandoned in a forked child.
 
-use crate::boundary::{Errno, IS_ROUTINE, Report, Result, control};
+use crate::boundary::{Errno, Error, Report, Result, uncancellable};
 use crate::device::Device;
+use crate::heap;
 use rustix::mm::MlockAllFlags;
 use softcm_entry_point::entry_point;
-use softcm_fabric::lab::Lab;
-use softcm_fabric::sys::{
-    command, descriptors, fork, guest, heap, last_thread, own_memory, threads,
-};
-use softcm_fabric::{Folder, Node};
-use softcm_sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use softcm_sync::atomic::{AtomicBool, AtomicI32, AtomicPtr};
+use softcm_fabric::Folder;
+use softcm_hooks::{Address, Attempt, Call, Notice};
+use softcm_node::Node;
+use softcm_os::{command, descriptors, fork, guest, last_thread, own_memory, threads};
 use std::cell::Cell;
 use std::ffi::c_int;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicPtr};
 use std::sync::{Arc, Mutex, MutexGuard, Once, OnceLock, PoisonError};
 
 type Devices = Vec<Arc<Device>>;
@@ -37,9 +37,9 @@ unsafe extern "C" {
 #[unsafe(no_mangle)]
 #[entry_point]
 extern "C" fn softcm_loaded() {
-    let _ = control(|| {
+    let _ = uncancellable(|| {
         FOLDER.get_or_init(Folder::inherited);
-        softcm_fabric::lab::inherited_session();
+        softcm_lab_agent::inherited_session();
         command::line();
         threads::note_affinity();
         last_thread::watch_main_thread();
@@ -59,13 +59,27 @@ pub(crate) fn joined() -> Option<&'static Node> {
 }
 
 pub(crate) fn node() -> Result<&'static Node> {
-    joined().map_or_else(join, Ok)
+    joined().map_or_else(|| guest::uncancellable(join), Ok)
+}
+
+/// Runs a call unless the hooks make it fail, and tells them of any failure.
+#[inline]
+pub(crate) fn attempt<T>(
+    call: Call,
+    object: Option<Address>,
+    act: impl FnOnce() -> Result<T>,
+) -> Result<T> {
+    let Some(hooks) = node().ok().and_then(Node::hooks) else { return act() };
+    let outcome =
+        hooks.admit(Attempt::Call(call, object)).map_err(Error::from).and_then(|()| act());
+    outcome.inspect_err(|error| hooks.notice(Notice::Failed { call, object, errno: error.errno() }))
 }
 
 #[cold]
 fn join() -> Result<&'static Node> {
     static PREPARED: Once = Once::new();
-    let folder = FOLDER.get_or_init(Folder::inherited).as_ref().ok_or(Errno(libc::ENOSYS))?;
+    let folder =
+        FOLDER.get_or_init(Folder::inherited).as_ref().ok_or(Error::Host(Errno(libc::ENOSYS)))?;
     PREPARED.call_once(|| {
         name_our_panics();
         // SAFETY: the library is never unloaded.
@@ -77,15 +91,13 @@ fn join() -> Result<&'static Node> {
         IS_IN_USE.store(true, Relaxed);
         heap::set_reserve_aside();
         softcm_adopt_signals(false);
-        let node = Node::join(folder)?;
-        if node.lab().is_some_and(Lab::checks) {
+        let softcm_lab_agent::Joined { node, is_checked } = softcm_lab_agent::join(folder)?;
+        if is_checked {
             softcm_adopt_signals(true);
         }
         NODE.store(Arc::into_raw(node).cast_mut(), Release);
     }
-    let node = joined().ok_or(Errno(libc::EIO))?;
-    IS_ROUTINE.store(node.lab().is_none(), Relaxed);
-    Ok(node)
+    joined().ok_or(Errno::EIO.into())
 }
 
 /// This library has a standard library of its own, so a Rust program's hook is not touched.
@@ -94,7 +106,7 @@ fn name_our_panics() {
     std::panic::set_hook(Box::new(move |panic| {
         let _ = rustix::io::write(std::io::stderr(), b"softcm: internal error; please report it:");
         report(panic);
-        joined().and_then(Node::lab).inspect(|lab| lab.note_internal_error());
+        joined().inspect(|node| node.notice(Notice::Panicked));
     }));
 }
 
@@ -121,7 +133,7 @@ extern "C" fn after_fork() {
 
 extern "C" fn in_child() {
     NODE.store(std::ptr::null_mut(), Release);
-    IS_ROUTINE.store(false, Relaxed);
+
     note_pid();
     softcm_own_signals();
     // SAFETY: the parent's node is leaked, and `Owner` keeps its objects from reaching it.
@@ -133,7 +145,14 @@ extern "C" fn in_child() {
 #[entry_point]
 extern "C" fn mlockall(flags: c_int) -> c_int {
     let flags = MlockAllFlags::from_bits_retain(flags as u32);
-    control(|| Ok(own_memory::lock_all_but_ours(flags).map(|()| 0)?)).or_minus_one()
+    uncancellable(|| Ok(own_memory::lock_all_but_ours(flags).map(|()| 0)?)).or_minus_one()
+}
+
+/// The program is about to give a thread this real-time priority.
+#[unsafe(no_mangle)]
+#[entry_point]
+extern "C" fn softcm_outrank(priority: c_int) {
+    let _ = uncancellable(|| Ok(joined().map(|_| threads::outrank(priority))));
 }
 
 /// The node that made an object.
@@ -144,11 +163,11 @@ impl Owner {
     /// Fails in a forked child, which cannot use its parent's objects.
     #[inline]
     pub(crate) fn node(self) -> Result<&'static Node> {
-        if std::ptr::eq(self.0, NODE.load(Relaxed)) { Ok(self.0) } else { Err(Errno(libc::EACCES)) }
+        if std::ptr::eq(self.0, NODE.load(Relaxed)) { Ok(self.0) } else { Err(Error::Inherited) }
     }
 
     /// A forked child may destroy its copy of an object, which leaves the parent's alone.
-    pub(crate) fn destroy(self, act: impl FnOnce(&Node) -> softcm_verbs::Result<()>) -> Result<()> {
-        Ok(self.node().map_or(Ok(()), act)?)
+    pub(crate) fn destroy(self, act: impl FnOnce(&Node) -> Result<()>) -> Result<()> {
+        self.node().map_or(Ok(()), act)
     }
 }

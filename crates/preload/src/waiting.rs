@@ -1,13 +1,12 @@
 //! Calls that may block. They return to C to sleep, with what is needed to try again.
 
-use crate::boundary::{Errno, Result, control, routine};
+use crate::boundary::{Errno, Error, Result, caught, uncancellable};
 use rustix::fd::{BorrowedFd, RawFd};
 use rustix::fs::OFlags;
 use softcm_entry_point::entry_point;
-use softcm_fabric::{Gate, Node, Sleeper};
+use softcm_hooks::{Call, Target, Waiting};
+use softcm_node::{EventNotifier, Node, Sleeper};
 use std::sync::Arc;
-
-const WOULD_BLOCK: Errno = Errno(libc::EAGAIN);
 
 /// `struct outcome`.
 #[repr(C)]
@@ -19,7 +18,7 @@ pub(crate) struct Outcome {
 pub(crate) struct Waiter {
     sleeper: Sleeper,
     retry: Box<dyn FnMut() -> Option<Result<usize>>>,
-    _seen: Option<softcm_fabric::lab::Waiting>,
+    _seen: Option<Waiting>,
 }
 
 impl Outcome {
@@ -33,17 +32,20 @@ impl Outcome {
 
     /// Runs the body of an entry point that may block.
     pub(crate) fn of(call: impl FnOnce() -> Result<Self>) -> Self {
-        routine(call).unwrap_or_else(|errno| Self { value: -errno.0 as isize, waiter: None })
+        caught(call).unwrap_or_else(|error| Self { value: -error.errno().0 as isize, waiter: None })
     }
 }
 
 /// Repeats `attempt` while it gives EAGAIN, as a `read` of `fd` would wait.
 pub(crate) fn take_event(
     node: &Node,
-    (gate, fd): (&Arc<Gate>, RawFd),
+    call: Call,
+    (notifier, fd): (&Arc<EventNotifier>, RawFd),
     mut attempt: impl FnMut() -> Result<usize> + 'static,
 ) -> Result<Outcome> {
-    let mut retry = move || Some(attempt()).filter(|result| *result != Err(WOULD_BLOCK));
+    let mut retry = move || {
+        Some(attempt()).filter(|result| !result.is_err_and(|error| error.errno() == Errno::EAGAIN))
+    };
     if let Some(result) = retry() {
         return result.map(Outcome::done);
     }
@@ -51,25 +53,26 @@ pub(crate) fn take_event(
     let flags = rustix::fs::fcntl_getfl(unsafe { BorrowedFd::borrow_raw(fd) })?;
     if flags.contains(OFlags::NONBLOCK) {
         node.expect_event();
-        return Err(WOULD_BLOCK);
+        return Err(Error::Empty);
     }
-    match node.wait_at(gate, &mut retry) {
+    match node.wait_at(notifier, &mut retry) {
         Ok(result) => result.map(Outcome::done),
         Err(sleeper) => {
-            let _seen = crate::lab::waiting_at(node, fd);
+            let _seen =
+                node.hooks().and_then(|hooks| Waiting::begin(hooks, call, Target::Channel(fd)));
             Ok(Outcome::asleep(Box::new(Waiter { sleeper, retry: Box::new(retry), _seen })))
         }
     }
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn softcm_semaphore(waiter: &Waiter) -> *mut libc::sem_t {
+unsafe extern "C" fn softcm_semaphore(waiter: &Waiter) -> *mut libc::sem_t {
     waiter.sleeper.semaphore()
 }
 
 #[unsafe(no_mangle)]
 #[entry_point]
-extern "C" fn softcm_resume(mut waiter: Box<Waiter>) -> Outcome {
+unsafe extern "C" fn softcm_resume(mut waiter: Box<Waiter>) -> Outcome {
     Outcome::of(|| match (waiter.retry)() {
         Some(result) => result.map(Outcome::done),
         None => Ok(Outcome::asleep(waiter)),
@@ -79,8 +82,8 @@ extern "C" fn softcm_resume(mut waiter: Box<Waiter>) -> Outcome {
 /// The thread was cancelled or interrupted.
 #[unsafe(no_mangle)]
 #[entry_point]
-extern "C" fn softcm_abandon(waiter: Box<Waiter>) {
-    let _ = control(|| {
+unsafe extern "C" fn softcm_abandon(waiter: Box<Waiter>) {
+    let _ = uncancellable(|| {
         drop(waiter);
         Ok(())
     });

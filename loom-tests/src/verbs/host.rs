@@ -3,16 +3,16 @@
 use std::net::Ipv6Addr;
 use std::time::Duration;
 
-use softcm_abi::{Mtu, ibv_ah_attr};
+use softcm_abi::{Mtu, Span, ibv_ah_attr};
 use softcm_sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use softcm_sync::atomic::{AtomicBool, AtomicU64, fence};
 use softcm_sync::{Arc, thread};
 use softcm_verbs::{
-    Advert, AtomicOp, Fault, Grant, Header, Host, Part, Path, Plug, Qpn, Refused, Result, Route,
-    Syndrome, Transfer,
+    AtomicOp, Fault, Grant, Header, Host, Part, Path, Plug, Port, PublishedQp, Qpn, Refused,
+    Result, Route, Syndrome, Transfer,
 };
 
-use crate::shared::published::{self, SLOT_LENGTH, SLOT_WORDS, Shape, Table, Withdrawn};
+use softcm_shm::published::{self, SLOT_LENGTH, SLOT_WORDS, Shape, Table, Withdrawn};
 
 pub(super) const PEER: Route = Route::Local(1);
 /// What an incoming write leaves in the memory.
@@ -88,12 +88,12 @@ impl Host for Process {
 
     fn wake_at(&mut self, _deadline: Duration) {}
 
-    fn write(&mut self, _address: u64, _bytes: &[u8]) -> std::result::Result<(), Fault> {
+    fn write(&mut self, _to: Span, _bytes: &[u8]) -> std::result::Result<(), Fault> {
         self.exposed.memory.store(WRITTEN, Relaxed);
         Ok(())
     }
 
-    fn atomic(&mut self, _address: u64, _op: AtomicOp) -> std::result::Result<u64, Fault> {
+    fn atomic(&mut self, _word: Span, _op: AtomicOp) -> std::result::Result<u64, Fault> {
         Err(Fault)
     }
 
@@ -101,8 +101,8 @@ impl Host for Process {
         Ok(Qpn(softcm_verbs::limits::QPN_BLOCK))
     }
 
-    fn port_mtu(&self, _device: Plug) -> Mtu {
-        Mtu::B256
+    fn port(&self, _device: Plug) -> Port {
+        Port::active(Mtu::B256)
     }
 
     fn resolve(&mut self, _device: Plug, _address: &ibv_ah_attr) -> Result<Path> {
@@ -148,8 +148,8 @@ impl Host for Process {
         self.exposed.withdraw(Withdrawn::Key(key));
     }
 
-    fn publish_qp(&mut self, qp: Qpn, advert: &Advert) {
-        self.exposed.table.publish_qp(qp, advert);
+    fn publish_qp(&mut self, qp: Qpn, published_qp: &PublishedQp) {
+        self.exposed.table.publish_qp(qp, published_qp);
     }
 
     fn withdraw_qp(&mut self, qp: Qpn) {

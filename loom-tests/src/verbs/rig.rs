@@ -1,31 +1,35 @@
 //! A device with one QP that is ready to receive, its CQ and channel, and one region.
 
-use softcm_abi::{Access, Mtu, QpMask, QpState, QpType, ibv_ah_attr, ibv_qp_attr, ibv_qp_cap};
+use softcm_abi::{
+    Access, Mtu, QpMask, QpState, QpType, Span, ibv_ah_attr, ibv_qp_attr, ibv_qp_cap,
+};
 use softcm_sync::Arc;
 use softcm_verbs::{
-    Backlog, Bell, ChannelId, CqId, Device, Direction, Engine, Flags, Header, Op, Plug, Psn,
-    QpSpec, Qpn, RegionSpec, Span, Transfer,
+    Backlog, ChannelId, CqId, Direction, Engine, Flags, Header, Local, Notifier, Op, Plug, Psn,
+    QpSpec, Qpn, ReceiveTarget, RegionSpec, SharedEngine, Transfer,
 };
 
 use super::host::{Exposed, PEER, Process};
 use crate::model::{Log, Unseen};
 
 const PEER_QP: Qpn = Qpn(5);
-const REGION: Span = Span { address: 0x1000, length: 8 };
+#[expect(unsafe_code, reason = "a region needs a span")]
+// SAFETY: the model's host never follows an address.
+const REGION: Span = unsafe { Span::new(0x1000, 8) };
 
 /// Whether the channel's descriptor would be readable.
-impl Bell for Unseen<bool> {
-    fn ring(&self) {
+impl Notifier for Unseen<bool> {
+    fn event_queued(&self) {
         self.with(|is_readable| *is_readable = true);
     }
 
-    fn silence(&self) {
+    fn drained(&self) {
         self.with(|is_readable| *is_readable = false);
     }
 }
 
 pub(super) struct Rig {
-    pub(super) device: Device<Process>,
+    pub(super) device: SharedEngine<Process>,
     pub(super) exposed: Arc<Exposed>,
     pub(super) channel: ChannelId,
     pub(super) readable: Unseen<bool>,
@@ -57,7 +61,7 @@ fn make_ready(engine: &mut Engine<Process>, qp: Qpn) {
 impl Rig {
     pub(super) fn new() -> Arc<Self> {
         let (exposed, readable) = (Exposed::new(), Unseen::<bool>::default());
-        let device = Device::new(Process { exposed: exposed.clone(), answers: Vec::new() });
+        let device = SharedEngine::new(Process { exposed: exposed.clone(), answers: Vec::new() });
         let mut engine = device.lock();
         let context = engine.open(Plug(1), Arc::new(Unseen::<bool>::default())).unwrap();
         let pd = engine.alloc_pd(context).unwrap();
@@ -75,9 +79,9 @@ impl Rig {
         };
         let (qp, _) = engine.create_qp(spec).unwrap();
         make_ready(&mut engine, qp);
-        engine.post_recv(qp, 1, &[]).unwrap();
+        engine.post_recv(ReceiveTarget::Qp(qp), 1, &[], None).unwrap();
         let access = (Access::LOCAL_WRITE | Access::REMOTE_WRITE).bits();
-        let region = RegionSpec { pd, span: REGION, iova: REGION.address, access };
+        let region = RegionSpec { pd, span: REGION, iova: REGION.address(), access };
         let key = engine.register(region).unwrap();
         drop(engine);
         let log = Log::default();
@@ -93,7 +97,7 @@ impl Rig {
             src_qp: PEER_QP.0,
             key: self.key,
             length: payload.len() as u32,
-            address: REGION.address,
+            address: REGION.address(),
             ..Header::default()
         };
         let mut engine = self.device.lock();
@@ -107,7 +111,7 @@ impl Rig {
     }
 
     pub(super) fn receive_write(&self) {
-        self.receive(Op::Write, &[0; REGION.length as usize]);
+        self.receive(Op::Write, &[0; REGION.length() as usize]);
     }
 
     /// Gives whether the peer's write reached the memory.
@@ -118,9 +122,9 @@ impl Rig {
             own_qp: PEER_QP,
             peer_qp: self.qp,
             key: self.key,
-            address: REGION.address,
-            length: REGION.length as u32,
-            local: &[],
+            address: REGION.address(),
+            length: REGION.length() as u32,
+            local: Local::Memory(&[]),
         })
     }
 }

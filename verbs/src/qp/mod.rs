@@ -7,16 +7,16 @@ mod transitions;
 pub(crate) use table::QpTable;
 
 use crate::engine::Resources;
-use crate::error::require;
+use crate::error::{require, unused, within};
 use crate::events::Tally;
-use crate::limits::{LOCAL_SEGMENT, MAX_INLINE, MAX_QUEUE_DEPTH, MAX_SGE, round_depth};
+
 use crate::requester::Requester;
 use crate::responder::Responder;
 use crate::{
-    Claimant, ContextId, CqId, Engine, Error, Header, Host, PdId, Plug, Qpn, Result, Route, SrqId,
-    Subject,
+    Card, Claimant, ContextId, CqId, Engine, Error, EventSource, Header, Host, Observation, PdId,
+    Plug, Qpn, Result, Route, SrqId,
 };
-use softcm_abi::{Access, EventType, QpState, QpType, ibv_qp_attr, ibv_qp_cap};
+use softcm_abi::{Access, EventType, Mtu, QpState, QpType, ibv_qp_attr, ibv_qp_cap};
 
 /// What to create.
 #[derive(Clone, Copy)]
@@ -68,20 +68,21 @@ pub(crate) struct Qp {
     retired: bool,
 }
 
-fn checked_capacity(spec: &QpSpec) -> Result<ibv_qp_cap> {
+fn checked_capacity(card: &Card, spec: &QpSpec) -> Result<ibv_qp_cap> {
     let wanted = spec.cap;
     let (max_recv_wr, max_recv_sge) =
         if spec.srq.is_some() { (0, 0) } else { (wanted.max_recv_wr, wanted.max_recv_sge) };
-    require(wanted.max_send_wr.max(max_recv_wr) <= MAX_QUEUE_DEPTH)?;
-    require(
-        wanted.max_send_sge.max(max_recv_sge) <= MAX_SGE && wanted.max_inline_data <= MAX_INLINE,
-    )?;
+    within("max_send_wr", wanted.max_send_wr, 0..=card.max_queue_depth)?;
+    within("max_recv_wr", max_recv_wr, 0..=card.max_queue_depth)?;
+    within("max_send_sge", wanted.max_send_sge, 0..=card.max_sge)?;
+    within("max_recv_sge", max_recv_sge, 0..=card.max_sge)?;
+    within("max_inline_data", wanted.max_inline_data, 0..=card.max_inline)?;
     // A send queue entry has room for either a list or inline data, whichever is larger.
     let entry = wanted.max_inline_data.max(wanted.max_send_sge * 16);
     Ok(ibv_qp_cap {
-        max_send_wr: round_depth(wanted.max_send_wr),
-        max_recv_wr: round_depth(max_recv_wr),
-        max_send_sge: (entry / 16).min(MAX_SGE),
+        max_send_wr: card.depth_for(wanted.max_send_wr),
+        max_recv_wr: card.depth_for(max_recv_wr),
+        max_send_sge: (entry / 16).min(card.max_sge),
         max_recv_sge,
         max_inline_data: entry,
     })
@@ -93,14 +94,16 @@ impl<H: Host> Engine<H> {
         let resources = &mut self.resources;
         let (context, device) = resources.live_pd(spec.pd)?;
         for cq in [spec.send_cq, spec.recv_cq] {
-            require(resources.cqs.get(cq).is_ok_and(|cq| cq.context == context && !cq.retired))?;
+            let cq = resources.cqs.get(cq)?;
+            require(!cq.retired, Error::NoSuchObject)?;
+            require(cq.context == context, Error::OtherOwner("the CQ"))?;
         }
         if let Some(srq) = spec.srq {
-            require(
-                resources.srqs.get(srq).is_ok_and(|srq| srq.context == context && !srq.retired),
-            )?;
+            let srq = resources.srqs.get(srq)?;
+            require(!srq.retired, Error::NoSuchObject)?;
+            require(srq.context == context, Error::OtherOwner("the SRQ"))?;
         }
-        let cap = checked_capacity(&spec)?;
+        let cap = checked_capacity(&resources.card, &spec)?;
         let QpSpec { service, pd, send_cq, recv_cq, srq, signal_all, cookie, .. } = spec;
         let qpn = self.qps.insert(&mut resources.host, |number| Qp {
             number,
@@ -115,7 +118,7 @@ impl<H: Host> Engine<H> {
             signal_all,
             attributes: ibv_qp_attr { cap, ..Default::default() },
             route: Route::Nowhere,
-            segment: LOCAL_SEGMENT,
+            segment: Route::Nowhere.segment(Mtu::B4096),
             blocked: false,
             requester: Requester::default(),
             responder: Responder::new(&cap),
@@ -132,8 +135,8 @@ impl<H: Host> Engine<H> {
     /// The first half of destruction: the QP stops, and lets go of what it used.
     pub(crate) fn retire_qp(&mut self, qpn: Qpn) -> Result<()> {
         let qp = self.qps.get_mut(qpn)?;
-        if qp.groups > 0 && self.resources.live_context(qp.context).is_ok() {
-            return Err(Error::Busy);
+        if self.resources.live_context(qp.context).is_ok() {
+            unused(qp.groups)?;
         } else if qp.groups > 0 {
             self.detach_everywhere(qpn);
         }
@@ -141,7 +144,7 @@ impl<H: Host> Engine<H> {
         if !std::mem::replace(&mut qp.retired, true) {
             qp.reset(&mut self.resources);
             qp.count_uses(&mut self.resources, |users| *users -= 1);
-            self.resources.forget_events(qp.context, Subject::Qp(qpn));
+            self.resources.forget_events(qp.context, EventSource::Qp(qpn));
         }
         Ok(())
     }
@@ -158,7 +161,7 @@ impl<H: Host> Engine<H> {
 }
 
 impl Qp {
-    fn count_uses<H>(&self, resources: &mut Resources<H>, change: impl Fn(&mut u32)) {
+    fn count_uses<H: Host>(&self, resources: &mut Resources<H>, change: impl Fn(&mut u32)) {
         change(&mut resources.pds[self.pd].users);
         change(&mut resources.cqs[self.send_cq].users);
         change(&mut resources.cqs[self.recv_cq].users);
@@ -198,11 +201,11 @@ impl Qp {
         Header { op: op as u8, service: self.service.0, dest_qp, src_qp, ..Header::default() }
     }
 
-    pub(crate) fn raise<H>(&self, resources: &mut Resources<H>, kind: EventType) {
-        resources.raise(self.context, kind, Subject::Qp(self.number), self.cookie);
+    pub(crate) fn raise<H: Host>(&self, resources: &mut Resources<H>, kind: EventType) {
+        resources.raise(self.context, kind, EventSource::Qp(self.number), self.cookie);
     }
 
-    pub(crate) fn block_on<H>(&mut self, resources: &mut Resources<H>, route: Route) {
+    pub(crate) fn block_on<H: Host>(&mut self, resources: &mut Resources<H>, route: Route) {
         if !std::mem::replace(&mut self.blocked, true) {
             resources.blocked.entry(route).or_default().push_back(self.number);
         }
@@ -228,7 +231,7 @@ impl Qp {
         }
         self.stop(resources);
         self.state = QpState::Err;
-        resources.host.qp_changed(self.number, self.state);
+        resources.host.observe(Observation::QpChanged { qp: self.number, state: self.state });
         self.flush_sends(resources);
         self.flush_receives(resources);
         if self.srq.is_some() {

@@ -2,10 +2,9 @@
 
 use super::{Qp, transitions};
 use crate::engine::Resources;
-use crate::error::require;
-use crate::limits::{LOCAL_SEGMENT, MAX_RD_ATOMIC, PORT};
-use crate::{Advert, Engine, Error, Host, Path, Psn, Qpn, Result, Route};
-use softcm_abi::{Access, Mtu, QpMask, QpState, QpType, ibv_qp_attr};
+use crate::error::{require, within};
+use crate::{Card, Engine, Error, Host, Observation, Path, Psn, PublishedQp, Qpn, Result};
+use softcm_abi::{Access, Mtu, PORT, QpMask, QpState, QpType, ibv_qp_attr};
 
 impl<H: Host> Engine<H> {
     /// Changes nothing unless it can change everything. Returns the new state.
@@ -13,8 +12,8 @@ impl<H: Host> Engine<H> {
         let resources = &mut self.resources;
         let qp = self.qps.get_mut(qpn)?;
         resources.live_context(qp.context)?;
-        let mask = QpMask::from_bits(mask).ok_or(Error::Unsupported)?;
-        let next = qp.check_change(wanted, mask)?;
+        let mask = QpMask::from_bits(mask).ok_or(Error::Unsupported("a bit of attr_mask"))?;
+        let next = qp.check_change(&resources.card, wanted, mask)?;
         let path = mask
             .contains(QpMask::AV)
             .then(|| resources.resolve_path(qp.device, &wanted.ah_attr))
@@ -42,29 +41,40 @@ impl<H: Host> Engine<H> {
 }
 
 impl Qp {
-    fn check_change(&self, wanted: &ibv_qp_attr, mask: QpMask) -> Result<QpState> {
+    fn check_change(&self, card: &Card, wanted: &ibv_qp_attr, mask: QpMask) -> Result<QpState> {
         let state = |flag, raw| {
             if mask.contains(flag) {
-                QpState::from_raw(raw).ok_or(Error::Invalid)
+                QpState::from_raw(raw).ok_or(Error::BadArgument("qp_state"))
             } else {
                 Ok(self.state)
             }
         };
         let next = state(QpMask::STATE, wanted.qp_state)?;
-        require(state(QpMask::CUR_STATE, wanted.cur_qp_state)? == self.state)?;
-        require(!self.retired && transitions::is_legal(self.state, next, self.service, mask))?;
-        if mask.contains(QpMask::ALT_PATH) {
-            return Err(Error::Unsupported);
-        }
-        let limits = [
-            (QpMask::PORT, wanted.port_num == PORT),
-            (QpMask::PKEY_INDEX, wanted.pkey_index == 0),
-            (QpMask::PATH_MTU, Mtu::from_raw(wanted.path_mtu).is_some()),
-            (QpMask::TIMEOUT, wanted.timeout <= 31),
-            (QpMask::MAX_QP_RD_ATOMIC, wanted.max_rd_atomic <= MAX_RD_ATOMIC),
-            (QpMask::MAX_DEST_RD_ATOMIC, wanted.max_dest_rd_atomic <= MAX_RD_ATOMIC),
+        require(
+            state(QpMask::CUR_STATE, wanted.cur_qp_state)? == self.state,
+            Error::WrongState(self.state),
+        )?;
+        require(!self.retired, Error::NoSuchObject)?;
+        transitions::check(self.state, next, self.service, mask)?;
+        require(!mask.contains(QpMask::ALT_PATH), Error::Unsupported("alternate paths"))?;
+        let (port, reads) = (u32::from(PORT), u32::from(card.max_rd_atomic));
+        let ranges = [
+            (QpMask::PORT, "port_num", wanted.port_num.into(), port..=port),
+            (QpMask::PKEY_INDEX, "pkey_index", wanted.pkey_index.into(), 0..=0),
+            (QpMask::PATH_MTU, "path_mtu", wanted.path_mtu, Mtu::B256 as u32..=Mtu::B4096 as u32),
+            (QpMask::TIMEOUT, "timeout", wanted.timeout.into(), 0..=31),
+            (QpMask::MAX_QP_RD_ATOMIC, "max_rd_atomic", wanted.max_rd_atomic.into(), 0..=reads),
+            (
+                QpMask::MAX_DEST_RD_ATOMIC,
+                "max_dest_rd_atomic",
+                wanted.max_dest_rd_atomic.into(),
+                0..=reads,
+            ),
         ];
-        require(limits.iter().all(|(flag, within)| *within || !mask.contains(*flag)))?;
+        for (_, field, value, range) in ranges.into_iter().filter(|(flag, ..)| mask.contains(*flag))
+        {
+            within(field, value, range)?;
+        }
         Ok(next)
     }
 
@@ -90,12 +100,12 @@ impl Qp {
         self.leave_window(resources);
         self.route = resources.host.route(path, self.peer());
         let mtu = Mtu::from_raw(self.attributes.path_mtu).unwrap_or(Mtu::B256);
-        self.segment = if self.route.is_lossy() { mtu.bytes() } else { LOCAL_SEGMENT };
+        self.segment = self.route.segment(mtu);
     }
 
     fn enter<H: Host>(&mut self, resources: &mut Resources<H>, next: QpState, mask: QpMask) {
         if next != self.state && next != QpState::Err {
-            resources.host.qp_changed(self.number, next);
+            resources.host.observe(Observation::QpChanged { qp: self.number, state: next });
         }
         match (self.state, next) {
             (_, QpState::Reset) => {
@@ -114,26 +124,23 @@ impl Qp {
         if !self.published
             || mask.intersects(QpMask::ACCESS_FLAGS | QpMask::MAX_DEST_RD_ATOMIC | QpMask::AV)
         {
-            self.advertise(resources);
+            self.publish(resources);
         }
         self.transmit(resources);
     }
 
-    fn advertise<H: Host>(&mut self, resources: &mut Resources<H>) {
+    fn publish<H: Host>(&mut self, resources: &mut Resources<H>) {
         self.withdraw(resources);
-        if self.is_receiving()
-            && self.service != QpType::UD
-            && matches!(self.route, Route::Local(_))
-        {
+        if self.is_receiving() && self.service != QpType::UD && self.route.allows_direct_copies() {
             let first_psn = Psn::new(self.attributes.rq_psn);
-            let advert = Advert {
+            let published_qp = PublishedQp {
                 service: self.service,
                 peer: self.peer(),
                 first_psn,
                 pd: self.pd,
                 access: self.remote_access(),
             };
-            resources.host.publish_qp(self.number, &advert);
+            resources.host.publish_qp(self.number, &published_qp);
             self.published = true;
         }
     }

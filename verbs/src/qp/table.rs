@@ -1,19 +1,19 @@
 //! Finds a QP by its number in constant time.
 
 use super::Qp;
-use crate::limits::{MAX_QP, QPN_BLOCK};
+use crate::limits::QPN_BLOCK;
 use crate::{Error, Host, Qpn, Result};
 use std::collections::VecDeque;
 
 type Block = Box<[Option<Box<Qp>>]>;
 
-#[derive(Default)]
 pub(crate) struct QpTable {
     /// Indexed by block number. Other processes' blocks are empty.
     blocks: Vec<Block>,
     /// Oldest first, so that a number rests before it is used again.
     free: VecDeque<Qpn>,
     count: u32,
+    limit: u32,
 }
 
 fn position(qpn: Qpn) -> (usize, usize) {
@@ -21,18 +21,20 @@ fn position(qpn: Qpn) -> (usize, usize) {
 }
 
 impl QpTable {
+    pub(crate) fn new(limit: u32) -> Self {
+        Self { blocks: Vec::new(), free: VecDeque::new(), count: 0, limit }
+    }
+
     pub(crate) fn insert(
         &mut self,
         host: &mut impl Host,
         make: impl FnOnce(Qpn) -> Qp,
     ) -> Result<Qpn> {
-        if self.count >= MAX_QP {
-            return Err(Error::Full);
-        }
+        crate::require(self.count < self.limit, Error::TooMany { limit: self.limit })?;
         if self.free.is_empty() {
             self.add_block(host.claim_qpn_block()?);
         }
-        let qpn = self.free.pop_front().ok_or(Error::Full)?;
+        let qpn = self.free.pop_front().ok_or(Error::OutOfMemory)?;
         let (block, index) = position(qpn);
         self.blocks[block][index] = Some(Box::new(make(qpn)));
         self.count += 1;
@@ -56,7 +58,7 @@ impl QpTable {
 
     #[inline]
     pub(crate) fn get_mut(&mut self, qpn: Qpn) -> Result<&mut Qp> {
-        self.slot(qpn).and_then(Option::as_deref_mut).ok_or(Error::Invalid)
+        self.slot(qpn).and_then(Option::as_deref_mut).ok_or(Error::NoSuchObject)
     }
 
     pub(crate) fn remove(&mut self, qpn: Qpn) {

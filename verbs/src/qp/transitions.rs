@@ -1,5 +1,6 @@
 //! Which changes of state are legal, and which attributes each must and may set.
 
+use crate::{Error, require};
 use softcm_abi::{QpMask as M, QpState, QpType};
 
 struct Rule {
@@ -47,8 +48,10 @@ fn rule(from: QpState, to: QpState, service: QpType) -> Option<Rule> {
     Some(Rule { required, optional })
 }
 
-pub(super) fn is_legal(from: QpState, to: QpState, service: QpType, mask: M) -> bool {
-    rule(from, to, service).is_some_and(|rule| {
-        mask.contains(rule.required) && (rule.required | rule.optional | M::STATE).contains(mask)
-    })
+pub(super) fn check(from: QpState, to: QpState, service: QpType, mask: M) -> crate::Result<()> {
+    let Rule { required, optional } =
+        rule(from, to, service).ok_or(Error::IllegalTransition { from, to })?;
+    require(mask.contains(required), Error::AttributesMissing(required - mask))?;
+    let extra = mask - (required | optional | M::STATE);
+    require(extra.is_empty(), Error::AttributesNotAllowed(extra))
 }

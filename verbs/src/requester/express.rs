@@ -4,7 +4,7 @@
 use super::transmit::LARGE;
 use crate::engine::Resources;
 use crate::qp::Qp;
-use crate::{Flags, Host, Op, Part, Route, SendData, SendRequest, Span};
+use crate::{Flags, Host, Local, Op, Part, SendData, SendRequest};
 use softcm_abi::{Access, QpState, QpType, SendFlags, WcStatus, WrOpcode};
 
 /// With this much unacknowledged, the program is streaming, and does not wait for each message.
@@ -28,7 +28,7 @@ impl Qp {
         let requester = &self.requester;
         let is_clear = self.state == QpState::Rts
             && self.service == QpType::RC
-            && matches!(self.route, Route::Local(_))
+            && self.route.allows_direct_copies()
             && requester.cursor == requester.queue.len()
             && requester.pause.is_none()
             && requester.room() > 0
@@ -39,21 +39,25 @@ impl Qp {
         }
         let need =
             if request.opcode == WrOpcode::Read { Access::LOCAL_WRITE } else { Access::empty() };
-        let address = match &request.data {
-            SendData::Inline(bytes) => bytes.as_ptr() as u64,
+        let memory;
+        let (part, local) = match &request.data {
+            SendData::Inline(bytes) => (Part::Bytes(bytes), Local::Inline(bytes)),
             SendData::Registered(_) => return None,
             SendData::One(only) => {
-                resources.keys.locate(self.claim(need), only.lkey, only.addr, length.into())?
+                memory = [resources
+                    .keys
+                    .locate(self.claim(need), only.lkey, only.addr, length.into())
+                    .ok()?];
+                (Part::Memory(memory[0]), Local::Memory(&memory))
             }
         };
-        let span = Span { address, length: length.into() };
         let op = match request.opcode {
             WrOpcode::Send | WrOpcode::SendWithImm => Op::Send,
             WrOpcode::WriteWithImm => Op::Write,
             WrOpcode::Write | WrOpcode::Read
                 if requester.has_touched_peer && requester.queue.is_empty() && length > 0 =>
             {
-                let copied = self.copy_with_peer(resources, request, length, &[span]);
+                let copied = self.copy_with_peer(resources, request, length, local);
                 copied.then(|| self.report(resources, request, length, WcStatus::Success))?;
                 return Some(Express::Complete);
             }
@@ -64,10 +68,7 @@ impl Qp {
         }
         let mut flags = Flags::FIRST | Flags::LAST;
         flags.set(Flags::STREAMING, requester.cursor >= STREAM);
-        let part = match &request.data {
-            SendData::Inline(bytes) => Part::Bytes(bytes),
-            _ => Part::Memory(span),
-        };
+
         let header = self.header_for(request, length, op, flags);
         resources.host.send(self.route, &header, &[part]).ok().map(|()| Express::Sent)
     }

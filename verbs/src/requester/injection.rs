@@ -2,7 +2,7 @@
 
 use crate::engine::Resources;
 use crate::qp::Qp;
-use crate::{Engine, Header, Host, Op, Qpn, Result, Route, SendRequest, Syndrome};
+use crate::{Engine, Header, Host, Op, Qpn, Result, SendFailure, SendRequest, Syndrome};
 use softcm_abi::{QpType, WcStatus};
 
 impl<H: Host> Engine<H> {
@@ -16,8 +16,13 @@ impl<H: Host> Engine<H> {
         status: WcStatus,
     ) -> Result<()> {
         let qp = self.qps.get_mut(qpn)?;
-        let length = qp.check_send(&request, 0)?;
-        qp.queue_behind(&mut self.resources, request, length, Some(status));
+        let length = qp.check_send(&self.resources.card, &request, 0)?;
+        qp.queue_behind(
+            &mut self.resources,
+            request,
+            length,
+            Some(Box::new(SendFailure::Injected(status))),
+        );
         Ok(())
     }
 }
@@ -37,7 +42,7 @@ impl Qp {
             WcStatus::RemOpErr => Syndrome::OperationError,
             _ => return,
         };
-        if self.service == QpType::RC && matches!(self.route, Route::Local(_)) {
+        if self.service == QpType::RC && self.route.allows_direct_copies() {
             let header = Header { syndrome: syndrome.to_raw(), ..self.header(Op::Touch) };
             resources.host.send_control(self.route, &header, &[]);
         }

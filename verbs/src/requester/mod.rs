@@ -7,10 +7,11 @@ mod responses;
 mod transmit;
 
 use crate::engine::Resources;
-use crate::error::require;
-use crate::limits::MAX_MESSAGE;
+use crate::error::{require, within};
 use crate::qp::Qp;
-use crate::{Engine, Error, Host, Psn, Qpn, Result, SendData, SendRequest};
+use crate::{
+    Card, Engine, Error, Host, Observation, Psn, Qpn, Result, SendData, SendFailure, SendRequest,
+};
 use express::Express;
 use softcm_abi::{QpState, SendFlags, WcStatus, ibv_wc};
 use std::collections::VecDeque;
@@ -23,7 +24,7 @@ struct Work {
     /// Zero until the work has begun and been given sequence numbers.
     packets: u32,
     /// Reported once all earlier work has completed.
-    failure: Option<WcStatus>,
+    failure: Option<Box<SendFailure>>,
 }
 
 /// Why nothing is sent until the timer fires.
@@ -84,7 +85,7 @@ impl Requester {
 impl<H: Host> Engine<H> {
     pub fn post_send(&mut self, qpn: Qpn, request: SendRequest) -> Result<()> {
         let qp = self.qps.get_mut(qpn)?;
-        let length = qp.check_send(&request, 0)?;
+        let length = qp.check_send(&self.resources.card, &request, 0)?;
         qp.queue_send(&mut self.resources, request, length);
         Ok(())
     }
@@ -93,7 +94,7 @@ impl<H: Host> Engine<H> {
     #[inline(always)]
     pub fn post_built(&mut self, qpn: Qpn, build: impl Fn() -> SendRequest) -> Result<()> {
         let (qp, resources, request) = (self.qps.get_mut(qpn)?, &mut self.resources, build());
-        let length = qp.check_send(&request, 0)?;
+        let length = qp.check_send(&resources.card, &request, 0)?;
         match qp.try_express(resources, &request, length) {
             Some(Express::Complete) => {}
             Some(Express::Sent) => qp.await_ack(build, length),
@@ -106,7 +107,9 @@ impl<H: Host> Engine<H> {
     pub fn check_sends(&mut self, qpn: Qpn, requests: &[SendRequest]) -> Result<()> {
         let qp = self.qps.get_mut(qpn)?;
         let mut numbered = requests.iter().enumerate();
-        numbered.try_for_each(|(ahead, request)| qp.check_send(request, ahead).map(drop))
+        numbered.try_for_each(|(ahead, request)| {
+            qp.check_send(&self.resources.card, request, ahead).map(drop)
+        })
     }
 
     /// Posts every request, or none.
@@ -124,20 +127,24 @@ impl<H: Host> Engine<H> {
 impl Qp {
     /// Returns the message's length. `ahead` requests will be queued before this one.
     #[inline(always)]
-    fn check_send(&self, request: &SendRequest, ahead: usize) -> Result<u32> {
+    fn check_send(&self, card: &Card, request: &SendRequest, ahead: usize) -> Result<u32> {
         let cap = &self.attributes.cap;
-        require(matches!(self.state, QpState::Rts | QpState::Sqd | QpState::Err))?;
-        require(match &request.data {
-            SendData::One(_) => cap.max_send_sge > 0,
-            SendData::Registered(list) => list.len() <= cap.max_send_sge as usize,
-            SendData::Inline(bytes) => bytes.len() <= cap.max_inline_data as usize,
-        })?;
-        let length = request.length();
-        require(request.suits(self.service) && length <= MAX_MESSAGE.into())?;
-        if self.requester.queue.len() + ahead >= cap.max_send_wr as usize {
-            return Err(Error::Full);
-        }
-        Ok(length as u32)
+        require(
+            matches!(self.state, QpState::Rts | QpState::Sqd | QpState::Err),
+            Error::WrongState(self.state),
+        )?;
+        match &request.data {
+            SendData::One(_) => within("num_sge", 1u32, 0..=cap.max_send_sge),
+            SendData::Registered(list) => within("num_sge", list.len(), 0..=cap.max_send_sge),
+            SendData::Inline(bytes) => {
+                within("the inline length", bytes.len(), 0..=cap.max_inline_data)
+            }
+        }?;
+        let (opcode, service, depth) = (request.opcode, self.service, cap.max_send_wr);
+        require(request.suits(service), Error::UnsuitableRequest { opcode, service })?;
+        let length = within("the message's length", request.length(), 0..=card.max_message)?;
+        require(self.requester.queue.len() + ahead < depth as usize, Error::QueueFull { depth })?;
+        Ok(length)
     }
 
     fn queue_send<H: Host>(
@@ -171,7 +178,7 @@ impl Qp {
         resources: &mut Resources<H>,
         request: SendRequest,
         length: u32,
-        failure: Option<WcStatus>,
+        failure: Option<Box<SendFailure>>,
     ) {
         let work = Work { request, length, first_psn: Psn::default(), packets: 0, failure };
         self.requester.queue.push_back(work);
@@ -183,7 +190,7 @@ impl Qp {
 
     /// Errors are reported even if the work was not signalled.
     #[inline(always)]
-    fn report<H>(
+    fn report<H: Host>(
         &self,
         resources: &mut Resources<H>,
         request: &SendRequest,
@@ -207,7 +214,7 @@ impl Qp {
     }
 
     #[inline(always)]
-    fn complete_oldest<H>(&mut self, resources: &mut Resources<H>, status: WcStatus) {
+    fn complete_oldest<H: Host>(&mut self, resources: &mut Resources<H>, status: WcStatus) {
         let Some(work) = self.requester.queue.front() else { return };
         self.report(resources, &work.request, work.length, status);
         self.requester.queue.pop_front();
@@ -215,15 +222,27 @@ impl Qp {
     }
 
     #[cold]
-    fn fail_oldest<H: Host>(&mut self, resources: &mut Resources<H>, status: WcStatus) {
+    fn fail_oldest<H: Host>(&mut self, resources: &mut Resources<H>, failure: SendFailure) {
         self.withdraw(resources);
-        self.complete_oldest(resources, status);
+        self.complete_oldest_with(resources, failure);
         self.fail(resources);
     }
 
-    pub(crate) fn flush_sends<H>(&mut self, resources: &mut Resources<H>) {
+    fn complete_oldest_with<H: Host>(
+        &mut self,
+        resources: &mut Resources<H>,
+        failure: SendFailure,
+    ) {
+        if let Some(work) = self.requester.queue.front() {
+            let (qp, wr_id) = (self.number, work.request.wr_id);
+            resources.host.observe(Observation::SendFailed { qp, wr_id, failure });
+            self.complete_oldest(resources, failure.status());
+        }
+    }
+
+    pub(crate) fn flush_sends<H: Host>(&mut self, resources: &mut Resources<H>) {
         while !self.requester.queue.is_empty() {
-            self.complete_oldest(resources, WcStatus::WrFlushErr);
+            self.complete_oldest_with(resources, SendFailure::Flushed);
         }
     }
 }

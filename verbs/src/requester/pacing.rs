@@ -4,10 +4,10 @@
 //! in the route's queue. One whose peer falls silent gives up its share, and holds up no other.
 
 use super::Requester;
+use crate::Host;
 use crate::engine::Resources;
 use crate::qp::Qp;
 use crate::timers::ack_timeout;
-use crate::{Host, Route};
 use softcm_abi::QpType;
 use std::time::Duration;
 
@@ -38,7 +38,7 @@ impl Requester {
 
 impl Qp {
     pub(super) fn size_window<H: Host>(&mut self, resources: &mut Resources<H>) {
-        let Route::Remote { host, window } = self.route else { return };
+        let Some((host, window)) = self.route.shared_window() else { return };
         let requester = &mut self.requester;
         if requester.progressed && !requester.silence.is_zero() {
             requester.silence = Duration::ZERO;
@@ -62,9 +62,9 @@ impl Qp {
     }
 
     /// Records that this QP has `packets` unacknowledged.
-    fn charge<H>(&mut self, resources: &mut Resources<H>, packets: u32) {
+    fn charge<H: Host>(&mut self, resources: &mut Resources<H>, packets: u32) {
         let before = std::mem::replace(&mut self.requester.charged, packets);
-        if let Route::Remote { host, window } = self.route
+        if let Some((host, window)) = self.route.shared_window()
             && packets != before
         {
             let all = resources.flights.entry(host).or_default();

@@ -5,7 +5,7 @@ use super::{Pause, Requester};
 use crate::engine::Resources;
 use crate::qp::Qp;
 use crate::timers::{ack_timeout, rnr_delay};
-use crate::{Header, Host, Incident, Op, Psn, Syndrome};
+use crate::{Header, Host, Incident, Op, Psn, SendFailure, Syndrome};
 use softcm_abi::{Access, QpState, QpType, WcStatus, WrOpcode};
 use std::time::Duration;
 
@@ -102,9 +102,9 @@ impl Qp {
         payload: &[u8],
     ) {
         if self.reaches(resources, psn)
-            && let Err(status) = self.store_response(resources, op, payload)
+            && let Err(failure) = self.store_response(resources, op, payload)
         {
-            self.fail_oldest(resources, status);
+            self.fail_oldest(resources, failure);
         }
     }
 
@@ -113,18 +113,18 @@ impl Qp {
         resources: &mut Resources<H>,
         op: Op,
         payload: &[u8],
-    ) -> Result<(), WcStatus> {
-        let work = self.requester.queue.front().ok_or(WcStatus::BadRespErr)?;
+    ) -> Result<(), SendFailure> {
+        let work = self.requester.queue.front().ok_or(SendFailure::BadResponse)?;
         let index = self.requester.unacked.since(work.first_psn);
         let offset = index * self.segment;
         let length = match (work.request.opcode, op) {
             (WrOpcode::Read, Op::ReadResponse) => self.segment.min(work.length - offset),
             (WrOpcode::CompareSwap | WrOpcode::FetchAdd, Op::AtomicResponse) => 8,
             (WrOpcode::AtomicWrite, Op::ReadResponse) => 0,
-            _ => return Err(WcStatus::BadRespErr),
+            _ => return Err(SendFailure::BadResponse),
         };
         if payload.len() != length as usize {
-            return Err(WcStatus::BadRespErr);
+            return Err(SendFailure::BadResponse);
         }
         let spans = resources.keys.resolve(
             self.claim(Access::LOCAL_WRITE),
@@ -132,9 +132,7 @@ impl Qp {
             offset,
             length,
         );
-        resources
-            .scatter(&spans.ok_or(WcStatus::LocProtErr)?, payload)
-            .map_err(|_| WcStatus::LocProtErr)?;
+        resources.scatter(&spans?, payload).map_err(|_| SendFailure::Unmapped)?;
 
         let finished = index + 1 == work.packets;
         let reached = self.requester.unacked.plus(1);
@@ -157,9 +155,9 @@ impl Qp {
             _ if !self.reaches(resources, psn) || self.requester.pause.is_some() => {}
             Syndrome::NotReady(timer) => self.wait_for_receiver(resources, timer),
             Syndrome::OutOfSequence => self.retry(resources),
-            Syndrome::InvalidRequest => self.fail_oldest(resources, WcStatus::RemInvReqErr),
-            Syndrome::AccessError => self.fail_oldest(resources, WcStatus::RemAccessErr),
-            Syndrome::OperationError => self.fail_oldest(resources, WcStatus::RemOpErr),
+            Syndrome::InvalidRequest => self.fail_oldest(resources, SendFailure::PeerFoundInvalid),
+            Syndrome::AccessError => self.fail_oldest(resources, SendFailure::PeerRefusedAccess),
+            Syndrome::OperationError => self.fail_oldest(resources, SendFailure::PeerFailed),
             Syndrome::SendByValue if local => {
                 self.requester.by_value_only = true;
                 self.requester.rewind();
@@ -172,7 +170,7 @@ impl Qp {
         let requester = &mut self.requester;
         if self.attributes.rnr_retry != RETRY_FOR_EVER {
             if requester.rnr_retries >= self.attributes.rnr_retry {
-                return self.fail_oldest(resources, WcStatus::RnrRetryExcErr);
+                return self.fail_oldest(resources, SendFailure::NoReceive);
             }
             requester.rnr_retries += 1;
         }
@@ -206,7 +204,7 @@ impl Qp {
 
     fn retry<H: Host>(&mut self, resources: &mut Resources<H>) {
         if self.requester.retries >= self.attributes.retry_cnt {
-            return self.fail_oldest(resources, WcStatus::RetryExcErr);
+            return self.fail_oldest(resources, SendFailure::NoAnswer);
         }
         self.requester.retries += 1;
         self.go_back(resources);

@@ -6,8 +6,8 @@ use crate::host::Spans;
 use crate::packet::{Reference, packets_for};
 use crate::qp::Qp;
 use crate::{
-    Direction, Flags, Header, Host, Op, Part, Path, Psn, Refused, Route, SendData, SendRequest,
-    Span, Target, Transfer,
+    Direction, Flags, Header, Host, Local, Op, Part, Path, Psn, Refused, Route, SendData,
+    SendFailure, SendRequest, Target, Transfer,
 };
 use smallvec::SmallVec;
 use softcm_abi::{Access, EventType, QpState, QpType, SendFlags, WcStatus, WrOpcode};
@@ -24,7 +24,7 @@ enum Stop {
     Wait,
     Full(Route),
     Gone,
-    Failed(WcStatus),
+    Failed(SendFailure),
 }
 
 type Step = Result<(), Stop>;
@@ -60,12 +60,12 @@ impl Qp {
             Stop::Wait => {}
             Stop::Full(route) => self.block_on(resources, route),
             Stop::Gone => self.lose_outstanding(resources),
-            Stop::Failed(status) if self.requester.cursor == 0 => {
-                self.share_injected_failure(resources, status);
-                self.fail_oldest(resources, status)
+            Stop::Failed(failure) if self.requester.cursor == 0 => {
+                self.share_injected_failure(resources, failure.status());
+                self.fail_oldest(resources, failure)
             }
-            Stop::Failed(status) => {
-                self.requester.queue[self.requester.cursor].failure = Some(status)
+            Stop::Failed(failure) => {
+                self.requester.queue[self.requester.cursor].failure = Some(Box::new(failure))
             }
         }
     }
@@ -78,8 +78,8 @@ impl Qp {
     #[inline]
     fn step<H: Host>(&mut self, resources: &mut Resources<H>) -> Step {
         let work = self.current();
-        if let Some(status) = work.failure {
-            return Err(Stop::Failed(status));
+        if let Some(failure) = &work.failure {
+            return Err(Stop::Failed(**failure));
         }
         if work.packets == 0 {
             if self.state != QpState::Rts {
@@ -135,10 +135,10 @@ impl Qp {
             (WrOpcode::BindMw | WrOpcode::LocalInv, _) if !alone => Err(Stop::Wait),
             (WrOpcode::BindMw, Target::Window(binding)) => resources
                 .bind(self.pd, self.number, binding)
-                .map_err(|_| Stop::Failed(WcStatus::MwBindErr)),
+                .map_err(|error| Stop::Failed(SendFailure::Bind(error))),
             (WrOpcode::LocalInv, _) => resources
                 .invalidate(self.pd, request.word)
-                .map_err(|_| Stop::Failed(WcStatus::LocQpOpErr)),
+                .map_err(|error| Stop::Failed(SendFailure::Invalidate(error))),
             _ => return Ok(false),
         };
         outcome.map(|()| true)
@@ -149,16 +149,15 @@ impl Qp {
         let Work { request, length, .. } = self.current();
         let need =
             if request.opcode == WrOpcode::Read { Access::LOCAL_WRITE } else { Access::empty() };
+        let memory;
         let local = match &request.data {
-            SendData::Inline(bytes) => Spans::from_elem(
-                Span { address: bytes.as_ptr() as u64, length: bytes.len() as u64 },
-                1,
-            ),
+            SendData::Inline(bytes) => Local::Inline(bytes),
             SendData::One(_) | SendData::Registered(_) => {
-                self.local_memory(resources, need, 0, *length)?
+                memory = self.local_memory(resources, need, 0, *length)?;
+                Local::Memory(&memory)
             }
         };
-        let done = self.copy_with_peer(resources, request, *length, &local);
+        let done = self.copy_with_peer(resources, request, *length, local);
         if done && !std::mem::replace(&mut self.requester.has_touched_peer, true) {
             resources.host.send_control(self.route, &self.header(Op::Touch), &[]);
         }
@@ -171,7 +170,7 @@ impl Qp {
         resources: &mut Resources<H>,
         request: &SendRequest,
         length: u32,
-        local: &[Span],
+        local: Local<'_>,
     ) -> bool {
         let Target::Memory { address, key } = request.target else { return false };
         let first_psn = Psn::new(self.attributes.sq_psn);
@@ -186,7 +185,7 @@ impl Qp {
     }
 
     #[inline]
-    fn local_memory<H>(
+    fn local_memory<H: Host>(
         &self,
         resources: &Resources<H>,
         need: Access,
@@ -195,7 +194,7 @@ impl Qp {
     ) -> Result<Spans, Stop> {
         let spans =
             resources.keys.resolve(self.claim(need), self.current().request.list(), offset, length);
-        spans.ok_or(Stop::Failed(WcStatus::LocProtErr))
+        spans.map_err(|failure| Stop::Failed(failure.into()))
     }
 
     /// Sends `prefix` and then `length` bytes of the current work from `offset` on.
@@ -232,7 +231,7 @@ impl Qp {
             Err(Refused::Gone) if self.service != QpType::RC => Ok(()),
             Err(Refused::Gone) => Err(Stop::Gone),
             Err(Refused::Full) => Err(Stop::Full(to)),
-            Err(Refused::Fault) => Err(Stop::Failed(WcStatus::LocProtErr)),
+            Err(Refused::Fault) => Err(Stop::Failed(SendFailure::Unmapped)),
         }
     }
 
@@ -269,10 +268,10 @@ impl Qp {
     /// A datagram longer than the MTU is dropped, and still succeeds.
     fn send_datagram<H: Host>(&mut self, resources: &mut Resources<H>) -> Step {
         let work = self.current();
-        let failed = Stop::Failed(WcStatus::LocQpOpErr);
+        let failed = Stop::Failed(SendFailure::BadAddressHandle);
         let Target::Datagram { ah, qp, qkey } = work.request.target else { return Err(failed) };
         let path = resources.ahs.get(ah).ok().filter(|ah| ah.pd == self.pd).ok_or(failed)?.path;
-        if work.length <= resources.host.port_mtu(self.device).bytes() {
+        if work.length <= resources.host.port(self.device).mtu.bytes() {
             let route = if Path::is_multicast(path.destination) {
                 Route::Multicast
             } else {
@@ -384,7 +383,7 @@ impl Qp {
     }
 
     #[inline]
-    fn advance<H>(&mut self, resources: &mut Resources<H>, packets: u32) {
+    fn advance<H: Host>(&mut self, resources: &mut Resources<H>, packets: u32) {
         let requester = &mut self.requester;
         requester.next = requester.next.plus(packets);
         if requester.highest.is_before(requester.next) {

@@ -2,11 +2,14 @@
 
 use super::replies::Reply;
 use crate::engine::Resources;
-use crate::limits::{MAX_MESSAGE, MAX_RD_ATOMIC};
+use crate::limits::MAX_RD_ATOMIC;
 use crate::packet::{Reference, packets_for};
 use crate::qp::Qp;
-use crate::{AtomicOp, Claimant, Direction, Flags, Header, Host, Op, Qpn, Span, Transfer};
-use softcm_abi::{Access, QpType, WcFlags, WcOpcode, WcStatus, ibv_wc};
+use crate::{
+    AtomicOp, Claimant, Direction, Flags, Header, Host, Local, Op, Qpn, RequestFailure, Transfer,
+    require,
+};
+use softcm_abi::{Access, QpType, Span, WcFlags, WcOpcode, ibv_wc};
 use zerocopy::FromBytes;
 
 /// A message of several packets, part of the way through.
@@ -14,17 +17,6 @@ use zerocopy::FromBytes;
 pub(super) enum Message {
     Send { received: u32 },
     Write { received: u32, length: u32, key: u32, address: u64 },
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Refusal {
-    NoReceive,
-    CannotFetch,
-    Invalid,
-    Access,
-    ReceiveTooShort,
-    ReceiveUnwritable,
-    Injected(WcStatus),
 }
 
 /// The bytes that a packet brings.
@@ -44,11 +36,6 @@ impl Content<'_> {
     }
 }
 
-#[inline]
-fn ensure(condition: bool, refusal: Refusal) -> Result<(), Refusal> {
-    if condition { Ok(()) } else { Err(refusal) }
-}
-
 impl Qp {
     /// Returns how many sequence numbers the request covers.
     #[inline]
@@ -58,11 +45,14 @@ impl Qp {
         op: Op,
         header: &Header,
         payload: &[u8],
-    ) -> Result<u32, Refusal> {
-        ensure(header.has(Flags::FIRST) == self.responder.message.is_none(), Refusal::Invalid)?;
+    ) -> Result<u32, RequestFailure> {
+        require(
+            header.has(Flags::FIRST) == self.responder.message.is_none(),
+            RequestFailure::Malformed,
+        )?;
         let packets = match op {
             Op::Send | Op::Write => {
-                let content = self.content(header, payload)?;
+                let content = self.content(resources.card.max_message, header, payload)?;
                 match op {
                     Op::Send => self.execute_send(resources, header, content)?,
                     _ => self.execute_write(resources, header, content)?,
@@ -79,20 +69,26 @@ impl Qp {
     }
 
     #[inline]
-    fn content<'a>(&self, header: &Header, payload: &'a [u8]) -> Result<Content<'a>, Refusal> {
+    fn content<'a>(
+        &self,
+        longest: u32,
+        header: &Header,
+        payload: &'a [u8],
+    ) -> Result<Content<'a>, RequestFailure> {
         if header.has(Flags::BY_REFERENCE) {
-            let reference = Reference::read_from_bytes(payload).map_err(|_| Refusal::Invalid)?;
+            let reference =
+                Reference::read_from_bytes(payload).map_err(|_| RequestFailure::Malformed)?;
             let whole = header.has(Flags::FIRST) && header.has(Flags::LAST);
-            ensure(
-                whole && !self.route.is_lossy() && reference.length <= MAX_MESSAGE,
-                Refusal::Invalid,
+            require(
+                whole && !self.route.is_lossy() && reference.length <= longest,
+                RequestFailure::Malformed,
             )?;
             return Ok(Content::AtSender(reference));
         }
         let segment = self.segment as usize;
-        ensure(
+        require(
             payload.len() == segment || payload.len() < segment && header.has(Flags::LAST),
-            Refusal::Invalid,
+            RequestFailure::Malformed,
         )?;
         Ok(Content::Here(payload))
     }
@@ -103,8 +99,8 @@ impl Qp {
         resources: &mut Resources<H>,
         spans: &[Span],
         content: Content<'_>,
-        fault: Refusal,
-    ) -> Result<(), Refusal> {
+        fault: RequestFailure,
+    ) -> Result<(), RequestFailure> {
         match content {
             Content::Here(bytes) => resources.scatter(spans, bytes).map_err(|_| fault),
             Content::AtSender(Reference { address, length, key }) => {
@@ -118,23 +114,26 @@ impl Qp {
                     key,
                     address,
                     length,
-                    local: spans,
+                    local: Local::Memory(spans),
                 };
-                ensure(resources.host.transfer(self.route, &transfer), Refusal::CannotFetch)
+                require(resources.host.transfer(self.route, &transfer), RequestFailure::CannotFetch)
             }
         }
     }
 
     #[inline]
-    fn take_receive<H>(&mut self, resources: &mut Resources<H>) -> Result<(), Refusal> {
+    fn take_receive<H: Host>(
+        &mut self,
+        resources: &mut Resources<H>,
+    ) -> Result<(), RequestFailure> {
         if self.responder.filling.is_none() {
             self.responder.filling = match self.srq {
                 Some(srq) => resources.take_shared_receive(srq),
                 None => self.responder.receives.posted.pop_front(),
             };
         }
-        let receive = self.responder.filling.as_ref().ok_or(Refusal::NoReceive)?;
-        receive.failure.map_or(Ok(()), |status| Err(Refusal::Injected(status)))
+        let receive = self.responder.filling.as_ref().ok_or(RequestFailure::NoReceive)?;
+        receive.failure.map_or(Ok(()), |status| Err(RequestFailure::InjectedAtReceive(status)))
     }
 
     #[inline]
@@ -143,31 +142,36 @@ impl Qp {
         resources: &mut Resources<H>,
         header: &Header,
         content: Content<'_>,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), RequestFailure> {
         let offset = match self.responder.message {
             None => 0,
             Some(Message::Send { received }) => received,
-            Some(Message::Write { .. }) => return Err(Refusal::Invalid),
+            Some(Message::Write { .. }) => return Err(RequestFailure::Malformed),
         };
         self.take_receive(resources)?;
-        let receive = self.responder.filling.as_ref().ok_or(Refusal::NoReceive)?;
+        let receive = self.responder.filling.as_ref().ok_or(RequestFailure::NoReceive)?;
         let received = offset + content.length();
-        ensure(
-            u64::from(received) <= receive.capacity() && received <= MAX_MESSAGE,
-            Refusal::ReceiveTooShort,
+        let capacity = receive.capacity().min(resources.card.max_message.into());
+        require(
+            u64::from(received) <= capacity,
+            RequestFailure::ReceiveTooShort { length: received, capacity },
         )?;
 
         let pd = self.srq.map_or(self.pd, |srq| resources.srqs[srq].pd);
         let claimant = Claimant { pd, ..self.claim(Access::LOCAL_WRITE) };
         let spans = resources.keys.resolve(claimant, &receive.list, offset, content.length());
-        let unwritable = Refusal::ReceiveUnwritable;
-        self.place(resources, &spans.ok_or(unwritable)?, content, unwritable)?;
+        self.place(
+            resources,
+            &spans.map_err(RequestFailure::ReceiveKey)?,
+            content,
+            RequestFailure::ReceiveUnmapped,
+        )?;
         if !header.has(Flags::LAST) {
             self.responder.message = Some(Message::Send { received });
             return Ok(());
         }
         if header.has(Flags::INVALIDATE) {
-            resources.invalidate(self.pd, header.word).map_err(|_| Refusal::Invalid)?;
+            resources.invalidate(self.pd, header.word).map_err(RequestFailure::Invalidate)?;
         }
         self.complete_receive(resources, header, WcOpcode::Recv, received);
         Ok(())
@@ -178,28 +182,30 @@ impl Qp {
         resources: &mut Resources<H>,
         header: &Header,
         content: Content<'_>,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), RequestFailure> {
         let (offset, length, key, address) = match self.responder.message {
             None => (0, header.length, header.key, header.address),
             Some(Message::Write { received, length, key, address }) => {
                 (received, length, key, address)
             }
-            Some(Message::Send { .. }) => return Err(Refusal::Invalid),
+            Some(Message::Send { .. }) => return Err(RequestFailure::Malformed),
         };
         let received = offset + content.length();
         let adds_up = if header.has(Flags::LAST) { received == length } else { received < length };
-        ensure(
-            adds_up && length <= MAX_MESSAGE && !header.has(Flags::INVALIDATE),
-            Refusal::Invalid,
+        require(
+            adds_up && length <= resources.card.max_message && !header.has(Flags::INVALIDATE),
+            RequestFailure::Malformed,
         )?;
-        let start = self.remote_memory(resources, Access::REMOTE_WRITE, key, address, length)?;
+        let whole = self.remote_memory(resources, Access::REMOTE_WRITE, key, address, length)?;
         let notifies = header.has(Flags::IMMEDIATE) && header.has(Flags::LAST);
         if notifies {
             self.take_receive(resources)?;
         }
         if content.length() > 0 {
-            let span = Span { address: start + u64::from(offset), length: content.length().into() };
-            self.place(resources, &[span], content, Refusal::Access)?;
+            let span = whole
+                .part(offset.into(), content.length().into())
+                .ok_or(RequestFailure::Malformed)?;
+            self.place(resources, &[span], content, RequestFailure::Unmapped)?;
         }
         self.responder.message = Some(Message::Write { received, length, key, address });
         if notifies {
@@ -208,20 +214,23 @@ impl Qp {
         Ok(())
     }
 
-    /// The real address of the bytes that a peer names. No key is checked for none at all.
-    pub(super) fn remote_memory<H>(
+    /// The bytes that a peer names. No key is checked for none at all.
+    pub(super) fn remote_memory<H: Host>(
         &self,
         resources: &Resources<H>,
         need: Access,
         key: u32,
         address: u64,
         length: u32,
-    ) -> Result<u64, Refusal> {
-        ensure(self.remote_access().contains(need), Refusal::Invalid)?;
+    ) -> Result<Span, RequestFailure> {
+        require(self.remote_access().contains(need), RequestFailure::NotEnabled(need))?;
         if length == 0 {
-            return Ok(0);
+            return Ok(Span::EMPTY);
         }
-        resources.keys.locate(self.claim(need), key, address, length.into()).ok_or(Refusal::Access)
+        resources
+            .keys
+            .locate(self.claim(need), key, address, length.into())
+            .map_err(RequestFailure::Key)
     }
 
     /// Queues the response to a read or an atomic.
@@ -231,12 +240,18 @@ impl Qp {
         op: Op,
         header: &Header,
         payload: &[u8],
-    ) -> Result<u32, Refusal> {
+    ) -> Result<u32, RequestFailure> {
         let whole = header.has(Flags::FIRST) && header.has(Flags::LAST);
-        ensure(whole && self.responder.replies.len() <= MAX_RD_ATOMIC.into(), Refusal::Invalid)?;
+        require(whole, RequestFailure::Malformed)?;
+        require(
+            self.responder.replies.len() <= MAX_RD_ATOMIC.into(),
+            RequestFailure::TooManyReads,
+        )?;
         let (need, atomic) =
             match (op, <[u64; 2]>::read_from_bytes(payload), u64::read_from_bytes(payload)) {
-                (Op::Read, ..) if payload.is_empty() && header.length <= MAX_MESSAGE => {
+                (Op::Read, ..)
+                    if payload.is_empty() && header.length <= resources.card.max_message =>
+                {
                     self.remote_memory(
                         resources,
                         Access::REMOTE_READ,
@@ -254,11 +269,11 @@ impl Qp {
                     (Access::REMOTE_ATOMIC, AtomicOp::Add(amount))
                 }
                 (Op::AtomicWrite, _, Ok(value)) => (Access::REMOTE_WRITE, AtomicOp::Store(value)),
-                _ => return Err(Refusal::Invalid),
+                _ => return Err(RequestFailure::Malformed),
             };
-        let address = self.remote_memory(resources, need, header.key, header.address, 8)?;
-        ensure(address.is_multiple_of(8), Refusal::Invalid)?;
-        let old = resources.host.atomic(address, atomic).map_err(|_| Refusal::Access)?;
+        let word = self.remote_memory(resources, need, header.key, header.address, 8)?;
+        require(word.address().is_multiple_of(8), RequestFailure::Misaligned)?;
+        let old = resources.host.atomic(word, atomic).map_err(|_| RequestFailure::Unmapped)?;
         if self.route.is_lossy() {
             let results = &mut self.responder.atomic_results;
             results.truncate(usize::from(MAX_RD_ATOMIC) - 1);
@@ -269,7 +284,7 @@ impl Qp {
     }
 
     #[inline]
-    fn complete_receive<H>(
+    fn complete_receive<H: Host>(
         &mut self,
         resources: &mut Resources<H>,
         header: &Header,
@@ -282,7 +297,7 @@ impl Qp {
     }
 
     #[inline(always)]
-    pub(super) fn report_receive<H>(
+    pub(super) fn report_receive<H: Host>(
         &self,
         resources: &mut Resources<H>,
         wr_id: u64,

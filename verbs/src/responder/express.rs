@@ -33,8 +33,9 @@ impl Qp {
             return None;
         }
         let (claimant, wr_id) = (self.claim(Access::LOCAL_WRITE), receive.wr_id);
-        let address = resources.keys.locate(claimant, only.lkey, only.addr, only.length.into())?;
-        resources.host.write(address, payload).ok()?;
+        let buffer =
+            resources.keys.locate(claimant, only.lkey, only.addr, only.length.into()).ok()?;
+        resources.host.write(buffer, payload).ok()?;
 
         let responder = &mut self.responder;
         responder.receives.posted.pop_front();

@@ -2,7 +2,7 @@
 
 mod execute;
 mod express;
-mod injection;
+
 mod replies;
 
 pub(crate) use replies::report_drop;
@@ -11,8 +11,11 @@ use crate::engine::Resources;
 use crate::error::require;
 use crate::qp::Qp;
 use crate::receive_queue::{Receive, ReceiveQueue};
-use crate::{Engine, Flags, Header, Host, Incident, Op, Psn, Qpn, Result, Syndrome};
-use execute::{Message, Refusal};
+use crate::{
+    Engine, Error, Flags, Header, Host, Incident, Observation, Op, Psn, ReceiveTarget,
+    RequestFailure, Result, Syndrome,
+};
+use execute::Message;
 use replies::Reply;
 use softcm_abi::{EventType, QpState, QpType, WcOpcode, WcStatus, ibv_qp_cap, ibv_sge, ibv_wc};
 use std::collections::VecDeque;
@@ -61,10 +64,28 @@ impl Responder {
 }
 
 impl<H: Host> Engine<H> {
+    /// Whether the queue would take this receive.
+    pub fn check_recv(&mut self, queue: ReceiveTarget, list: &[ibv_sge]) -> Result<()> {
+        match queue {
+            ReceiveTarget::Qp(qpn) => self.qps.get_mut(qpn)?.own_receives()?.check(list),
+            ReceiveTarget::Srq(id) => self.resources.srqs.get(id)?.queue.check(list),
+        }
+    }
+
+    /// With a `failure`, the receive completes with that status when a message comes for it.
     #[inline(always)]
-    pub fn post_recv(&mut self, qpn: Qpn, wr_id: u64, list: &[ibv_sge]) -> Result<()> {
-        let qp = self.qps.get_mut(qpn)?;
-        qp.own_receives()?.post(wr_id, list)?;
+    pub fn post_recv(
+        &mut self,
+        queue: ReceiveTarget,
+        wr_id: u64,
+        list: &[ibv_sge],
+        failure: Option<WcStatus>,
+    ) -> Result<()> {
+        let qp = match queue {
+            ReceiveTarget::Qp(qpn) => self.qps.get_mut(qpn)?,
+            ReceiveTarget::Srq(id) => return self.post_to_srq(id, wr_id, list, failure),
+        };
+        qp.own_receives()?.post(wr_id, list, failure)?;
         match qp.state {
             QpState::Err => qp.flush_receives(&mut self.resources),
             _ => _ = qp.invite_retry(&mut self.resources),
@@ -76,7 +97,8 @@ impl<H: Host> Engine<H> {
 impl Qp {
     #[inline(always)]
     fn own_receives(&mut self) -> Result<&mut ReceiveQueue> {
-        require(self.state != QpState::Reset && self.srq.is_none())?;
+        require(self.state != QpState::Reset, Error::WrongState(self.state))?;
+        require(self.srq.is_none(), Error::HasSharedQueue)?;
         Ok(&mut self.responder.receives)
     }
 
@@ -119,42 +141,54 @@ impl Qp {
                     self.owe_ack(resources);
                 }
             }
-            Err(refusal) => self.refuse(resources, refusal, header),
+            Err(failure) => self.refuse(resources, failure, header),
+        }
+    }
+
+    /// A touch carries a syndrome only to share the failure that a rule gave the peer's request.
+    #[cold]
+    fn take_touch<H: Host>(&mut self, resources: &mut Resources<H>, header: &Header) {
+        use Syndrome::{AccessError, InvalidRequest, OperationError};
+        if let Some(syndrome @ (InvalidRequest | AccessError | OperationError)) =
+            Syndrome::from_raw(header.syndrome)
+        {
+            self.refuse(resources, RequestFailure::InjectedAtPeer(syndrome), header);
         }
     }
 
     #[cold]
-    fn refuse<H: Host>(&mut self, resources: &mut Resources<H>, refusal: Refusal, header: &Header) {
+    fn refuse<H: Host>(
+        &mut self,
+        resources: &mut Resources<H>,
+        failure: RequestFailure,
+        header: &Header,
+    ) {
         self.responder.refused = true;
-        self.note_refusal(resources, refusal);
-        let syndrome = match refusal {
-            Refusal::NoReceive => Syndrome::NotReady(self.attributes.min_rnr_timer),
-            Refusal::CannotFetch => Syndrome::SendByValue,
-            Refusal::Invalid | Refusal::ReceiveTooShort => Syndrome::InvalidRequest,
-            Refusal::Access => Syndrome::AccessError,
-            Refusal::Injected(WcStatus::LocLenErr) => Syndrome::InvalidRequest,
-            Refusal::ReceiveUnwritable | Refusal::Injected(_) => Syndrome::OperationError,
-        };
-        self.nak(resources, syndrome, header.attempt);
-        match refusal {
-            Refusal::CannotFetch => return,
-            Refusal::NoReceive => return self.starve(resources),
-            Refusal::Invalid => self.raise(resources, EventType::QpReqErr),
-            Refusal::Access => self.raise(resources, EventType::QpAccessErr),
-            Refusal::ReceiveTooShort => self.fail_receive(resources, WcStatus::LocLenErr),
-            Refusal::ReceiveUnwritable => self.fail_receive(resources, WcStatus::LocProtErr),
-            Refusal::Injected(status) => self.fail_receive(resources, status),
+        self.note_failure(resources, failure);
+        self.nak(resources, failure.syndrome(self.attributes.min_rnr_timer), header.attempt);
+        match failure {
+            RequestFailure::CannotFetch => {}
+            RequestFailure::NoReceive => self.starve(resources),
+            _ => self.fail_for(resources, failure),
         }
+    }
+
+    /// Tells the program, and enters the error state.
+    fn fail_for<H: Host>(&mut self, resources: &mut Resources<H>, failure: RequestFailure) {
+        failure.event().inspect(|event| self.raise(resources, *event));
+        failure.receive_status().inspect(|status| self.fail_receive(resources, *status));
         self.fail(resources);
     }
 
     #[cold]
-    fn note_refusal<H: Host>(&self, resources: &mut Resources<H>, refusal: Refusal) {
-        let incident = match refusal {
-            Refusal::NoReceive => Incident::NoReceive,
-            Refusal::Invalid | Refusal::ReceiveTooShort => Incident::InvalidRequest,
-            Refusal::Access => Incident::AccessError,
-            Refusal::CannotFetch | Refusal::ReceiveUnwritable | Refusal::Injected(_) => return,
+    fn note_failure<H: Host>(&self, resources: &mut Resources<H>, failure: RequestFailure) {
+        resources.host.observe(Observation::RequestFailed { qp: self.number, failure });
+        let incident = match failure.syndrome(0) {
+            _ if matches!(failure, RequestFailure::InjectedAtReceive(_)) => return,
+            Syndrome::NotReady(_) => Incident::NoReceive,
+            Syndrome::InvalidRequest => Incident::InvalidRequest,
+            Syndrome::AccessError => Incident::AccessError,
+            _ => return,
         };
         resources.host.note(self.route, incident);
     }
@@ -228,26 +262,24 @@ impl Qp {
         header: &Header,
         payload: &[u8],
     ) -> bool {
-        let Err(refusal) = self.execute(resources, op, header, payload) else { return true };
+        let Err(failure) = self.execute(resources, op, header, payload) else { return true };
         self.responder.message = None;
-        self.note_refusal(resources, refusal);
-        let status = match refusal {
-            Refusal::ReceiveUnwritable => WcStatus::LocProtErr,
-            Refusal::Injected(status) => status,
+        self.note_failure(resources, failure);
+        match failure {
             // A receive cannot go back to a shared queue, so it ends. The QP goes on.
-            Refusal::ReceiveTooShort if self.srq.is_some() => {
-                self.fail_receive(resources, WcStatus::RemInvReqErr);
-                return false;
+            RequestFailure::ReceiveTooShort { .. } if self.srq.is_some() => {
+                self.fail_receive(resources, WcStatus::RemInvReqErr)
             }
-            _ => return false,
-        };
-        self.fail_receive(resources, status);
-        self.fail(resources);
+            RequestFailure::ReceiveTooShort { .. } => {}
+            _ if failure.receive_status().is_some() => self.fail_for(resources, failure),
+            _ => {}
+        }
         false
     }
 
-    fn starve<H>(&mut self, resources: &mut Resources<H>) {
+    fn starve<H: Host>(&mut self, resources: &mut Resources<H>) {
         if !self.route.is_lossy()
+            && resources.card.ends_rnr_waits_early
             && !std::mem::replace(&mut self.responder.starved, true)
             && let Some(srq) = self.srq
         {
@@ -268,7 +300,7 @@ impl Qp {
     }
 
     /// Ends the receive being filled, if there is one.
-    fn fail_receive<H>(&mut self, resources: &mut Resources<H>, status: WcStatus) {
+    fn fail_receive<H: Host>(&mut self, resources: &mut Resources<H>, status: WcStatus) {
         if let Some(Receive { wr_id, .. }) = self.responder.filling.take() {
             let (status, opcode, qp_num) = (status as u32, WcOpcode::Recv as u32, self.number.0);
             resources.complete(
@@ -279,7 +311,7 @@ impl Qp {
         }
     }
 
-    pub(crate) fn flush_receives<H>(&mut self, resources: &mut Resources<H>) {
+    pub(crate) fn flush_receives<H: Host>(&mut self, resources: &mut Resources<H>) {
         self.fail_receive(resources, WcStatus::WrFlushErr);
         while let Some(receive) = self.responder.receives.posted.pop_front() {
             self.responder.filling = Some(receive);

@@ -4,7 +4,9 @@ use crate::engine::Resources;
 use crate::limits::MAX_RD_ATOMIC;
 use crate::packet::packets_for;
 use crate::qp::Qp;
-use crate::{Flags, Header, Host, Op, Part, Psn, Refused, Route, Span, Syndrome};
+use crate::{
+    Flags, Header, Host, Observation, Op, Part, Psn, Refused, RequestFailure, Route, Syndrome,
+};
 use softcm_abi::{Access, EventType, QpType};
 
 #[derive(Clone, Copy)]
@@ -67,7 +69,7 @@ impl Qp {
     }
 
     #[inline]
-    pub(super) fn owe_ack<H>(&mut self, resources: &mut Resources<H>) {
+    pub(super) fn owe_ack<H: Host>(&mut self, resources: &mut Resources<H>) {
         if !std::mem::replace(&mut self.responder.owes_ack, true) {
             resources.owing.push(self.number);
         }
@@ -159,9 +161,26 @@ impl Qp {
                         flags: flags.bits(),
                         ..self.response_header(Op::ReadResponse, psn, Syndrome::Ack)
                     };
-                    match self.send_memory(resources, &header, key, address, size) {
+                    // The key is checked for each packet: the region may go while the read waits for room.
+                    let memory = match self.remote_memory(
+                        resources,
+                        Access::REMOTE_READ,
+                        key,
+                        address,
+                        size,
+                    ) {
+                        Ok(memory) => memory,
+                        Err(failure) => return self.fail_read(resources, (psn, attempt), failure),
+                    };
+                    match resources.host.send(self.route, &header, &[Part::Memory(memory)]) {
                         Err(Refused::Full) => return self.block_on(resources, self.route),
-                        Err(Refused::Fault) => return self.fail_read(resources, psn, attempt),
+                        Err(Refused::Fault) => {
+                            return self.fail_read(
+                                resources,
+                                (psn, attempt),
+                                RequestFailure::Unmapped,
+                            );
+                        }
                         Ok(()) if size < length => {
                             let (address, length) =
                                 (address.wrapping_add(size.into()), length - size);
@@ -178,26 +197,13 @@ impl Qp {
         self.pay_ack(resources);
     }
 
-    /// The key is checked for each packet: the region may go while the read waits for room.
-    fn send_memory<H: Host>(
-        &self,
+    fn fail_read<H: Host>(
+        &mut self,
         resources: &mut Resources<H>,
-        header: &Header,
-        key: u32,
-        address: u64,
-        length: u32,
-    ) -> Result<(), Refused> {
-        let address = self
-            .remote_memory(resources, Access::REMOTE_READ, key, address, length)
-            .map_err(|_| Refused::Fault)?;
-        resources.host.send(
-            self.route,
-            header,
-            &[Part::Memory(Span { address, length: length.into() })],
-        )
-    }
-
-    fn fail_read<H: Host>(&mut self, resources: &mut Resources<H>, psn: Psn, attempt: u32) {
+        (psn, attempt): (Psn, u32),
+        failure: RequestFailure,
+    ) {
+        resources.host.observe(Observation::RequestFailed { qp: self.number, failure });
         let header =
             Header { attempt, ..self.response_header(Op::Ack, psn, Syndrome::AccessError) };
         resources.host.send_control(self.route, &header, &[]);

@@ -2,12 +2,12 @@
 
 use crate::Folder;
 use crate::registry::ProcessId;
-use crate::sys::descriptors::Hidden;
-use crate::sys::passing::{self, Received};
-use crate::sys::shareable::Segment;
 use rustix::fd::{AsFd, OwnedFd};
 use rustix::io::{Errno, Result};
 use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType};
+use softcm_os::descriptors::Hidden;
+use softcm_os::passing::{self, Received};
+use softcm_os::shareable::Segment;
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 const BACKLOG: i32 = 4096;
@@ -48,7 +48,7 @@ fn dial(folder: &Folder, process: ProcessId) -> Result<Hidden> {
     Ok(socket)
 }
 
-pub(crate) fn listen(folder: &Folder, process: ProcessId) -> Result<Hidden> {
+pub fn listen(folder: &Folder, process: ProcessId) -> Result<Hidden> {
     let socket = socket()?;
     let name = socket_name(process);
     let path = folder.path().join(&name);
@@ -61,7 +61,7 @@ pub(crate) fn listen(folder: &Folder, process: ProcessId) -> Result<Hidden> {
 }
 
 /// The process hangs up once it has acted on the registry's changes, and answered any question.
-pub(crate) fn announce_to(folder: &Folder, process: ProcessId, question: &[u8]) -> Result<Hidden> {
+pub fn announce_to(folder: &Folder, process: ProcessId, question: &[u8]) -> Result<Hidden> {
     let socket = dial(folder, process)?;
     let bytes = [Greeting::new_zeroed().as_bytes(), question].concat();
     rustix::net::send(&socket, &bytes, SendFlags::NOSIGNAL)?;
@@ -97,12 +97,12 @@ impl Greeting {
 
 /// Wakes the other end. If its socket is full it has been woken already.
 #[cold]
-pub(super) fn ring(socket: &Hidden) {
+pub(super) fn ring_doorbell(socket: &Hidden) {
     let _ = rustix::net::send(socket, &[0], SendFlags::NOSIGNAL | SendFlags::DONTWAIT);
 }
 
 /// Takes the rings that have come. Returns false if the other end has hung up.
-pub(super) fn answer(socket: &Hidden) -> bool {
+pub(super) fn drain_doorbell(socket: &Hidden) -> bool {
     matches!(
         rustix::net::recv(socket, &mut [0; 256], RecvFlags::DONTWAIT),
         Ok((1.., _)) | Err(Errno::AGAIN | Errno::INTR)

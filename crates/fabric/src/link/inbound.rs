@@ -1,18 +1,18 @@
 //! The receiving ends of a process's links, and the order in which a poller looks at them.
 
-use super::reach::LANE_WORDS;
+use super::peer_memory::LANE_WORDS;
 use super::{RING_CELLS, Record, greeting};
 use crate::registry::ProcessId;
-use crate::shared::ring::{Consumer, Corrupt};
-use crate::sys::descriptors::Hidden;
-use crate::sys::mapping::Mapping;
+use softcm_os::descriptors::Hidden;
+use softcm_os::mapping::Mapping;
+use softcm_shm::ring::{Consumer, Corrupt};
 use std::time::Duration;
 
 /// How many of the links that last had something a poller looks at every time.
-const FAVOURITES: usize = 4;
+const BUSY_LINKS: usize = 4;
 const READ_AHEAD: u64 = 6;
 
-pub(crate) struct Inbound {
+pub struct Inbound {
     pub peer: ProcessId,
     ring: Consumer<Mapping>,
     /// Absent on the link from a process to itself.
@@ -41,13 +41,17 @@ impl Inbound {
 
     /// After garbage, the link gives nothing more.
     #[inline(always)]
-    pub(crate) fn take(&mut self) -> Result<Option<Record<'_>>, Corrupt> {
+    pub fn take(&mut self) -> Result<Option<Record<'_>>, Corrupt> {
         if self.is_broken {
             return Ok(None);
         }
         let record = match self.ring.take() {
             Ok(None) => return Ok(None),
-            Ok(Some((kind, body))) => Record::parse(kind, self.ring.words().bytes(body)),
+            Ok(Some((kind, body))) => {
+                // SAFETY: the ring gives a body to its consumer until that releases it.
+                let bytes = unsafe { self.ring.words().bytes(body.offset, body.length) };
+                Record::parse(kind, bytes)
+            }
             Err(Corrupt) => None,
         };
         self.is_broken = record.is_none();
@@ -56,16 +60,16 @@ impl Inbound {
 
     /// Starts to fetch a later record of a stream.
     #[inline(always)]
-    pub(crate) fn read_ahead(&self) {
+    pub fn read_ahead(&self) {
         self.ring.words().prefetch(self.ring.word_ahead(READ_AHEAD));
     }
 
     /// Frees what was taken. Returns true if the sender is this process, and waits for room.
     #[inline]
-    pub(crate) fn release(&mut self) -> bool {
+    pub fn release(&mut self) -> bool {
         let sender_waits = self.ring.release();
         match &self.socket {
-            Some(socket) if sender_waits => greeting::ring(socket),
+            Some(socket) if sender_waits => greeting::ring_doorbell(socket),
             _ => return sender_waits,
         }
         false
@@ -74,7 +78,7 @@ impl Inbound {
 
 /// The favourites come first. A link is lent out while it is read, since reading needs the engine
 /// that holds this.
-pub(crate) struct Readers {
+pub struct Readers {
     links: Vec<Option<Box<Inbound>>>,
     /// Goes round the other links, one for each poll, so that idle ones cost a poller nothing.
     turn: usize,
@@ -91,7 +95,7 @@ impl Readers {
         self.links.push(Some(link));
     }
 
-    pub(crate) fn position(&self, peer: ProcessId) -> Option<usize> {
+    pub fn position(&self, peer: ProcessId) -> Option<usize> {
         self.links.iter().position(|link| link.as_ref().is_some_and(|link| link.peer == peer))
     }
 
@@ -106,24 +110,24 @@ impl Readers {
     }
 
     /// Takes the peer's rings of the bell. Returns false if it has hung up.
-    pub(crate) fn answer(&self, peer: ProcessId) -> bool {
+    pub fn drain_doorbell(&self, peer: ProcessId) -> bool {
         let link = self.position(peer).and_then(|position| self.links[position].as_ref());
-        link.and_then(|link| link.socket.as_ref()).is_none_or(greeting::answer)
+        link.and_then(|link| link.socket.as_ref()).is_none_or(greeting::drain_doorbell)
     }
 
     #[inline]
-    pub(crate) fn count(&self) -> usize {
+    pub fn count(&self) -> usize {
         self.links.len()
     }
 
     #[inline]
-    pub(crate) fn has_record(&self, position: usize) -> bool {
+    pub fn has_record(&self, position: usize) -> bool {
         self.links[position].as_ref().is_some_and(|link| link.has_record())
     }
 
     /// As [`has_record`](Self::has_record), for a poller.
     #[inline(always)]
-    pub(crate) fn is_due(&mut self, position: usize, now: impl FnOnce() -> Duration) -> bool {
+    pub fn is_due(&mut self, position: usize, now: impl FnOnce() -> Duration) -> bool {
         let Some(link) = &mut self.links[position] else { return false };
         link.rests_until.take_if(|end| *end <= now());
         link.rests_until.is_none() && link.has_record()
@@ -131,28 +135,28 @@ impl Readers {
 
     /// The positions that a poller should look at now.
     #[inline]
-    pub(crate) fn favourites(&mut self) -> std::ops::Range<usize> {
-        if self.links.len() > FAVOURITES {
-            self.turn = if (FAVOURITES..self.links.len() - 1).contains(&self.turn) {
+    pub fn busy_links(&mut self) -> std::ops::Range<usize> {
+        if self.links.len() > BUSY_LINKS {
+            self.turn = if (BUSY_LINKS..self.links.len() - 1).contains(&self.turn) {
                 self.turn + 1
             } else {
-                FAVOURITES
+                BUSY_LINKS
             };
             if self.has_record(self.turn) {
-                self.victim = (self.victim + 1) % FAVOURITES;
+                self.victim = (self.victim + 1) % BUSY_LINKS;
                 self.links.swap(self.victim, self.turn);
             }
         }
-        0..self.links.len().min(FAVOURITES)
+        0..self.links.len().min(BUSY_LINKS)
     }
 
     #[inline]
-    pub(crate) fn lend(&mut self, position: usize) -> Option<Box<Inbound>> {
+    pub fn lend(&mut self, position: usize) -> Option<Box<Inbound>> {
         self.links[position].take()
     }
 
     #[inline]
-    pub(crate) fn give_back(&mut self, position: usize, link: Box<Inbound>) {
+    pub fn give_back(&mut self, position: usize, link: Box<Inbound>) {
         self.links[position] = Some(link);
     }
 }

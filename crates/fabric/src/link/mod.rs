@@ -4,37 +4,37 @@
 //! nothing overtakes anything. It is a ring in memory that the sender made, and a socket that
 //! passed that memory over, rings the receiver's bell, and hangs up when either end dies.
 
+mod copy_helper;
 mod greeting;
 mod inbound;
 mod outbound;
+mod peer_memory;
 mod peers;
-mod porter;
-mod reach;
 mod record;
-mod spares;
+mod reserved_fds;
 
-pub(crate) use greeting::{announce_to, listen};
-pub(crate) use inbound::{Inbound, Readers};
-pub(crate) use record::{Letter, Record};
+pub use greeting::{announce_to, listen};
+use inbound::{Inbound, Readers};
+pub use record::{CmMessage, Record};
 
 use crate::poller::{Poller, Source};
 use crate::registry::{ProcessId, Registry};
-use crate::shared::published::{self, Shape, Table, Withdrawn};
-use crate::shared::ring;
-use crate::sys::descriptors::Hidden;
-use crate::sys::mapping::Mapping;
-use crate::sys::shareable::Shareable;
-use crate::sys::threads::{self, PRESENCE_WORDS, Presence};
+use copy_helper::CopyHelper;
 use greeting::Greeting;
 use outbound::Outbound;
+use peer_memory::{Failure, LANE_WORDS, PeerMemory};
 use peers::Peers;
-use porter::Porter;
-use reach::{Failure, LANE_WORDS, Reach};
+use reserved_fds::ReservedFds;
 use rustc_hash::FxHashMap;
 use rustix::io::{Errno, Result};
+use softcm_os::descriptors::Hidden;
+use softcm_os::mapping::Mapping;
+use softcm_os::shareable::Shareable;
+use softcm_os::threads::{self, LIVE_THREAD_WORDS, LiveThread};
+use softcm_shm::published::{self, Shape, Table, Withdrawn};
+use softcm_shm::ring;
 use softcm_sync::Arc;
 use softcm_verbs::{Refused, Transfer};
-use spares::Spares;
 
 const RING_CELLS: usize = 4096;
 /// More are lost, as on a network.
@@ -43,45 +43,45 @@ const MAX_POSTPONED: usize = 1024;
 const LINK_WORDS: usize = LANE_WORDS + ring::words_for(RING_CELLS);
 /// A process's published memory is its presence, then its table.
 const TABLE_SHAPE: Shape = Shape { keys: 1 << 16, qps: 1 << 18 };
-const PUBLISHED_WORDS: usize = PRESENCE_WORDS + TABLE_SHAPE.words();
+const PUBLISHED_WORDS: usize = LIVE_THREAD_WORDS + TABLE_SHAPE.words();
 
 /// What a process publishes.
-pub(crate) struct Published {
+pub struct Published {
     memory: Mapping,
     pub table: Table<Mapping>,
 }
 
 impl Published {
     fn new(memory: Mapping) -> Self {
-        Self { table: Table::new(memory.starting_at(PRESENCE_WORDS), TABLE_SHAPE), memory }
+        Self { table: Table::new(memory.starting_at(LIVE_THREAD_WORDS), TABLE_SHAPE), memory }
     }
 
     #[inline]
-    pub(crate) fn presence(&self) -> Option<Presence<'_>> {
-        self.memory.atomics().first_chunk().map(Presence)
+    pub fn live_thread(&self) -> Option<LiveThread<'_>> {
+        self.memory.atomics().first_chunk().map(LiveThread)
     }
 }
 
 #[derive(Default)]
 struct Peer {
     outbound: Option<Outbound>,
-    reach: Option<Arc<Reach>>,
+    peer_memory: Option<Arc<PeerMemory>>,
 }
 
 /// This end of every link.
-struct Home {
+struct LocalEnd {
     id: ProcessId,
     pid_namespace: Option<u64>,
     registry: Arc<Registry>,
     poller: Arc<Poller>,
 }
 
-pub(crate) struct Links {
-    home: Home,
+pub struct Links {
+    local_end: LocalEnd,
     pub own: Arc<Published>,
     own_file: Shareable,
     peers: Peers<Peer>,
-    porter: Porter,
+    copy_helper: CopyHelper,
     pub readers: Readers,
     /// Something was sent to this process itself, and the caller has yet to receive it.
     pub looped_back: bool,
@@ -90,49 +90,46 @@ pub(crate) struct Links {
     /// Peers whose link could not be made for lack of descriptors or memory, and the control
     /// records that wait for it. The progress thread tries again.
     postponed: FxHashMap<ProcessId, Vec<(u8, Vec<u8>)>>,
-    pub spares: Spares,
+    pub reserved_fds: ReservedFds,
 }
 
 impl Links {
-    pub(crate) fn new(id: ProcessId, registry: Arc<Registry>, poller: Arc<Poller>) -> Result<Self> {
-        let home = Home { id, pid_namespace: threads::pid_namespace(), registry, poller };
+    pub fn new(id: ProcessId, registry: Arc<Registry>, poller: Arc<Poller>) -> Result<Self> {
+        let local_end = LocalEnd { id, pid_namespace: threads::pid_namespace(), registry, poller };
         let (memory, file) = Shareable::create("softcm-keys", PUBLISHED_WORDS)?;
         let (loopback, _) = Shareable::create("softcm-link", LINK_WORDS)?;
-        let readers = Readers::new(Inbound::new(home.id, &loopback, None));
+        let readers = Readers::new(Inbound::new(local_end.id, &loopback, None));
         let mut peers = Peers::<Peer>::default();
-        peers.entry(home.id).outbound = Some(Outbound::new(loopback, None));
+        peers.entry(local_end.id).outbound = Some(Outbound::new(loopback, None));
         Ok(Self {
             peers,
-            porter: Porter::default(),
+            copy_helper: CopyHelper::default(),
             own: Arc::new(Published::new(memory)),
             own_file: file,
             readers,
             looped_back: false,
             unreachable: Vec::new(),
             postponed: FxHashMap::default(),
-            spares: Spares::new(),
-            home,
+            reserved_fds: ReservedFds::new(),
+            local_end,
         })
     }
 
     /// Makes the link to `peer` if there is none. It works at once, even if the peer is stopped.
     #[inline(always)]
-    pub(crate) fn outbound(
-        &mut self,
-        peer: ProcessId,
-    ) -> std::result::Result<&mut Outbound, Refused> {
+    pub fn outbound(&mut self, peer: ProcessId) -> std::result::Result<&mut Outbound, Refused> {
         match self.connect(peer) {
             Ok(()) => {}
             Err(Errno::CONNREFUSED) => return Err(Refused::Gone),
             Err(_postponed) => return Err(Refused::Full),
         }
-        self.looped_back |= peer == self.home.id;
+        self.looped_back |= peer == self.local_end.id;
         self.peers.get_mut(peer).and_then(|peer| peer.outbound.as_mut()).ok_or(Refused::Gone)
     }
 
     /// Fails with ECONNREFUSED if the peer is dead.
     #[inline(always)]
-    pub(crate) fn connect(&mut self, peer: ProcessId) -> Result<()> {
+    pub fn connect(&mut self, peer: ProcessId) -> Result<()> {
         if self.peers.get(peer).is_some_and(|known| known.outbound.is_some()) {
             Ok(())
         } else {
@@ -142,8 +139,8 @@ impl Links {
 
     #[cold]
     fn open(&mut self, peer: ProcessId) -> Result<()> {
-        let outcome = if self.home.registry.is_alive(peer) {
-            self.spares.backing(|| Self::greet(&self.home, &self.own_file, peer))
+        let outcome = if self.local_end.registry.is_alive(peer) {
+            self.reserved_fds.backing(|| Self::greet(&self.local_end, &self.own_file, peer))
         } else {
             Err(Errno::CONNREFUSED)
         };
@@ -162,7 +159,7 @@ impl Links {
             }
             Err(error) => {
                 self.postponed.entry(peer).or_insert_with(|| {
-                    self.home.poller.kick();
+                    self.local_end.poller.kick();
                     Vec::new()
                 });
                 return Err(error);
@@ -172,78 +169,79 @@ impl Links {
     }
 
     /// Returns the peers whose postponed link now exists, and whether any is still postponed.
-    pub(crate) fn retry_postponed(&mut self) -> (Vec<ProcessId>, bool) {
+    pub fn retry_postponed(&mut self) -> (Vec<ProcessId>, bool) {
         let mut peers: Vec<_> = self.postponed.keys().copied().collect();
         peers.retain(|peer| self.connect(*peer).is_ok() && self.postponed.remove(peer).is_some());
         (peers, !self.postponed.is_empty())
     }
 
-    fn greet(home: &Home, own_file: &Shareable, peer: ProcessId) -> Result<Outbound> {
+    fn greet(local_end: &LocalEnd, own_file: &Shareable, peer: ProcessId) -> Result<Outbound> {
         let (memory, file) = Shareable::create("softcm-link", LINK_WORDS)?;
         let greeting = Greeting {
-            from: home.id.0,
+            from: local_end.id.0,
             to: peer.0,
-            pid_namespace: home.pid_namespace.unwrap_or(0),
+            pid_namespace: local_end.pid_namespace.unwrap_or(0),
             ring: file.parts().1,
             table: own_file.parts().1,
         };
-        let socket = greeting.send(home.registry.folder(), file.parts().0, own_file.parts().0)?;
-        home.poller.watch(&socket, Source::Outbound(peer))?;
-        Ok(Outbound::new(memory, Some((socket, home.registry.alarm_of(peer)))))
+        let socket =
+            greeting.send(local_end.registry.folder(), file.parts().0, own_file.parts().0)?;
+        local_end.poller.watch(&socket, Source::Outbound(peer))?;
+        Ok(Outbound::new(memory, Some((socket, local_end.registry.alarm_of(peer)))))
     }
 
     /// Takes a new connection if its greeting has come. Gives it back if not, or if there is no
     /// descriptor to spare. `Ok(Some(_))` is a connection that only asks for attention.
-    pub(crate) fn admit(&mut self, socket: Hidden) -> std::result::Result<Option<Hidden>, Hidden> {
+    pub fn admit(&mut self, socket: Hidden) -> std::result::Result<Option<Hidden>, Hidden> {
         let (greeting, [ring_file, table_file]) = match Greeting::receive(&socket) {
             Ok(Some(received)) => received,
             Ok(None) => return Ok(Some(socket)),
             Err(Errno::AGAIN | Errno::MFILE | Errno::NOMEM) => return Err(socket),
             Err(_) => return Ok(None),
         };
-        let (home, peer) = (&self.home, ProcessId(greeting.from));
+        let (local_end, peer) = (&self.local_end, ProcessId(greeting.from));
         let Ok(memory) = Shareable::map((ring_file, greeting.ring), LINK_WORDS) else {
             return Ok(None);
         };
-        if greeting.to != home.id.0
+        if greeting.to != local_end.id.0
             || self.readers.has(peer)
-            || home.poller.watch(&socket, Source::Inbound(peer)).is_err()
+            || local_end.poller.watch(&socket, Source::Inbound(peer)).is_err()
         {
             return Ok(None);
         }
         self.readers.add(Inbound::new(peer, &memory, Some(socket)));
         let table = Shareable::map((table_file, greeting.table), PUBLISHED_WORDS)
             .ok()
-            .filter(|_| home.pid_namespace == Some(greeting.pid_namespace));
-        self.peers.entry(peer).reach =
-            table.map(|table| Arc::new(Reach::new(Published::new(table), &memory)));
+            .filter(|_| local_end.pid_namespace == Some(greeting.pid_namespace));
+        self.peers.entry(peer).peer_memory =
+            table.map(|table| Arc::new(PeerMemory::new(Published::new(table), &memory)));
         Ok(None)
     }
 
     /// The peer is dead or its link is broken.
     #[cold]
-    pub(crate) fn give_up_on(&mut self, peer: ProcessId) {
+    pub fn give_up_on(&mut self, peer: ProcessId) {
         if !self.unreachable.contains(&peer) {
             self.unreachable.push(peer);
-            self.home.poller.kick();
+            self.local_end.poller.kick();
         }
     }
 
     /// Call once the peer's ring has been drained.
-    pub(crate) fn forget(&mut self, peer: ProcessId) {
-        if peer != self.home.id {
+    pub fn forget(&mut self, peer: ProcessId) {
+        if peer != self.local_end.id {
             let outbound = self.peers.remove(peer).and_then(|peer| peer.outbound?.into_socket());
             for socket in outbound.into_iter().chain(self.readers.remove(peer)) {
-                self.home.poller.unwatch(socket);
+                self.local_end.poller.unwatch(socket);
             }
             self.postponed.remove(&peer);
-            self.spares.refill();
+            self.reserved_fds.refill();
         }
     }
 
     /// Sends a small record, or keeps it until there is room.
     #[inline(always)]
-    pub(crate) fn send_control(&mut self, to: ProcessId, kind: u8, header: &[u8], payload: &[u8]) {
+    pub fn send_control(&mut self, to: ProcessId, kind: u8, header: &[u8], payload: &[u8]) {
         if let Ok(outbound) = self.outbound(to) {
             outbound.send_control(kind, header, payload);
         } else if let Some(waiting) = self.postponed.get_mut(&to)
@@ -255,15 +253,15 @@ impl Links {
 
     /// Call when records have come from the peer.
     #[inline]
-    pub(crate) fn take_answer(&mut self, peer: ProcessId) {
+    pub fn note_answer(&mut self, peer: ProcessId) {
         if let Some(outbound) = self.peers.get_mut(peer).and_then(|peer| peer.outbound.as_mut()) {
-            outbound.take_answer();
+            outbound.note_answer();
         }
     }
 
     /// The peer has made room. Returns false if its socket has hung up instead.
-    pub(crate) fn take_room(&mut self, peer: ProcessId) -> bool {
-        self.looped_back |= peer == self.home.id;
+    pub fn take_room(&mut self, peer: ProcessId) -> bool {
+        self.looped_back |= peer == self.local_end.id;
         self.peers
             .get_mut(peer)
             .and_then(|peer| peer.outbound.as_mut())
@@ -271,12 +269,12 @@ impl Links {
     }
 
     #[inline]
-    pub(crate) fn can_reach(&self, peer: ProcessId) -> bool {
-        self.peers.get(peer).is_some_and(|peer| peer.reach.is_some())
+    pub fn can_copy_with(&self, peer: ProcessId) -> bool {
+        self.peers.get(peer).is_some_and(|peer| peer.peer_memory.is_some())
     }
 
     /// Whether the peer has dealt with everything sent to it.
-    pub(crate) fn is_drained(&self, peer: ProcessId) -> bool {
+    pub fn is_drained(&self, peer: ProcessId) -> bool {
         self.peers
             .get(peer)
             .and_then(|peer| peer.outbound.as_ref())
@@ -284,18 +282,19 @@ impl Links {
     }
 
     /// Copies to or from the peer, if what it has published allows that.
-    pub(crate) fn transfer(&mut self, peer: ProcessId, transfer: &Transfer<'_>) -> bool {
+    pub fn transfer(&mut self, peer: ProcessId, transfer: &Transfer<'_>) -> bool {
         let Some(peer) = self.peers.get_mut(peer) else { return false };
-        let Some(reach) = &peer.reach else { return false };
-        let outcome = self.porter.copy(reach, threads::current_id(self.home.id.0), transfer);
+        let Some(peer_memory) = &peer.peer_memory else { return false };
+        let outcome =
+            self.copy_helper.copy(peer_memory, threads::current_id(self.local_end.id.0), transfer);
         if outcome == Err(Failure::Forbidden) {
-            peer.reach = None;
+            peer.peer_memory = None;
         }
         outcome.is_ok()
     }
 
     /// When this returns, no peer is using `what`, or will.
-    pub(crate) fn withdraw(&mut self, what: Withdrawn) {
+    pub fn withdraw(&mut self, what: Withdrawn) {
         if self.own.table.withdraw(what) {
             for outbound in self.peers.values().filter_map(|peer| peer.outbound.as_ref()) {
                 for slot in outbound.slots() {

@@ -1,12 +1,12 @@
 //! The sending end of a link.
 
-use super::reach::{LANE_WORDS, slots_in};
+use super::peer_memory::{LANE_WORDS, slots_in};
 use super::{RING_CELLS, greeting};
-use crate::shared::alarm::{self, Waker};
-use crate::shared::ring::Producer;
-use crate::sys::descriptors::Hidden;
-use crate::sys::mapping::Mapping;
-use crate::sys::memory;
+use crate::registered;
+use softcm_os::descriptors::Hidden;
+use softcm_os::mapping::Mapping;
+use softcm_shm::alarm::{self, Waker};
+use softcm_shm::ring::Producer;
 use softcm_verbs::{Part, Refused};
 use std::collections::VecDeque;
 
@@ -23,14 +23,14 @@ struct Receiver {
     waker: Waker,
 }
 
-pub(crate) struct Outbound {
+pub struct Outbound {
     ring: Producer<Mapping>,
     slots: [Mapping; 2],
     /// Absent on the link from a process to itself.
     receiver: Option<Receiver>,
     /// Control records that found the ring full. Nothing else goes until they have.
     waiting: VecDeque<(u8, Vec<u8>)>,
-    may_owe_bell: bool,
+    may_owe_wake: bool,
 }
 
 impl Outbound {
@@ -44,7 +44,7 @@ impl Outbound {
                 waker: Waker::default(),
             }),
             waiting: VecDeque::new(),
-            may_owe_bell: false,
+            may_owe_wake: false,
         }
     }
 
@@ -61,12 +61,7 @@ impl Outbound {
     }
 
     #[inline(always)]
-    pub(crate) fn send(
-        &mut self,
-        kind: u8,
-        header: &[u8],
-        payload: &[Part<'_>],
-    ) -> Result<(), Refused> {
+    pub fn send(&mut self, kind: u8, header: &[u8], payload: &[Part<'_>]) -> Result<(), Refused> {
         if !self.waiting.is_empty() {
             return Err(Refused::Full);
         }
@@ -74,21 +69,16 @@ impl Outbound {
     }
 
     /// Sends a packet while earlier ones are unanswered. That spares the fence: a receiver that goes
-    /// to sleep just now has answered those, and [`take_answer`](Self::take_answer) wakes it.
+    /// to sleep just now has answered those, and [`note_answer`](Self::note_answer) wakes it.
     #[inline(always)]
-    pub(crate) fn stream(
-        &mut self,
-        kind: u8,
-        header: &[u8],
-        payload: &[Part<'_>],
-    ) -> Result<(), Refused> {
+    pub fn stream(&mut self, kind: u8, header: &[u8], payload: &[Part<'_>]) -> Result<(), Refused> {
         if !self.waiting.is_empty() {
             return Err(Refused::Full);
         }
         // Takes a later record's cache line from the receiver now, so that writing it need not wait.
         self.ring.words().prefetch_for_writing(self.ring.word_ahead(CLAIM_AHEAD));
         self.write(kind, header, payload, CONTROL_HEADROOM)?;
-        self.may_owe_bell = true;
+        self.may_owe_wake = true;
         if self.receiver.as_ref().is_some_and(|receiver| alarm::is_set(&receiver.alarm, 0)) {
             self.wake();
         }
@@ -97,8 +87,8 @@ impl Outbound {
 
     /// Call when records have come from the receiver.
     #[inline]
-    pub(super) fn take_answer(&mut self) {
-        if self.may_owe_bell {
+    pub(super) fn note_answer(&mut self) {
+        if self.may_owe_wake {
             self.wake();
         }
     }
@@ -116,7 +106,11 @@ impl Outbound {
 
     /// Sends what was waiting for room. Returns false if the receiver has hung up.
     pub(super) fn take_room(&mut self) -> bool {
-        if self.receiver.as_ref().is_some_and(|receiver| !greeting::answer(&receiver.socket)) {
+        if self
+            .receiver
+            .as_ref()
+            .is_some_and(|receiver| !greeting::drain_doorbell(&receiver.socket))
+        {
             return false;
         }
         while let Some((kind, record)) = self.waiting.pop_front() {
@@ -139,24 +133,11 @@ impl Outbound {
     ) -> Result<(), Refused> {
         let length = header.len() + payload.iter().map(Part::length).sum::<usize>();
         let body = self.ring.reserve(length, headroom).ok_or(Refused::Full)?;
-        let start = self.ring.words().pointer(body);
+        let start = self.ring.words().pointer(body.offset, body.length);
         // SAFETY: the body has room for exactly these parts, and is the producer's until it is
-        // committed. The engine has checked each span against a memory key.
+        // committed.
         unsafe {
-            let mut next = start.add(header.len());
-            for part in payload {
-                match part {
-                    Part::Bytes([]) => {}
-                    Part::Bytes(bytes) => {
-                        next.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len())
-                    }
-                    Part::Memory(span) => {
-                        memory::read_registered(next, span.address, part.length())
-                            .map_err(|_| Refused::Fault)?
-                    }
-                }
-                next = next.add(part.length());
-            }
+            registered::gather_at(payload, start.add(header.len())).or(Err(Refused::Fault))?;
             // Last, because the consumer keeps taking this cache line back.
             start.copy_from_nonoverlapping(header.as_ptr(), header.len());
         }
@@ -166,11 +147,11 @@ impl Outbound {
 
     #[inline(always)]
     fn wake(&mut self) {
-        self.may_owe_bell = false;
+        self.may_owe_wake = false;
         if let Some(Receiver { socket, alarm, waker }) = &mut self.receiver
             && waker.must_wake(alarm, 0)
         {
-            greeting::ring(socket);
+            greeting::ring_doorbell(socket);
         }
     }
 }

@@ -9,22 +9,22 @@ use std::net::{IpAddr, Ipv6Addr};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 #[expect(clippy::large_enum_variant, reason = "it is matched at once, and a box would allocate")]
-pub(crate) enum Record<'a> {
+pub enum Record<'a> {
     Packet(Header, &'a [u8]),
-    Letter(Letter),
+    CmMessage(CmMessage),
 }
 
 impl<'a> Record<'a> {
-    pub(crate) const PACKET: u8 = 1;
-    pub(crate) const LETTER: u8 = 2;
+    pub const PACKET: u8 = 1;
+    pub const CM_MESSAGE: u8 = 2;
 
     #[inline]
-    pub(crate) fn parse(kind: u8, body: &'a [u8]) -> Option<Self> {
+    pub fn parse(kind: u8, body: &'a [u8]) -> Option<Self> {
         match kind {
             Self::PACKET => Header::read_from_prefix(body)
                 .ok()
                 .map(|(header, payload)| Self::Packet(header, payload)),
-            Self::LETTER => Letter::read_from_bytes(body).ok().map(Self::Letter),
+            Self::CM_MESSAGE => CmMessage::read_from_bytes(body).ok().map(Self::CmMessage),
             _ => None,
         }
     }
@@ -33,7 +33,7 @@ impl<'a> Record<'a> {
 /// A connection message and its addresses.
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
-pub(crate) struct Letter {
+pub struct CmMessage {
     device: u32,
     is_ipv6: u32,
     source: [u8; 16],
@@ -41,8 +41,8 @@ pub(crate) struct Letter {
     pub mad: MadBytes,
 }
 
-impl Letter {
-    pub(crate) fn new(envelope: &Envelope, mad: &MadBytes) -> Self {
+impl CmMessage {
+    pub fn new(envelope: &Envelope, mad: &MadBytes) -> Self {
         let (source, destination) =
             (gid_of(envelope.source).octets(), gid_of(envelope.destination).octets());
         Self {
@@ -55,7 +55,7 @@ impl Letter {
     }
 
     /// As its receiver sees it.
-    pub(crate) fn envelope(&self, sender: Peer) -> Envelope {
+    pub fn envelope(&self, sender: Peer) -> Envelope {
         let ip = |octets| match self.is_ipv6 {
             0 => Ipv6Addr::from(octets).to_canonical(),
             _ => IpAddr::from(octets),

@@ -29,7 +29,7 @@ pub struct DeviceEntry {
     pub guid: u64,
     /// `None` while it is unplugged.
     pub plug: Option<Plug>,
-    pub(crate) address_changes: u64,
+    pub address_changes: u64,
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -86,7 +86,7 @@ impl Registry {
     }
 
     /// `None` once the device has been removed.
-    pub(crate) fn guid_of(&self, plug: Plug) -> Option<u64> {
+    pub fn guid_of(&self, plug: Plug) -> Option<u64> {
         let position = (0..MAX_DEVICES).find(|position| self.plug_at(*position) == Some(plug))?;
         Some(self.guid_at(position))
     }
@@ -96,7 +96,7 @@ impl Registry {
     }
 
     /// The device that the host's addresses belong to.
-    pub(crate) fn serving_plug(&self) -> Option<Plug> {
+    pub fn serving_plug(&self) -> Option<Plug> {
         (0..MAX_DEVICES).find_map(|position| self.plug_at(position))
     }
 
@@ -106,7 +106,7 @@ impl Registry {
 
     /// Grows with every change to a device.
     #[inline]
-    pub(crate) fn device_epoch(&self) -> u64 {
+    pub fn device_epoch(&self) -> u64 {
         self.word(at::DEVICE_EPOCH).load(SeqCst)
     }
 

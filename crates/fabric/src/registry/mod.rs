@@ -11,12 +11,12 @@ pub use devices::{DEFAULT_DEVICE, DeviceEntry, DeviceError, MAX_DEVICES};
 pub use processes::{MAX_PROCESSES, ProcessId};
 
 use crate::Folder;
-use crate::sys::descriptors::Hidden;
-use crate::sys::mapping::Mapping;
-use crate::sys::shareable::file_size_limit;
 use rustix::fd::AsFd;
 use rustix::fs::{FallocateFlags, FlockOperation, Mode, OFlags};
 use rustix::io::{Errno, Result};
+use softcm_os::descriptors::Hidden;
+use softcm_os::mapping::Mapping;
+use softcm_os::shareable::file_size_limit;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
@@ -27,6 +27,8 @@ const FILE_NAME: &str = "registry";
 
 /// Where things are, in words.
 mod at {
+    use super::ports::{LARGEST, RESERVED_AT_ONCE};
+
     pub(super) const MAGIC: usize = 0;
     pub(super) const SEED: usize = 1;
     pub(super) const DEVICE_EPOCH: usize = 2;
@@ -34,17 +36,15 @@ mod at {
     pub(super) const NEXT_SLOT: usize = 9;
     pub(super) const NEXT_BLOCK: usize = 10;
     pub(super) const NEXT_COMM_ID: usize = 11;
-    pub(super) const NEXT_CLAIM: usize = 12;
-    pub(super) const NEXT_CLAIM_SERIAL: usize = 13;
+
     pub(super) const DEVICES: usize = 16;
     pub(super) const PROCESSES: usize = DEVICES + super::devices::WORDS;
     pub(super) const BLOCKS: usize = PROCESSES + super::processes::SLOT_TABLE_WORDS;
-    pub(super) const PORT_CHAINS: usize = BLOCKS + super::processes::BLOCKS;
+    pub(super) const PORTS: usize = BLOCKS + super::processes::BLOCKS;
     /// From here on, the file takes space only as it is used.
-    pub(super) const CLAIMS: usize =
-        (PORT_CHAINS + super::ports::CHAIN_TABLE_WORDS).next_multiple_of(512);
-    pub(super) const LEAST_END: usize = CLAIMS + 512;
-    pub(super) const END: usize = CLAIMS + super::ports::CLAIM_TABLE_WORDS;
+    pub(super) const CLAIMS: usize = PORTS + LARGEST.entry_word(0);
+    pub(super) const LEAST_END: usize = PORTS + LARGEST.entry_word(RESERVED_AT_ONCE);
+    pub(super) const END: usize = PORTS + LARGEST.entry_word(LARGEST.entries);
 }
 
 pub struct Registry {
@@ -132,7 +132,7 @@ impl Registry {
     }
 
     /// Not zero, and not repeated for four billion connections.
-    pub(crate) fn next_comm_id(&self) -> u32 {
+    pub fn next_comm_id(&self) -> u32 {
         loop {
             if let id @ 1.. = self.word(at::NEXT_COMM_ID).fetch_add(1, Relaxed) as u32 {
                 return id;

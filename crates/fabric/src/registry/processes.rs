@@ -1,9 +1,9 @@
 //! The fabric's processes, and the QP numbers that each owns.
 
 use super::{Registry, at};
-use crate::sys::mapping::Mapping;
-use crate::sys::range_lock;
 use rustix::io::{Errno, Result};
+use softcm_os::mapping::Mapping;
+use softcm_os::range_lock;
 use softcm_verbs::Qpn;
 use softcm_verbs::limits::QPN_BLOCK;
 use std::sync::atomic::AtomicU64;
@@ -23,7 +23,7 @@ const ALARM: usize = 2;
 pub struct ProcessId(pub u32);
 
 impl ProcessId {
-    pub(crate) fn slot(self) -> u32 {
+    pub fn slot(self) -> u32 {
         self.0 % MAX_PROCESSES
     }
 
@@ -34,7 +34,7 @@ impl ProcessId {
 
 impl Registry {
     /// Takes a slot until this process dies or calls `exec`. `prepare` runs before others can see it.
-    pub(crate) fn join<T>(
+    pub fn join<T>(
         &mut self,
         prepare: impl FnOnce(&Self, ProcessId) -> Result<T>,
     ) -> Result<(ProcessId, T)> {
@@ -87,15 +87,15 @@ impl Registry {
     }
 
     /// Starts with the word by which the process asks to be woken.
-    pub(crate) fn alarm_of(&self, process: ProcessId) -> Mapping {
+    pub fn alarm_of(&self, process: ProcessId) -> Mapping {
         self.memory.starting_at(process.word(ALARM))
     }
 
-    pub(crate) fn set_wants_multicast(&self, process: ProcessId, wanted: bool) {
+    pub fn set_wants_multicast(&self, process: ProcessId, wanted: bool) {
         self.word(process.word(WANTS_MULTICAST)).store(wanted.into(), Release);
     }
 
-    pub(crate) fn multicast_receivers(&self) -> impl Iterator<Item = ProcessId> {
+    pub fn multicast_receivers(&self) -> impl Iterator<Item = ProcessId> {
         self.enrolled()
             .filter(|process| self.word(process.word(WANTS_MULTICAST)).load(Acquire) != 0)
     }
@@ -105,7 +105,7 @@ impl Registry {
     }
 
     /// The first and last blocks hold numbers with special meanings, and stay unused.
-    pub(crate) fn claim_qpn_block(&self, owner: ProcessId) -> Result<Qpn> {
+    pub fn claim_qpn_block(&self, owner: ProcessId) -> Result<Qpn> {
         for _ in 0..BLOCKS {
             let index = 1 + self.word(at::NEXT_BLOCK).fetch_add(1, Relaxed) as usize % (BLOCKS - 2);
             let held = self.block(index).load(Acquire);
@@ -120,7 +120,7 @@ impl Registry {
 
     /// The process that was last given this number. It may be dead.
     #[inline]
-    pub(crate) fn qpn_owner(&self, qp: Qpn) -> Option<ProcessId> {
+    pub fn qpn_owner(&self, qp: Qpn) -> Option<ProcessId> {
         Some(ProcessId(self.block((qp.0 / QPN_BLOCK) as usize).load(Acquire) as u32))
             .filter(|owner| owner.0 != 0)
     }

@@ -37,7 +37,7 @@ impl Counters {
 }
 
 /// The rules that apply to one process.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Schedule<'a> {
     /// Each with its position among the run's.
     rules: Vec<(usize, (&'a Rule, &'a Counters))>,
@@ -53,24 +53,23 @@ pub struct Firing<'a> {
 }
 
 impl<'a> Schedule<'a> {
-    /// Call once in each process, when it first uses RDMA. `counters` has an entry for each rule.
-    pub fn join(rules: &'a [Rule], counters: &'a [Counters], command: &[String]) -> Self {
-        let applies = |(_, (rule, counters)): &(usize, (&Rule, &Counters))| {
-            if rule.process.as_ref().is_some_and(|process| !process.matches(command)) {
-                return false;
-            }
-            let nth = counters.processes.fetch_add(1, Relaxed).wrapping_add(1);
-            rule.process.as_ref().and_then(|process| process.ordinal).is_none_or(|k| k == nth)
-        };
-        Self { rules: rules.iter().zip(counters).enumerate().filter(applies).collect() }
-    }
-
-    pub fn positions(&self) -> impl Iterator<Item = usize> {
-        self.rules.iter().map(|(position, _)| *position)
-    }
-
-    pub fn points(&self) -> impl Iterator<Item = Point> {
-        self.rules.iter().map(|(_, (rule, _))| rule.point)
+    /// Call once for each of the run's rules, in each process that uses RDMA. Returns whether the
+    /// rule applies to this one.
+    pub fn add(
+        &mut self,
+        position: usize,
+        rule: &'a Rule,
+        counters: &'a Counters,
+        command: &[String],
+    ) -> bool {
+        if rule.process.as_ref().is_some_and(|process| !process.matches(command)) {
+            return false;
+        }
+        let nth = counters.processes.fetch_add(1, Relaxed).wrapping_add(1);
+        let applies =
+            rule.process.as_ref().and_then(|process| process.ordinal).is_none_or(|k| k == nth);
+        self.rules.extend(applies.then_some((position, (rule, counters))));
+        applies
     }
 
     /// Counts one occurrence of `point` for the rules that `counts` picks, by position or content.

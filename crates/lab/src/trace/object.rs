@@ -4,56 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::names::{Call, names};
-
-names! {
-    /// In an order in which they can be destroyed.
-    pub ObjectKind {
-        Qp = "qp",
-        Ah = "ah",
-        Srq = "srq",
-        Cq = "cq",
-        CompChannel = "comp-channel",
-        Mw = "mw",
-        Mr = "mr",
-        Pd = "pd",
-        Id = "id",
-        EventChannel = "event-channel",
-    }
-}
-
-impl ObjectKind {
-    pub(crate) const fn noun(self) -> &'static str {
-        match self {
-            Self::Qp => "QP",
-            Self::Ah => "address handle",
-            Self::Srq => "SRQ",
-            Self::Cq => "CQ",
-            Self::CompChannel => "completion channel",
-            Self::Mw => "memory window",
-            Self::Mr => "MR",
-            Self::Pd => "PD",
-            Self::Id => "id",
-            Self::EventChannel => "event channel",
-        }
-    }
-
-    /// The calls that make and destroy one.
-    pub const fn calls(self) -> (Call, Call) {
-        match self {
-            Self::Qp => (Call::CreateQp, Call::DestroyQp),
-            Self::Ah => (Call::CreateAh, Call::DestroyAh),
-            Self::Srq => (Call::CreateSrq, Call::DestroySrq),
-            Self::Cq => (Call::CreateCq, Call::DestroyCq),
-            Self::CompChannel => (Call::CreateCompChannel, Call::DestroyCompChannel),
-            Self::Mw => (Call::AllocMw, Call::DeallocMw),
-            Self::Mr => (Call::RegMr, Call::DeregMr),
-            Self::Pd => (Call::AllocPd, Call::DeallocPd),
-            Self::Id => (Call::CreateId, Call::DestroyId),
-            Self::EventChannel => (Call::CreateEventChannel, Call::DestroyEventChannel),
-        }
-    }
-}
+pub use softcm_hooks::ObjectKind;
 
 /// One object of one process, written `cq:2`. A QP goes by its QP number; the others are counted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]

@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+pub use softcm_hooks::Queue;
+
 use super::Object;
 use super::{Finding, Frame};
 use crate::names::{Call, names};
@@ -155,7 +157,7 @@ pub enum Entry {
         object: Object,
     },
     Resumed,
-    /// The record's stack is where the thread stands.
+    /// The answer to a request for a backtrace: the record's stack is where the thread is blocked.
     Standing,
     /// The record's stack is where the thread got a signal that may yet end the process.
     Faulted {
@@ -207,12 +209,7 @@ names! {
         Received = "received",
     }
 
-    /// The kinds of event that need acknowledging.
-    pub Queue {
-        Cm = "cm",
-        Completion = "completion",
-        Async = "async",
-    }
+
 }
 
 /// A file mapped into a process.

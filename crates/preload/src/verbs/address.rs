@@ -1,14 +1,14 @@
 //! Address handles and multicast groups.
 
 use super::context::{ContextPtr, Pd};
-use super::lab;
 use super::qp::Qp;
-use super::{Handled, Head, destroy, hand_over, handled};
-use crate::boundary::{INVALID, Result, flag, require, status};
+use super::tracking;
+use super::{Handled, Head, destroy, handled};
+use crate::boundary::{Error, Result, flag, require, status};
 use crate::process::Owner;
 use softcm_abi::{WcFlags, ibv_ah, ibv_ah_attr, ibv_wc};
 use softcm_entry_point::entry_point;
-use softcm_lab::names::Call;
+use softcm_hooks::Call;
 use softcm_verbs::{AhId, GRH_LEN, Path};
 use std::ffi::c_int;
 
@@ -21,17 +21,17 @@ pub(super) struct Ah {
 
 handled!(Ah: handle == |ah| ah.id.0);
 
-fn create(pd: &Pd, address: &ibv_ah_attr) -> Result<*mut Ah> {
+fn create(pd: &Pd, address: &ibv_ah_attr) -> Result<Box<Ah>> {
     let (node, pd_id) = pd.id()?;
     let id = node.with_engine(|engine| engine.create_ah(pd_id, address))?;
-    let head = Head::new(ibv_ah { context: pd.context.0, pd: pd.as_ptr(), handle: id.0 });
-    Ok(hand_over(Ah { head, owner: Owner(node), id }))
+    let head = Head::new(ibv_ah { context: pd.context.as_ptr(), pd: pd.as_ptr(), handle: id.0 });
+    Ok(Box::new(Ah { head, owner: Owner(node), id }))
 }
 
 #[unsafe(no_mangle)]
 #[entry_point]
-extern "C" fn ibv_create_ah(pd: &Pd, address: &ibv_ah_attr) -> *mut Ah {
-    lab::make(|| create(pd, address))
+unsafe extern "C" fn ibv_create_ah(pd: &Pd, address: &ibv_ah_attr) -> *mut Ah {
+    tracking::make(|| create(pd, address))
 }
 
 #[unsafe(no_mangle)]
@@ -52,17 +52,20 @@ fn reply_address(
     grh: Option<&[u8; GRH_LEN]>,
 ) -> Result<ibv_ah_attr> {
     let (node, _) = context.live()?;
-    require(completion.wc_flags & WcFlags::GRH.bits() != 0, INVALID)?;
+    require(
+        completion.wc_flags & WcFlags::GRH.bits() != 0,
+        Error::BadArgument("the completion's IBV_WC_GRH"),
+    )?;
     let grh = grh
         .and_then(Path::from_grh)
         .and_then(|path| node.route_back(context.device.guid, &path))
-        .ok_or(INVALID)?;
+        .ok_or(Error::BadArgument("grh"))?;
     Ok(ibv_ah_attr { grh, sl: completion.sl, is_global: 1, port_num, ..ibv_ah_attr::default() })
 }
 
 #[unsafe(no_mangle)]
 #[entry_point]
-extern "C" fn ibv_init_ah_from_wc(
+unsafe extern "C" fn ibv_init_ah_from_wc(
     context: ContextPtr,
     port: u8,
     completion: &ibv_wc,
@@ -74,20 +77,20 @@ extern "C" fn ibv_init_ah_from_wc(
 
 #[unsafe(no_mangle)]
 #[entry_point]
-extern "C" fn ibv_create_ah_from_wc(
+unsafe extern "C" fn ibv_create_ah_from_wc(
     pd: &Pd,
     completion: &ibv_wc,
     grh: Option<&[u8; GRH_LEN]>,
     port: u8,
 ) -> *mut Ah {
-    lab::make(|| create(pd, &reply_address(pd.context, port, completion, grh)?))
+    tracking::make(|| create(pd, &reply_address(pd.context, port, completion, grh)?))
 }
 
 #[unsafe(no_mangle)]
 #[entry_point]
-extern "C" fn ibv_attach_mcast(qp: &Qp, group: &[u8; 16], _lid: u16) -> c_int {
+unsafe extern "C" fn ibv_attach_mcast(qp: &Qp, group: &[u8; 16], _lid: u16) -> c_int {
     status(|| {
-        lab::on_qp(Call::AttachMcast, qp, |node| {
+        qp.attempt(Call::AttachMcast, |node| {
             node.with_engine(|engine| engine.attach_multicast(qp.number, (*group).into()))
         })
     })
@@ -95,10 +98,10 @@ extern "C" fn ibv_attach_mcast(qp: &Qp, group: &[u8; 16], _lid: u16) -> c_int {
 
 #[unsafe(no_mangle)]
 #[entry_point]
-extern "C" fn ibv_detach_mcast(qp: &Qp, group: &[u8; 16], _lid: u16) -> c_int {
+unsafe extern "C" fn ibv_detach_mcast(qp: &Qp, group: &[u8; 16], _lid: u16) -> c_int {
     status(|| {
         let node = qp.check_handle()?.owner.node()?;
         node.catch_up();
-        Ok(node.with_engine(|engine| engine.detach_multicast(qp.number, (*group).into()))?)
+        node.with_engine(|engine| engine.detach_multicast(qp.number, (*group).into()))
     })
 }

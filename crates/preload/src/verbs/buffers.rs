@@ -2,10 +2,11 @@
 
 use super::context::Pd;
 use super::hand_over;
-use super::lab;
 use super::memory::{Mr, register};
-use crate::boundary::{Errno, INVALID, Result, UNSUPPORTED, flag, pointer, require};
+use super::tracking;
+use crate::boundary::{Errno, Error, Result, flag, pointer, require};
 use rustix::mm::{MapFlags, ProtFlags};
+use softcm_abi::Span;
 use softcm_entry_point::entry_point;
 use std::ffi::{c_int, c_uint, c_void};
 
@@ -20,13 +21,13 @@ impl Buffer {
     fn require_holds(&self, pd: &Pd, address: *mut c_void, length: usize) -> Result<()> {
         let offset = address.addr().wrapping_sub(self.start.addr());
         let fits = offset <= self.size && length <= self.size - offset;
-        require(fits && std::ptr::eq(self.pd, pd), INVALID)
+        require(fits && std::ptr::eq(self.pd, pd), Error::BadArgument("the range or its PD"))
     }
 }
 
 #[unsafe(no_mangle)]
 #[entry_point]
-extern "C" fn ibv_alloc_buf(pd: &Pd, size: usize, handle: &mut *mut Buffer) -> *mut c_void {
+unsafe extern "C" fn ibv_alloc_buf(pd: &Pd, size: usize, handle: &mut *mut Buffer) -> *mut c_void {
     pointer(|| {
         let rights = ProtFlags::READ | ProtFlags::WRITE;
         // SAFETY: the kernel chooses the address.
@@ -50,22 +51,23 @@ unsafe extern "C" fn ibv_free_buf(buffer: Option<Box<Buffer>>) {
 /// Ours are ordinary memory.
 #[unsafe(no_mangle)]
 #[entry_point]
-extern "C" fn ibv_export_buf_dmabuf_fd(_buffer: &Buffer) -> c_int {
-    flag(|| Err(Errno(libc::ENODATA)))
+unsafe extern "C" fn ibv_export_buf_dmabuf_fd(_buffer: &Buffer) -> c_int {
+    flag(|| Err(Error::Host(Errno(libc::ENODATA))))
 }
 
 #[unsafe(no_mangle)]
 #[entry_point]
-extern "C" fn ibv_reg_buf_mr(
+unsafe extern "C" fn ibv_reg_buf_mr(
     pd: &Pd,
     buffer: Option<&Buffer>,
     address: *mut c_void,
     length: usize,
     access: c_uint,
 ) -> *mut Mr {
-    lab::make(|| {
-        buffer.ok_or(INVALID)?.require_holds(pd, address, length)?;
-        register(pd, address, length, address as u64, access)
+    tracking::make(|| {
+        buffer.ok_or(Error::BadArgument("buf"))?.require_holds(pd, address, length)?;
+        // SAFETY: the program is registering the range.
+        register(pd, unsafe { Span::new(address as u64, length as u64) }, address as u64, access)
     })
 }
 
@@ -91,15 +93,22 @@ const HAS_BUFFER: u64 = 1 << 5;
 #[entry_point]
 unsafe extern "C" fn ibv_reg_mr_ex(pd: &Pd, wish: *const RegionWish) -> *mut Mr {
     // SAFETY: a member is read only if the mask says that the program has set it.
-    lab::make(|| unsafe {
+    tracking::make(|| unsafe {
         let mask = (*wish).comp_mask;
-        require(mask & !(HAS_IOVA | HAS_ADDRESS | HAS_BUFFER) == 0, UNSUPPORTED)?;
-        require(mask & HAS_ADDRESS != 0, INVALID)?;
+        require(
+            mask & !(HAS_IOVA | HAS_ADDRESS | HAS_BUFFER) == 0,
+            Error::Unsupported("a bit of comp_mask"),
+        )?;
+        require(mask & HAS_ADDRESS != 0, Error::BadArgument("addr"))?;
         let (address, length) = ((*wish).address, (*wish).length);
         if mask & HAS_BUFFER != 0 {
-            (*wish).buffer.as_ref().ok_or(INVALID)?.require_holds(pd, address, length)?;
+            (*wish)
+                .buffer
+                .as_ref()
+                .ok_or(Error::BadArgument("buf"))?
+                .require_holds(pd, address, length)?;
         }
         let iova = if mask & HAS_IOVA != 0 { (*wish).iova } else { address as u64 };
-        register(pd, address, length, iova, (*wish).access)
+        register(pd, Span::new(address as u64, length as u64), iova, (*wish).access)
     })
 }

@@ -3,19 +3,19 @@
 //! librdmacm keeps one of each for ever, so a forked child must be able to use its parent's. It
 //! gets its own behind the same pointer when it first does.
 
-use super::lab;
+use super::tracking;
 use super::{
     Handled, Head, cq, cq_ex, destroy, hand_over, handled, memory, post, qp, query, slot, srq,
 };
-use crate::boundary::{Errno, Result, flag, pointer, require};
+use crate::boundary::{Errno, Error, Result, flag, pointer, require};
 use crate::device::Device;
 use crate::process::{self, Owner};
 use rustix::fd::{AsRawFd, OwnedFd};
 use rustix::io::DupFlags;
 use softcm_abi::{ABI_IS_EXTENDED, ibv_context, ibv_context_ops, ibv_pd, verbs_context};
 use softcm_entry_point::entry_point;
-use softcm_fabric::{Gate, Node};
-use softcm_verbs::limits::COMPLETION_VECTORS;
+use softcm_hooks::{Address, Call, Notice};
+use softcm_node::{EventNotifier, Node};
 use softcm_verbs::{ContextId, PdId};
 use std::cell::UnsafeCell;
 use std::ffi::c_int;
@@ -46,7 +46,7 @@ impl<T> PerProcess<T> {
                 self.0.store(hand_over((Owner(node), make(node)?)), Release);
             }
         }
-        self.own().ok_or(Errno(libc::EACCES))
+        self.own().ok_or(Error::Host(Errno(libc::EACCES)))
     }
 }
 
@@ -61,13 +61,13 @@ impl<T> Drop for PerProcess<T> {
 
 pub(super) struct Opening {
     pub id: ContextId,
-    pub gate: Arc<Gate>,
+    pub notifier: Arc<EventNotifier>,
 }
 
 impl Opening {
     fn new(node: &Node, device: &Device) -> Result<(Self, OwnedFd)> {
-        let (gate, descriptor) = Gate::new()?;
-        Ok((Self { id: node.open_device(device.plug, gate.clone())?, gate }, descriptor))
+        let (notifier, descriptor) = EventNotifier::new()?;
+        Ok((Self { id: node.open_device(device.plug, notifier.clone())?, notifier }, descriptor))
     }
 }
 
@@ -80,12 +80,16 @@ pub(super) struct Context {
     async_descriptor: UnsafeCell<OwnedFd>,
 }
 
-/// A `struct ibv_context *` that [`ibv_open_device`] gave.
+/// A `struct ibv_context *` that [`ibv_open_device`] gave. Only an entry point's caller makes one.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
-pub(super) struct ContextPtr(pub *mut ibv_context);
+pub(super) struct ContextPtr(*mut ibv_context);
 
 impl ContextPtr {
+    pub(super) fn as_ptr(self) -> *mut ibv_context {
+        self.0
+    }
+
     fn whole(self) -> *mut Context {
         self.0.wrapping_byte_sub(offset_of!(verbs_context, context)).cast()
     }
@@ -126,30 +130,30 @@ impl Context {
     }
 }
 
-fn head(device: &Arc<Device>, async_fd: c_int) -> verbs_context {
+fn head(node: &Node, device: &Arc<Device>, async_fd: c_int) -> verbs_context {
     let ops = ibv_context_ops {
-        alloc_mw: slot!(memory::alloc_mw),
-        bind_mw: slot!(post::bind_mw),
-        dealloc_mw: slot!(memory::dealloc_mw),
-        poll_cq: slot!(cq::poll_cq),
-        req_notify_cq: slot!(cq::req_notify_cq),
-        post_srq_recv: slot!(srq::post_srq_recv),
-        post_send: slot!(post::post_send),
-        post_recv: slot!(post::post_recv),
+        alloc_mw: slot!(memory::alloc_mw(_, _)),
+        bind_mw: slot!(post::bind_mw(_, _, _)),
+        dealloc_mw: slot!(memory::dealloc_mw(_)),
+        poll_cq: slot!(cq::poll_cq(_, _, _)),
+        req_notify_cq: slot!(cq::req_notify_cq(_, _)),
+        post_srq_recv: slot!(srq::post_srq_recv(_, _, _)),
+        post_send: slot!(post::post_send(_, _, _)),
+        post_recv: slot!(post::post_recv(_, _, _)),
         ..ibv_context_ops::default()
     };
     verbs_context {
-        query_port: slot!(query::query_port),
-        create_cq_ex: slot!(cq_ex::create_cq_ex),
-        query_device_ex: slot!(query::query_device_ex),
-        create_qp_ex: slot!(qp::create_qp_ex),
+        query_port: slot!(query::query_port(_, _, _, _)),
+        create_cq_ex: slot!(cq_ex::create_cq_ex(_, _)),
+        query_device_ex: slot!(query::query_device_ex(_, _, _, _)),
+        create_qp_ex: slot!(qp::create_qp_ex(_, _)),
         sz: size_of::<verbs_context>(),
         context: ibv_context {
             device: Arc::as_ptr(device).cast_mut().cast(),
-            ops: super::lab_post::watched(ops),
+            ops,
             cmd_fd: -1,
             async_fd,
-            num_comp_vectors: COMPLETION_VECTORS as c_int,
+            num_comp_vectors: node.card().completion_vectors as c_int,
             abi_compat: ABI_IS_EXTENDED,
             ..ibv_context::default()
         },
@@ -161,13 +165,14 @@ fn head(device: &Arc<Device>, async_fd: c_int) -> verbs_context {
 #[entry_point]
 unsafe extern "C" fn ibv_open_device(device: *const Device) -> *mut ibv_context {
     pointer(|| {
-        require(!device.is_null(), Errno(libc::ENODEV))?;
+        require(!device.is_null(), Error::Host(Errno(libc::ENODEV)))?;
         // SAFETY: the device came from a list, and the count that is borrowed here is not dropped.
         let device = Arc::clone(&ManuallyDrop::new(unsafe { Arc::from_raw(device) }));
         let node = process::node()?;
-        let (opening, descriptor) = lab::open_device(|| Opening::new(node, &device))?;
+        let (opening, descriptor) =
+            process::attempt(Call::OpenDevice, None, || Opening::new(node, &device))?;
         let context = hand_over(Context {
-            head: Head::new(head(&device, descriptor.as_raw_fd())),
+            head: Head::new(head(node, &device, descriptor.as_raw_fd())),
             device,
             opening: PerProcess::new(node, opening),
             async_descriptor: UnsafeCell::new(descriptor),
@@ -183,7 +188,7 @@ unsafe extern "C" fn ibv_close_device(context: ContextPtr) -> c_int {
         if let Some((node, opening)) = context.opening.own() {
             node.catch_up();
             node.with_engine(|engine| engine.close(opening.id))?;
-            node.lab().inspect(|lab| lab.context_closed(context.0.addr()));
+            node.notice(Notice::ContextClosed(Address::of(context.0)));
         }
         // SAFETY: the program has finished with the context.
         let context = unsafe { Box::from_raw(context.whole()) };
@@ -207,7 +212,7 @@ impl Pd {
     pub(super) fn id(&self) -> Result<(&'static Node, PdId)> {
         let context = self.check_handle()?.context.opening()?.1.id;
         let (node, id) =
-            self.id.own_or(|node| Ok(node.with_engine(|engine| engine.alloc_pd(context))?))?;
+            self.id.own_or(|node| node.with_engine(|engine| engine.alloc_pd(context)))?;
         Ok((node, *id))
     }
 
@@ -218,12 +223,12 @@ impl Pd {
 
 #[unsafe(no_mangle)]
 #[entry_point]
-extern "C" fn ibv_alloc_pd(context: ContextPtr) -> *mut Pd {
-    lab::make(|| {
+unsafe extern "C" fn ibv_alloc_pd(context: ContextPtr) -> *mut Pd {
+    tracking::make(|| {
         let (node, opening) = context.opening()?;
         let id = node.with_engine(|engine| engine.alloc_pd(opening.id))?;
         let head = Head::new(ibv_pd { context: context.0, handle: id.0 });
-        Ok(hand_over(Pd { head, context, id: PerProcess::new(node, id), handle: id.0 }))
+        Ok(Box::new(Pd { head, context, id: PerProcess::new(node, id), handle: id.0 }))
     })
 }
 

@@ -2,15 +2,15 @@
 
 use super::context::ContextPtr;
 use super::events::CompChannel;
-use super::lab;
+use super::tracking;
 use super::{Handled, Head, Section, create_at, destroy, handled};
-use crate::boundary::{INVALID, Result, data, data_status, require, status};
-use crate::process::Owner;
+use crate::boundary::{Result, caught, data_status, status};
+use crate::process::{Owner, attempt};
 use softcm_abi::{ibv_cq, ibv_cq_ex, ibv_wc};
 use softcm_entry_point::entry_point;
-use softcm_fabric::sys::guest::order_at;
-use softcm_verbs::limits::COMPLETION_VECTORS;
-use softcm_verbs::{Backlog, CqId};
+use softcm_hooks::{Address, Call, Notice};
+use softcm_os::guest::order_at;
+use softcm_verbs::{Backlog, CqId, within};
 use std::ffi::{c_int, c_void};
 
 #[repr(C)]
@@ -33,9 +33,9 @@ impl Cq {
         cq_context: *mut c_void,
         channel: Option<&CompChannel>,
         extension: ibv_cq_ex,
-    ) -> Result<*mut Self> {
+    ) -> Result<Box<Self>> {
         let (node, context_id) = context.live()?;
-        require(vector < COMPLETION_VECTORS, INVALID)?;
+        within("comp_vector", vector, 0..=node.card().completion_vectors - 1)?;
         let channel_id =
             channel.map(|channel| channel.owner.node().map(|_| channel.id)).transpose()?;
         create_at(|address| {
@@ -44,7 +44,7 @@ impl Cq {
             })?;
             let channel = channel.map_or(std::ptr::null_mut(), |channel| channel.head.as_ptr());
             let _cq = ibv_cq {
-                context: context.0,
+                context: context.as_ptr(),
                 channel,
                 cq_context,
                 handle: id.0,
@@ -64,25 +64,27 @@ impl Cq {
     #[inline(always)]
     pub(super) fn poll(&self, limit: usize, deliver: impl FnMut(ibv_wc)) -> Result<usize> {
         order_at(self);
-        data(|| Ok(self.owner.node()?.poll_cq(self.id, &self.backlog, limit, deliver)?))
+        caught(|| self.owner.node()?.poll_cq(self.id, &self.backlog, limit, deliver))
     }
 }
 
 #[unsafe(no_mangle)]
 #[entry_point]
-extern "C" fn ibv_create_cq(
+unsafe extern "C" fn ibv_create_cq(
     context: ContextPtr,
     capacity: u32,
     cq_context: *mut c_void,
     channel: Option<&CompChannel>,
     vector: u32,
 ) -> *mut Cq {
-    lab::make(|| Cq::create(context, (capacity, vector), cq_context, channel, ibv_cq_ex::default()))
+    tracking::make(|| {
+        Cq::create(context, (capacity, vector), cq_context, channel, ibv_cq_ex::default())
+    })
 }
 
 #[unsafe(no_mangle)]
 #[entry_point]
-extern "C" fn ibv_resize_cq(cq: &Cq, capacity: u32) -> c_int {
+unsafe extern "C" fn ibv_resize_cq(cq: &Cq, capacity: u32) -> c_int {
     status(|| {
         let capacity = cq
             .check_handle()?
@@ -99,7 +101,7 @@ extern "C" fn ibv_resize_cq(cq: &Cq, capacity: u32) -> c_int {
 #[entry_point]
 unsafe extern "C" fn ibv_destroy_cq(cq: *mut Cq) -> c_int {
     // SAFETY: the program has finished with it, once it has acknowledged its events.
-    unsafe { destroy(cq, |cq| cq.owner.destroy(|node| node.device().destroy_cq(cq.id))) }
+    unsafe { destroy(cq, |cq| cq.owner.destroy(|node| node.engine().destroy_cq(cq.id))) }
 }
 
 #[entry_point]
@@ -109,10 +111,16 @@ pub(super) unsafe extern "C" fn poll_cq(cq: &Cq, room: c_int, mut next: *mut ibv
         next.write(completion);
         next = next.add(1);
     };
-    cq.poll(room.max(0) as usize, deliver).map_or_else(|errno| -errno.0, |count| count as c_int)
+    cq.poll(room.max(0) as usize, deliver)
+        .map_or_else(|error| -error.errno().0, |count| count as c_int)
 }
 
 #[entry_point]
-pub(super) extern "C" fn req_notify_cq(cq: &Cq, solicited_only: c_int) -> c_int {
-    data_status(|| Ok(cq.check_handle()?.owner.node()?.arm_cq(cq.id, solicited_only != 0)?))
+pub(super) unsafe extern "C" fn req_notify_cq(cq: &Cq, solicited_only: c_int) -> c_int {
+    data_status(|| {
+        let (node, address) = (cq.check_handle()?.owner.node()?, Address::of(cq));
+        attempt(Call::ReqNotifyCq, Some(address), || node.arm_cq(cq.id, solicited_only != 0))?;
+        node.notice(Notice::Armed(address));
+        Ok(())
+    })
 }

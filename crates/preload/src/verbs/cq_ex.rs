@@ -2,9 +2,9 @@
 
 use super::context::ContextPtr;
 use super::cq::Cq;
-use super::lab;
 use super::slot;
-use crate::boundary::{UNSUPPORTED, require};
+use super::tracking;
+use crate::boundary::{Error, require};
 use softcm_abi::{CqFlags, CqInitMask, WcFields, ibv_cq_ex, ibv_cq_init_attr_ex};
 use softcm_entry_point::entry_point;
 use std::ffi::c_int;
@@ -15,7 +15,7 @@ macro_rules! reader {
             // SAFETY: the program reads only between the start and the end of a poll.
             unsafe { cq.current.with(|completion| completion.$field.into()) }
         }
-        slot!(read)
+        slot!(read(_))
     }};
 }
 
@@ -24,12 +24,19 @@ pub(super) unsafe extern "C" fn create_cq_ex(
     context: ContextPtr,
     wanted: *const ibv_cq_init_attr_ex,
 ) -> *mut Cq {
-    lab::make(|| {
+    tracking::make(|| {
         // SAFETY: the last fields are read only if the mask says that the program has them.
         let (sizes, cq_context, channel) = unsafe {
-            let mask = CqInitMask::from_bits((*wanted).comp_mask).ok_or(UNSUPPORTED)?;
-            require(mask.is_empty() || CqFlags::from_bits((*wanted).flags).is_some(), UNSUPPORTED)?;
-            require((*wanted).wc_flags & !u64::from(WcFields::all().bits()) == 0, UNSUPPORTED)?;
+            let mask = CqInitMask::from_bits((*wanted).comp_mask)
+                .ok_or(Error::Unsupported("a bit of comp_mask"))?;
+            require(
+                mask.is_empty() || CqFlags::from_bits((*wanted).flags).is_some(),
+                Error::Unsupported("a bit of flags"),
+            )?;
+            require(
+                (*wanted).wc_flags & !u64::from(WcFields::all().bits()) == 0,
+                Error::Unsupported("a bit of wc_flags"),
+            )?;
             (
                 ((*wanted).cqe, (*wanted).comp_vector),
                 (*wanted).cq_context,
@@ -37,9 +44,9 @@ pub(super) unsafe extern "C" fn create_cq_ex(
             )
         };
         let extension = ibv_cq_ex {
-            start_poll: slot!(start_poll),
-            next_poll: slot!(next_poll),
-            end_poll: slot!(end_poll),
+            start_poll: slot!(start_poll(_, _)),
+            next_poll: slot!(next_poll(_)),
+            end_poll: slot!(end_poll(_)),
             read_opcode: reader!(opcode as u32),
             read_vendor_err: reader!(vendor_err as u32),
             read_byte_len: reader!(byte_len as u32),
@@ -91,10 +98,10 @@ unsafe fn advance(cq: &Cq) -> c_int {
     match polled {
         Ok(0) => libc::ENOENT,
         Ok(_) => 0,
-        Err(errno) => errno.0,
+        Err(error) => error.errno().0,
     }
 }
 
-extern "C" fn end_poll(cq: &Cq) {
+unsafe extern "C" fn end_poll(cq: &Cq) {
     cq.current.leave();
 }

@@ -1,6 +1,6 @@
 //! The list of devices.
 
-use crate::boundary::{Errno, pointer};
+use crate::boundary::{Errno, Error, pointer};
 use crate::device::Device;
 use crate::process;
 use softcm_abi::ForkStatus;
@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 #[unsafe(no_mangle)]
 #[entry_point]
-extern "C" fn ibv_get_device_list(count: Option<&mut c_int>) -> *mut *const Device {
+unsafe extern "C" fn ibv_get_device_list(count: Option<&mut c_int>) -> *mut *const Device {
     let mut listed = 0;
     let list = pointer(|| {
         let entries = process::node()?.devices();
@@ -26,7 +26,7 @@ extern "C" fn ibv_get_device_list(count: Option<&mut c_int>) -> *mut *const Devi
         let list =
             unsafe { libc::calloc(known.len() + 1, size_of::<usize>()) }.cast::<*const Device>();
         if list.is_null() {
-            return Err(Errno(libc::ENOMEM));
+            return Err(Error::Host(Errno(libc::ENOMEM)));
         }
         for (index, device) in known.iter().enumerate() {
             // SAFETY: the list has room for each device and a null.
@@ -56,17 +56,17 @@ unsafe extern "C" fn ibv_free_device_list(list: *mut *const Device) {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn ibv_get_device_name(device: Option<&Device>) -> *const c_char {
+unsafe extern "C" fn ibv_get_device_name(device: Option<&Device>) -> *const c_char {
     device.map_or(std::ptr::null(), |device| device.head.name.as_ptr())
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn ibv_get_device_guid(device: &Device) -> u64 {
+unsafe extern "C" fn ibv_get_device_guid(device: &Device) -> u64 {
     device.guid.to_be()
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn ibv_get_device_index(device: &Device) -> c_int {
+unsafe extern "C" fn ibv_get_device_index(device: &Device) -> c_int {
     device.plug.0 as c_int
 }
 
@@ -83,11 +83,11 @@ extern "C" fn ibv_is_fork_initialized() -> u32 {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn ibv_dontfork_range(_start: *mut c_void, _length: usize) -> c_int {
+unsafe extern "C" fn ibv_dontfork_range(_start: *mut c_void, _length: usize) -> c_int {
     0
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn ibv_dofork_range(_start: *mut c_void, _length: usize) -> c_int {
+unsafe extern "C" fn ibv_dofork_range(_start: *mut c_void, _length: usize) -> c_int {
     0
 }

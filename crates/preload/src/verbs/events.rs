@@ -1,20 +1,20 @@
 //! Completion channels and asynchronous events.
 
+use super::Head;
 use super::context::ContextPtr;
 use super::cq::Cq;
-use super::lab;
 use super::qp::Qp;
 use super::srq::Srq;
-use super::{Head, hand_over};
-use crate::boundary::{control, data, status};
+use super::tracking;
+use crate::boundary::{caught, status, uncancellable};
 use crate::process::Owner;
 use crate::waiting::{Outcome, take_event};
 use rustix::fd::{AsRawFd, IntoRawFd, OwnedFd};
 use softcm_abi::{EventType, ibv_async_event, ibv_comp_channel};
 use softcm_entry_point::entry_point;
-use softcm_fabric::Gate;
-use softcm_lab::trace::Queue;
-use softcm_verbs::{ChannelId, Subject};
+use softcm_hooks::{Address, Call, Notice, Queue};
+use softcm_node::EventNotifier;
+use softcm_verbs::{ChannelId, EventSource};
 use std::ffi::{c_int, c_uint, c_void};
 use std::mem::ManuallyDrop;
 use std::sync::Arc;
@@ -26,33 +26,33 @@ pub(super) struct CompChannel {
     pub id: ChannelId,
     descriptor: OwnedFd,
     /// A forked child must not drop its parent's.
-    gate: ManuallyDrop<Arc<Gate>>,
+    notifier: ManuallyDrop<Arc<EventNotifier>>,
 }
 
 /// Unlike dropping it, this allows for a program that has closed it already.
 pub(super) fn close_program_descriptor(descriptor: OwnedFd) {
     // SAFETY: libibverbs would close this number now, whatever had become of it.
-    let _ = control(|| Ok(unsafe { libc::close(descriptor.into_raw_fd()) }));
+    let _ = uncancellable(|| Ok(unsafe { libc::close(descriptor.into_raw_fd()) }));
 }
 
 #[unsafe(no_mangle)]
 #[entry_point]
-extern "C" fn ibv_create_comp_channel(context: ContextPtr) -> *mut CompChannel {
-    lab::make(|| {
+unsafe extern "C" fn ibv_create_comp_channel(context: ContextPtr) -> *mut CompChannel {
+    tracking::make(|| {
         let (node, opening) = context.opening()?;
-        let (gate, descriptor) = Gate::new()?;
-        let id = node.with_engine(|engine| engine.create_channel(opening.id, gate.clone()))?;
+        let (notifier, descriptor) = EventNotifier::new()?;
+        let id = node.with_engine(|engine| engine.create_channel(opening.id, notifier.clone()))?;
         let head = Head::new(ibv_comp_channel {
-            context: context.0,
+            context: context.as_ptr(),
             fd: descriptor.as_raw_fd(),
             refcnt: 0,
         });
-        Ok(hand_over(CompChannel {
+        Ok(Box::new(CompChannel {
             head,
             owner: Owner(node),
             id,
             descriptor,
-            gate: ManuallyDrop::new(gate),
+            notifier: ManuallyDrop::new(notifier),
         }))
     })
 }
@@ -63,14 +63,14 @@ unsafe extern "C" fn ibv_destroy_comp_channel(channel: *mut CompChannel) -> c_in
     status(|| {
         // SAFETY: the channel lives until it is freed below.
         let (owner, id) = unsafe { ((*channel).owner, (*channel).id) };
-        lab::unmake(channel, || {
+        tracking::unmake(channel, || {
             owner.destroy(|node| node.with_engine(|engine| engine.destroy_channel(id)))
         })?;
         // SAFETY: the program has finished with it.
-        let CompChannel { descriptor, gate, .. } = *unsafe { Box::from_raw(channel) };
+        let CompChannel { descriptor, notifier, .. } = *unsafe { Box::from_raw(channel) };
         close_program_descriptor(descriptor);
         if owner.node().is_ok() {
-            drop(ManuallyDrop::into_inner(gate));
+            drop(ManuallyDrop::into_inner(notifier));
         }
         Ok(())
     })
@@ -84,10 +84,11 @@ unsafe extern "C" fn softcm_get_cq_event(
     cq_context: *mut *mut c_void,
 ) -> Outcome {
     Outcome::of(|| {
-        let (node, id, gate) = (channel.owner.node()?, channel.id, Arc::clone(&channel.gate));
-        take_event(node, (&gate, channel.descriptor.as_raw_fd()), move || {
+        let (node, id, notifier) =
+            (channel.owner.node()?, channel.id, Arc::clone(&channel.notifier));
+        take_event(node, Call::GetCqEvent, (&notifier, channel.descriptor.as_raw_fd()), move || {
             let (_, cookie) = node.with_engine(|engine| engine.take_cq_event(id))?;
-            lab::fetched(node, cookie, Queue::Completion);
+            node.notice(Notice::Fetched { object: Address(cookie), queue: Queue::Completion });
             let source = std::ptr::with_exposed_provenance_mut::<Cq>(cookie);
             // SAFETY: a CQ outlives its unacknowledged events, and the program is still in the call.
             unsafe { (*cq, *cq_context) = (source, (*(*source).head.as_ptr())._cq.cq_context) };
@@ -101,10 +102,10 @@ unsafe extern "C" fn softcm_get_cq_event(
 unsafe extern "C" fn ibv_ack_cq_events(cq: *const Cq, count: c_uint) {
     // SAFETY: the CQ lives at least until these events are acknowledged.
     let (owner, id) = unsafe { ((*cq).owner, (*cq).id) };
-    let _ = data(|| {
+    let _ = caught(|| {
         let node = owner.node()?;
-        lab::acked(node, cq.addr(), Queue::Completion, count);
-        node.device().ack_cq_events(id, count);
+        node.notice(Notice::Acked { object: Address::of(cq), queue: Queue::Completion, count });
+        node.engine().ack_cq_events(id, count);
         Ok(())
     });
 }
@@ -117,10 +118,10 @@ unsafe extern "C" fn softcm_get_async_event(
 ) -> Outcome {
     Outcome::of(|| {
         let (node, opening) = context.opening()?;
-        let (id, gate) = (opening.id, opening.gate.clone());
-        take_event(node, (&gate, context.async_fd()), move || {
+        let (id, notifier) = (opening.id, opening.notifier.clone());
+        take_event(node, Call::GetAsyncEvent, (&notifier, context.async_fd()), move || {
             let taken = node.with_engine(|engine| engine.take_async_event(id))?;
-            lab::fetched(node, taken.cookie, Queue::Async);
+            node.notice(Notice::Fetched { object: Address(taken.cookie), queue: Queue::Async });
             let element = std::ptr::with_exposed_provenance_mut(taken.cookie);
             // SAFETY: the program is still in the call.
             unsafe { event.write(ibv_async_event { element, event_type: taken.kind as u32 }) };
@@ -135,18 +136,22 @@ unsafe extern "C" fn ibv_ack_async_event(event: &ibv_async_event) {
     let (cq, qp, srq) =
         (event.element.cast::<Cq>(), event.element.cast::<Qp>(), event.element.cast::<Srq>());
     // SAFETY: the event's type says what it is about, and that lives until this acknowledgement.
-    let (owner, subject) = unsafe {
+    let (owner, source) = unsafe {
         match EventType::from_raw(event.event_type) {
             None | Some(EventType::DeviceFatal) => return,
-            Some(EventType::CqErr) => ((*cq).owner, Subject::Cq((*cq).id)),
-            Some(EventType::SrqLimitReached) => ((*srq).owner, Subject::Srq((*srq).id)),
-            Some(_) => ((*qp).owner, Subject::Qp((*qp).number)),
+            Some(EventType::CqErr) => ((*cq).owner, EventSource::Cq((*cq).id)),
+            Some(EventType::SrqLimitReached) => ((*srq).owner, EventSource::Srq((*srq).id)),
+            Some(_) => ((*qp).owner, EventSource::Qp((*qp).number)),
         }
     };
-    let _ = control(|| {
+    let _ = uncancellable(|| {
         let node = owner.node()?;
-        lab::acked(node, event.element.addr(), Queue::Async, 1);
-        node.device().ack_async_event(subject);
+        node.notice(Notice::Acked {
+            object: Address::of(event.element),
+            queue: Queue::Async,
+            count: 1,
+        });
+        node.engine().ack_async_event(source);
         Ok(())
     });
 }

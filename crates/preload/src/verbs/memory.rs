@@ -1,22 +1,23 @@
 //! Memory regions and windows.
 
 use super::context::Pd;
-use super::lab;
-use super::{Handled, Head, destroy, hand_over, handled};
-use crate::boundary::{INVALID, Report, Result, control, require};
+use super::tracking;
+use super::{Handled, Head, destroy, handled};
+use crate::boundary::{Error, Report, Result, require, uncancellable};
 use crate::process::Owner;
-use softcm_abi::{Access, MwType, Rereg, ibv_mr, ibv_mw, ibv_mw_bind_info};
+use softcm_abi::{Access, MwType, Rereg, Span, ibv_mr, ibv_mw, ibv_mw_bind_info};
 use softcm_entry_point::entry_point;
-use softcm_fabric::sys::guard;
-use softcm_verbs::{Binding, KeyId, RegionSpec, Span};
+use softcm_os::guard;
+use softcm_verbs::{Binding, KeyId, RegionSpec};
 use std::ffi::{c_int, c_uint, c_void};
 
 /// Says that the region is as it was.
 const REREG_BAD_INPUT: c_int = -1;
 
 #[unsafe(no_mangle)]
-extern "C" fn softcm_recover(context: &mut libc::ucontext_t) -> bool {
-    guard::recover(context)
+unsafe extern "C" fn softcm_recover(context: &mut libc::ucontext_t) -> bool {
+    // SAFETY: the signal handler passes the context of its fault.
+    unsafe { guard::recover(context) }
 }
 
 #[repr(C)]
@@ -30,55 +31,59 @@ handled!(Mr: handle == |mr| KeyId::of(mr.key).0);
 
 #[unsafe(no_mangle)]
 #[entry_point]
-extern "C" fn ibv_reg_mr(pd: &Pd, addr: *mut c_void, length: usize, access: c_uint) -> *mut Mr {
-    lab::make(|| register(pd, addr, length, addr as u64, access))
+unsafe extern "C" fn ibv_reg_mr(
+    pd: &Pd,
+    addr: *mut c_void,
+    length: usize,
+    access: c_uint,
+) -> *mut Mr {
+    // SAFETY: the program is registering the range.
+    let span = unsafe { Span::new(addr as u64, length as u64) };
+    tracking::make(|| register(pd, span, addr as u64, access))
 }
 
 #[unsafe(no_mangle)]
 #[entry_point]
-extern "C" fn ibv_reg_mr_iova(
+unsafe extern "C" fn ibv_reg_mr_iova(
     pd: &Pd,
     addr: *mut c_void,
     length: usize,
     iova: u64,
     access: c_uint,
 ) -> *mut Mr {
-    lab::make(|| register(pd, addr, length, iova, access))
+    // SAFETY: the program is registering the range.
+    let span = unsafe { Span::new(addr as u64, length as u64) };
+    tracking::make(|| register(pd, span, iova, access))
 }
 
 #[unsafe(no_mangle)]
 #[entry_point]
-extern "C" fn ibv_reg_mr_iova2(
+unsafe extern "C" fn ibv_reg_mr_iova2(
     pd: &Pd,
     addr: *mut c_void,
     length: usize,
     iova: u64,
     access: c_uint,
 ) -> *mut Mr {
-    lab::make(|| register(pd, addr, length, iova, access))
+    // SAFETY: the program is registering the range.
+    let span = unsafe { Span::new(addr as u64, length as u64) };
+    tracking::make(|| register(pd, span, iova, access))
 }
 
-pub(super) fn register(
-    pd: &Pd,
-    addr: *mut c_void,
-    length: usize,
-    iova: u64,
-    access: c_uint,
-) -> Result<*mut Mr> {
-    let (node, id) = pd.id()?;
+pub(super) fn register(pd: &Pd, span: Span, iova: u64, access: c_uint) -> Result<Box<Mr>> {
+    let ((node, id), addr, length) =
+        (pd.id()?, span.address() as *mut c_void, span.length() as usize);
     // Linux registers whole pages, at least one, and a card translates only page numbers.
     let offset = |address: u64| address % rustix::param::page_size() as u64;
-    require(offset(iova) == offset(addr as u64) && (length > 0 || offset(iova) > 0), INVALID)?;
-    let spec = RegionSpec {
-        pd: id,
-        span: Span { address: addr as u64, length: length as u64 },
-        iova,
-        access,
-    };
+    require(
+        offset(iova) == offset(addr as u64) && (length > 0 || offset(iova) > 0),
+        Error::BadArgument("iova or length"),
+    )?;
+    let spec = RegionSpec { pd: id, span, iova, access };
     node.prepare_region(spec)?;
     let key = node.with_engine(|engine| engine.register(spec))?;
     let head = ibv_mr {
-        context: pd.context.0,
+        context: pd.context.as_ptr(),
         pd: pd.as_ptr(),
         addr,
         length,
@@ -86,12 +91,12 @@ pub(super) fn register(
         lkey: key,
         rkey: key,
     };
-    Ok(hand_over(Mr { head: Head::new(head), owner: Owner(node), key }))
+    Ok(Box::new(Mr { head: Head::new(head), owner: Owner(node), key }))
 }
 
 #[unsafe(no_mangle)]
 #[entry_point]
-extern "C" fn ibv_rereg_mr(
+unsafe extern "C" fn ibv_rereg_mr(
     mr: &Mr,
     flags: u32,
     pd: Option<&Pd>,
@@ -99,20 +104,26 @@ extern "C" fn ibv_rereg_mr(
     length: usize,
     access: c_uint,
 ) -> c_int {
-    control(|| {
-        let changes =
-            Rereg::from_bits(flags).filter(|changes| !changes.is_empty()).ok_or(INVALID)?;
+    uncancellable(|| {
+        let changes = Rereg::from_bits(flags)
+            .filter(|changes| !changes.is_empty())
+            .ok_or(Error::BadArgument("flags"))?;
         let moves = changes.contains(Rereg::TRANSLATION);
-        require(!moves || (!addr.is_null() && length > 0), INVALID)?;
-        require(access == 0 || changes.contains(Rereg::ACCESS), INVALID)?;
-        let pd = if changes.contains(Rereg::PD) { Some(pd.ok_or(INVALID)?) } else { None };
+        require(!moves || (!addr.is_null() && length > 0), Error::BadArgument("addr or length"))?;
+        require(access == 0 || changes.contains(Rereg::ACCESS), Error::BadArgument("access"))?;
+        let pd = if changes.contains(Rereg::PD) {
+            Some(pd.ok_or(Error::BadArgument("pd"))?)
+        } else {
+            None
+        };
         let pd_id = pd.map(Pd::id).transpose()?.map(|(_, id)| id);
         let (node, id) = (mr.owner.node()?, KeyId::of(mr.check_handle()?.key));
         let mut spec = node.with_engine(|engine| engine.region(id))?;
         spec.pd = pd_id.unwrap_or(spec.pd);
         if moves {
+            // SAFETY: the program is registering the range.
             (spec.span, spec.iova) =
-                (Span { address: addr as u64, length: length as u64 }, addr as u64);
+                (unsafe { Span::new(addr as u64, length as u64) }, addr as u64);
         }
         if changes.contains(Rereg::ACCESS) {
             spec.access = access;
@@ -169,15 +180,20 @@ impl Mw {
 }
 
 #[entry_point]
-pub(super) extern "C" fn alloc_mw(pd: &Pd, raw_kind: u32) -> *mut Mw {
-    lab::make(|| {
+pub(super) unsafe extern "C" fn alloc_mw(pd: &Pd, raw_kind: u32) -> *mut Mw {
+    tracking::make(|| {
         let (node, id) = pd.id()?;
-        let kind = MwType::from_raw(raw_kind).ok_or(INVALID)?;
+        let kind = MwType::from_raw(raw_kind).ok_or(Error::BadArgument("type"))?;
         let rkey = node.with_engine(|engine| engine.alloc_window(id, kind))?;
         let id = KeyId::of(rkey);
-        let head =
-            ibv_mw { context: pd.context.0, pd: pd.as_ptr(), rkey, handle: id.0, r#type: raw_kind };
-        Ok(hand_over(Mw { head: Head::new(head), kind, owner: Owner(node), id }))
+        let head = ibv_mw {
+            context: pd.context.as_ptr(),
+            pd: pd.as_ptr(),
+            rkey,
+            handle: id.0,
+            r#type: raw_kind,
+        };
+        Ok(Box::new(Mw { head: Head::new(head), kind, owner: Owner(node), id }))
     })
 }
 

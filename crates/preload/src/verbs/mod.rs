@@ -11,17 +11,18 @@ mod cq;
 mod cq_ex;
 mod device;
 mod events;
-mod lab;
-mod lab_post;
+
 mod memory;
 mod post;
 mod post_ex;
 mod qp;
 mod query;
+mod slots;
 mod srq;
+mod tracking;
 mod unsupported;
 
-use crate::boundary::{Errno, INVALID, Result, require, status};
+use crate::boundary::{Error, Result, require, status};
 use std::cell::UnsafeCell;
 use std::ffi::c_int;
 use std::sync::atomic::AtomicBool;
@@ -47,15 +48,9 @@ trait Handled {
     /// The handle in the head, and the one that was put there.
     fn handles(&self) -> (u32, u32);
 
-    /// For a call that uses the object.
     fn check_handle(&self) -> Result<&Self> {
         let (shown, given) = self.handles();
-        require(shown == given, INVALID).map(|()| self)
-    }
-
-    /// For a call that Linux makes by `ioctl`, where a bad handle has another error.
-    fn find_handle(&self) -> Result<&Self> {
-        self.check_handle().or(Err(Errno(libc::ENOENT)))
+        require(shown == given, Error::WrongHandle).map(|()| self)
     }
 }
 
@@ -74,10 +69,10 @@ macro_rules! handled {
 use handled;
 
 /// Gives the program an object whose address `make` needs to know.
-fn create_at<T>(make: impl FnOnce(usize) -> Result<T>) -> Result<*mut T> {
+fn create_at<T>(make: impl FnOnce(usize) -> Result<T>) -> Result<Box<T>> {
     let place = Box::<T>::new_uninit();
     let object = make(place.as_ptr().expose_provenance())?;
-    Ok(Box::into_raw(Box::write(place, object)))
+    Ok(Box::write(place, object))
 }
 
 fn hand_over<T>(object: T) -> *mut T {
@@ -88,14 +83,14 @@ fn hand_over<T>(object: T) -> *mut T {
 ///
 /// # Safety
 ///
-/// The object came from [`create_at`] or [`hand_over`], and the program has finished with it.
-unsafe fn destroy<T: lab::Tracked + Handled>(
+/// The object came from [`tracking::make`], and the program has finished with it.
+unsafe fn destroy<T: tracking::Tracked + Handled>(
     object: *mut T,
     release: impl FnOnce(&T) -> Result<()>,
 ) -> c_int {
     // SAFETY: as the caller promises.
     status(|| unsafe {
-        lab::unmake(object, || release((*object).find_handle()?))
+        tracking::unmake(object, || release((*object).check_handle()?))
             .map(|()| drop(Box::from_raw(object)))
     })
 }
@@ -131,17 +126,7 @@ impl<T> Section<T> {
     }
 }
 
-/// Converts a function on our objects to the type of its slot in a table, which names their heads.
-macro_rules! slot {
-    ($function:expr) => {{
-        let function = $function as *const ();
-        #[allow(clippy::missing_transmute_annotations)]
-        // SAFETY: the signatures differ only in the types that pointers point to.
-        let slot = unsafe { std::mem::transmute(function) };
-        slot
-    }};
-}
-use slot;
+use slots::slot;
 
 /// # Safety
 ///

@@ -4,16 +4,17 @@ use super::address::Ah;
 use super::elements;
 use super::memory::Mw;
 use super::qp::Qp;
-use crate::boundary::{INVALID, Result, data_status, require};
+use crate::boundary::{Error, Result, data_status, require};
 use crate::process::Owner;
 use smallvec::SmallVec;
 use softcm_abi::{
     MwType, QpType, SendFlags, WrOpcode, ibv_mw_bind, ibv_recv_wr, ibv_send_wr, ibv_sge,
 };
 use softcm_entry_point::entry_point;
-use softcm_fabric::Station;
+use softcm_hooks::{Address, Call};
+use softcm_node::Poster;
 use softcm_verbs::limits::{MAX_INLINE, MAX_SGE};
-use softcm_verbs::{Engine, Qpn, SendData, SendRequest, Target};
+use softcm_verbs::{Qpn, ReceiveTarget, SendData, SendRequest, Target, within};
 use std::ffi::c_int;
 
 /// # Safety
@@ -22,7 +23,7 @@ use std::ffi::c_int;
 #[inline(always)]
 pub(super) unsafe fn list_of<'a>(first: *const ibv_sge, count: usize) -> Result<&'a [ibv_sge]> {
     // SAFETY: as the caller promises.
-    require(count <= MAX_SGE as usize, INVALID).map(|()| unsafe { elements(first, count) })
+    within("num_sge", count, 0..=MAX_SGE).map(|_| unsafe { elements(first, count) })
 }
 
 #[inline(always)]
@@ -37,12 +38,12 @@ pub(super) fn registered(list: &[ibv_sge]) -> SendData {
 ///
 /// Each piece is the address and length of readable memory.
 #[inline]
-pub(super) unsafe fn inline(pieces: impl Iterator<Item = (u64, usize)>) -> Result<SendData> {
+pub(super) unsafe fn inline(pieces: impl Iterator<Item = (*const u8, usize)>) -> Result<SendData> {
     let mut bytes = SmallVec::new();
     for (address, length) in pieces {
-        require(length <= MAX_INLINE as usize - bytes.len(), INVALID)?;
+        within("the inline length", length.saturating_add(bytes.len()), 0..=MAX_INLINE)?;
         // SAFETY: as the caller promises.
-        bytes.extend_from_slice(unsafe { elements(address as *const u8, length) });
+        bytes.extend_from_slice(unsafe { elements(address, length) });
     }
     Ok(SendData::Inline(bytes))
 }
@@ -54,11 +55,11 @@ pub(super) unsafe fn inline(pieces: impl Iterator<Item = (u64, usize)>) -> Resul
 pub(super) unsafe fn request_of(wr: *const ibv_send_wr, service: QpType) -> Result<SendRequest> {
     // SAFETY: as the caller promises.
     unsafe {
-        let opcode = WrOpcode::from_raw((*wr).opcode).ok_or(INVALID)?;
+        let opcode = WrOpcode::from_raw((*wr).opcode).ok_or(Error::BadArgument("opcode"))?;
         let (flags, to) = (SendFlags::from_bits_truncate((*wr).send_flags), &(*wr).wr);
         let target = match opcode {
             _ if service == QpType::UD => {
-                let ah = to.ud.ah.cast::<Ah>().as_ref().ok_or(INVALID)?;
+                let ah = to.ud.ah.cast::<Ah>().as_ref().ok_or(Error::BadArgument("wr.ud.ah"))?;
                 Target::Datagram { ah: ah.id, qp: Qpn(to.ud.remote_qpn), qkey: to.ud.remote_qkey }
             }
             WrOpcode::Write | WrOpcode::WriteWithImm | WrOpcode::Read | WrOpcode::AtomicWrite => {
@@ -82,7 +83,7 @@ pub(super) unsafe fn request_of(wr: *const ibv_send_wr, service: QpType) -> Resu
                     bind.mw
                         .cast::<Mw>()
                         .as_ref()
-                        .ok_or(INVALID)?
+                        .ok_or(Error::BadArgument("bind_mw.mw"))?
                         .binding(bind.rkey, &bind.bind_info),
                 )
             }
@@ -92,7 +93,9 @@ pub(super) unsafe fn request_of(wr: *const ibv_send_wr, service: QpType) -> Resu
         };
         let list = list_of((*wr).sg_list, (*wr).num_sge as usize)?;
         let data = match flags.contains(SendFlags::INLINE) {
-            true => inline(list.iter().map(|element| (element.addr, element.length as usize)))?,
+            true => inline(
+                list.iter().map(|element| (element.addr as *const u8, element.length as usize)),
+            )?,
             false => registered(list),
         };
         Ok(SendRequest { wr_id: (*wr).wr_id, opcode, flags, word: (*wr).imm_data, target, data })
@@ -136,9 +139,9 @@ unsafe fn plain(wr: *const ibv_send_wr, service: QpType) -> Option<impl Fn() -> 
 ///
 /// As for [`request_of`].
 #[inline(never)]
-unsafe fn post_any(engine: &mut Engine<Station>, qp: &Qp, wr: *const ibv_send_wr) -> Result<()> {
+unsafe fn post_any(poster: &mut Poster<'_>, qp: &Qp, wr: *const ibv_send_wr) -> Result<()> {
     // SAFETY: as the caller promises.
-    Ok(engine.post_send(qp.number, unsafe { request_of(wr, qp.service) }?)?)
+    poster.send(qp.number, unsafe { request_of(wr, qp.service) }?)
 }
 
 /// Posts each request of a list until one fails, which is stored in `refused`. `post` gives the next.
@@ -148,15 +151,15 @@ unsafe fn post_any(engine: &mut Engine<Station>, qp: &Qp, wr: *const ibv_send_wr
 /// `refused` is null or can be written.
 #[inline(always)]
 unsafe fn post_each<W>(
-    owner: Owner,
+    (call, owner, queue): (Call, Owner, Address),
     mut next: *mut W,
     refused: *mut *mut W,
-    mut post: impl FnMut(&mut Engine<Station>, *mut W) -> Result<*mut W>,
+    mut post: impl FnMut(&mut Poster<'_>, *mut W) -> Result<*mut W>,
 ) -> c_int {
     let status = data_status(|| {
-        owner.node()?.with_engine(|engine| {
+        owner.node()?.post(call, queue, |poster| {
             while !next.is_null() {
-                next = post(engine, next)?;
+                next = post(poster, next)?;
             }
             Ok(())
         })
@@ -176,11 +179,11 @@ pub(super) unsafe extern "C" fn post_send(
 ) -> c_int {
     // SAFETY: these are the program's arguments.
     unsafe {
-        softcm_fabric::sys::guest::order_at(qp);
-        post_each(qp.owner, first, refused, |engine, wr| {
+        softcm_os::guest::order_at(qp);
+        post_each((Call::PostSend, qp.owner, Address::of(qp)), first, refused, |poster, wr| {
             match plain(wr, qp.service) {
-                Some(build) => engine.post_built(qp.number, build)?,
-                None => post_any(engine, qp, wr)?,
+                Some(build) => poster.send_built(qp.number, build)?,
+                None => post_any(poster, qp, wr)?,
             }
             Ok((*wr).next)
         })
@@ -192,15 +195,15 @@ pub(super) unsafe extern "C" fn post_send(
 /// `first` starts a list of receive requests, and `refused` is null or can be written.
 #[inline(always)]
 pub(super) unsafe fn post_receives(
-    owner: Owner,
+    call: (Call, Owner, Address),
+    queue: ReceiveTarget,
     first: *mut ibv_recv_wr,
     refused: *mut *mut ibv_recv_wr,
-    post: impl Fn(&mut Engine<Station>, u64, &[ibv_sge]) -> softcm_verbs::Result<()>,
 ) -> c_int {
     // SAFETY: as the caller promises.
     unsafe {
-        post_each(owner, first, refused, |engine, wr| {
-            post(engine, (*wr).wr_id, list_of((*wr).sg_list, (*wr).num_sge as usize)?)?;
+        post_each(call, first, refused, |poster, wr| {
+            poster.receive(queue, (*wr).wr_id, list_of((*wr).sg_list, (*wr).num_sge as usize)?)?;
             Ok((*wr).next)
         })
     }
@@ -214,9 +217,12 @@ pub(super) unsafe extern "C" fn post_recv(
 ) -> c_int {
     // SAFETY: these are the program's arguments.
     unsafe {
-        post_receives(qp.owner, first, refused, |engine, wr_id, list| {
-            engine.post_recv(qp.number, wr_id, list)
-        })
+        post_receives(
+            (Call::PostRecv, qp.owner, Address::of(qp)),
+            ReceiveTarget::Qp(qp.number),
+            first,
+            refused,
+        )
     }
 }
 
@@ -225,7 +231,7 @@ pub(super) unsafe extern "C" fn post_recv(
 pub(super) unsafe extern "C" fn bind_mw(qp: &Qp, mw: &Mw, bind: &ibv_mw_bind) -> c_int {
     // SAFETY: the program does not use a window while it binds it, and names a region or none.
     data_status(|| unsafe {
-        require(mw.kind == MwType::One, INVALID)?;
+        require(mw.kind == MwType::One, Error::WrongWindow)?;
         let key = &mut (*mw.head.as_ptr()).rkey;
         let new_key = *key & !0xff | key.wrapping_add(1) & 0xff;
         let request = SendRequest {

@@ -2,18 +2,19 @@
 
 use super::context::{ContextPtr, Pd};
 use super::cq::Cq;
-use super::lab;
 use super::post_ex::{self, Batch};
 use super::srq::Srq;
+use super::tracking;
 use super::{Handled, Head, Section, create_at, destroy, handled};
-use crate::boundary::{INVALID, Result, UNSUPPORTED, require, status};
-use crate::process::Owner;
+use crate::boundary::{Error, Result, require, status};
+use crate::process::{self, Owner};
 use softcm_abi::{
     QpInitMask, QpMask, QpState, QpType, SendOps, ibv_qp, ibv_qp_attr, ibv_qp_ex, ibv_qp_init_attr,
     ibv_qp_init_attr_ex,
 };
 use softcm_entry_point::entry_point;
-use softcm_lab::names::Call;
+use softcm_hooks::{Address, Call};
+use softcm_node::Node;
 use softcm_verbs::{QpSpec, Qpn};
 use std::ffi::c_int;
 
@@ -37,14 +38,12 @@ unsafe fn create(
     pd: &Pd,
     wanted: &mut ibv_qp_init_attr,
     operations: Option<SendOps>,
-) -> Result<*mut Qp> {
-    let (node, pd_id) = pd.find_handle()?.id()?;
-    let service = softcm_verbs::describe::service(wanted.qp_type, &wanted.cap)?;
+) -> Result<Box<Qp>> {
+    let (node, pd_id) = pd.check_handle()?.id()?;
+    let service = node.card().service(wanted.qp_type, &wanted.cap)?;
     require(
-        operations.is_none_or(|operations| {
-            softcm_verbs::describe::operations(service).contains(operations)
-        }),
-        UNSUPPORTED,
+        operations.is_none_or(|operations| node.card().operations(service).contains(operations)),
+        Error::Unsupported("an operation of send_ops_flags"),
     )?;
     // SAFETY: as the caller promises.
     let (send_cq, recv_cq, srq) = unsafe {
@@ -55,10 +54,11 @@ unsafe fn create(
         )
     };
     let id_of = |cq: Option<&Cq>| {
-        cq.ok_or(INVALID).and_then(|cq| cq.find_handle()?.owner.node().map(|_| cq.id))
+        cq.ok_or(Error::BadArgument("send_cq or recv_cq"))
+            .and_then(|cq| cq.check_handle()?.owner.node().map(|_| cq.id))
     };
     let (send_cq, recv_cq) = (id_of(send_cq)?, id_of(recv_cq)?);
-    let srq = srq.map(|srq| srq.find_handle()?.owner.node().map(|_| srq.id)).transpose()?;
+    let srq = srq.map(|srq| srq.check_handle()?.owner.node().map(|_| srq.id)).transpose()?;
     create_at(|cookie| {
         let spec = QpSpec {
             service,
@@ -73,7 +73,7 @@ unsafe fn create(
         let number;
         (number, wanted.cap) = node.with_engine(|engine| engine.create_qp(spec))?;
         let qp_base = ibv_qp {
-            context: pd.context.0,
+            context: pd.context.as_ptr(),
             qp_context: wanted.qp_context,
             pd: pd.as_ptr(),
             send_cq: wanted.send_cq,
@@ -101,7 +101,7 @@ unsafe fn create(
 #[entry_point]
 unsafe extern "C" fn ibv_create_qp(pd: &Pd, wanted: &mut ibv_qp_init_attr) -> *mut Qp {
     // SAFETY: these are the program's arguments.
-    lab::make(|| unsafe { create(pd, wanted, None) })
+    tracking::make(|| unsafe { create(pd, wanted, None) })
 }
 
 #[entry_point]
@@ -111,29 +111,44 @@ pub(super) unsafe extern "C" fn create_qp_ex(
 ) -> *mut Qp {
     // SAFETY: the last fields are read only if the mask says that the program has them, and the
     // first are those of an `ibv_qp_init_attr`.
-    lab::make(|| unsafe {
-        let mask = QpInitMask::from_bits((*wanted).comp_mask).ok_or(UNSUPPORTED)?;
+    tracking::make(|| unsafe {
+        let mask = QpInitMask::from_bits((*wanted).comp_mask)
+            .ok_or(Error::Unsupported("a bit of comp_mask"))?;
         require(
             !mask.contains(QpInitMask::CREATE_FLAGS) || (*wanted).create_flags == 0,
-            UNSUPPORTED,
+            Error::Unsupported("create_flags"),
         )?;
-        let known =
-            |flags: u64| u32::try_from(flags).ok().and_then(SendOps::from_bits).ok_or(UNSUPPORTED);
+        let known = |flags: u64| {
+            u32::try_from(flags)
+                .ok()
+                .and_then(SendOps::from_bits)
+                .ok_or(Error::Unsupported("a bit of send_ops_flags"))
+        };
         let operations = mask
             .contains(QpInitMask::SEND_OPS_FLAGS)
             .then(|| known((*wanted).send_ops_flags))
             .transpose()?;
-        require(mask.contains(QpInitMask::PD), INVALID)?;
-        create((*wanted).pd.cast::<Pd>().as_ref().ok_or(INVALID)?, &mut *wanted.cast(), operations)
+        require(mask.contains(QpInitMask::PD), Error::BadArgument("pd"))?;
+        create(
+            (*wanted).pd.cast::<Pd>().as_ref().ok_or(Error::BadArgument("pd"))?,
+            &mut *wanted.cast(),
+            operations,
+        )
     })
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn ibv_qp_to_qp_ex(qp: &Qp) -> Option<&Qp> {
+unsafe extern "C" fn ibv_qp_to_qp_ex(qp: &Qp) -> Option<&Qp> {
     qp.is_extended.then_some(qp)
 }
 
 impl Qp {
+    /// Runs a call on this QP that a fault rule can name.
+    pub(super) fn attempt<T>(&self, call: Call, act: impl FnOnce(&Node) -> Result<T>) -> Result<T> {
+        let node = self.check_handle()?.owner.node()?;
+        process::attempt(call, Some(Address::of(self)), || act(node))
+    }
+
     fn show_state(&self, state: u32) {
         // SAFETY: libibverbs writes this field at the same moments, and as carelessly.
         unsafe { (*self.head.as_ptr()).qp_base.state = state };
@@ -142,9 +157,9 @@ impl Qp {
 
 #[unsafe(no_mangle)]
 #[entry_point]
-extern "C" fn ibv_modify_qp(qp: &Qp, wanted: &ibv_qp_attr, mask: u32) -> c_int {
+unsafe extern "C" fn ibv_modify_qp(qp: &Qp, wanted: &ibv_qp_attr, mask: u32) -> c_int {
     status(|| {
-        let state = lab::on_qp(Call::ModifyQp, qp, |node| node.modify_qp(qp.number, wanted, mask))?;
+        let state = qp.attempt(Call::ModifyQp, |node| node.modify_qp(qp.number, wanted, mask))?;
         if mask & QpMask::STATE.bits() != 0 {
             qp.show_state(state as u32);
         }
@@ -154,7 +169,7 @@ extern "C" fn ibv_modify_qp(qp: &Qp, wanted: &ibv_qp_attr, mask: u32) -> c_int {
 
 #[unsafe(no_mangle)]
 #[entry_point]
-extern "C" fn ibv_query_qp(
+unsafe extern "C" fn ibv_query_qp(
     qp: &Qp,
     attributes: &mut ibv_qp_attr,
     mask: u32,
@@ -186,6 +201,6 @@ unsafe extern "C" fn ibv_destroy_qp(qp: *mut Qp) -> c_int {
 
 /// No order within a message is promised.
 #[unsafe(no_mangle)]
-extern "C" fn ibv_query_qp_data_in_order(_qp: &Qp, _opcode: u32, _flags: u32) -> c_int {
+unsafe extern "C" fn ibv_query_qp_data_in_order(_qp: &Qp, _opcode: u32, _flags: u32) -> c_int {
     0
 }

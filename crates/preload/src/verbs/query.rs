@@ -1,18 +1,19 @@
 //! What a device says about itself and its port.
 
 use super::context::ContextPtr;
-use crate::boundary::{Errno, INVALID, Report, Result, control, flag, require, status};
+use crate::boundary::{Errno, Error, Report, Result, flag, require, status, uncancellable};
 use softcm_abi::{
-    GidType, ibv_device_attr, ibv_device_attr_ex, ibv_gid, ibv_gid_entry, ibv_port_attr,
+    DEFAULT_PKEY, GidType, PORT, ibv_device_attr, ibv_device_attr_ex, ibv_gid, ibv_gid_entry,
+    ibv_port_attr,
 };
 use softcm_entry_point::entry_point;
-use softcm_fabric::Node;
-use softcm_verbs::describe::{self, DEFAULT_PKEY, PORT_SPEED_IN_100_MBPS};
-use softcm_verbs::limits::{GID_TABLE_LEN, PORT};
+use softcm_node::Node;
+use softcm_verbs::limits::GID_TABLE_LEN;
+use softcm_verbs::{Port, within};
 use std::ffi::c_int;
 use std::mem::offset_of;
 
-const NO_ENTRY: Errno = Errno(libc::ENODATA);
+const NO_ENTRY: Error = Error::Host(Errno(libc::ENODATA));
 /// How `ibv_query_gid_type` numbers RoCEv2.
 const SYSFS_ROCE_V2: u32 = 1;
 
@@ -32,7 +33,7 @@ unsafe fn fill<T>(to: *mut T, size: usize, value: &T) {
 
 fn port_of(context: ContextPtr, port: u32) -> Result<&'static Node> {
     let (node, _) = context.live()?;
-    require(port == u32::from(PORT), INVALID).map(|()| node)
+    within("port_num", port, PORT.into()..=PORT.into()).map(|_| node)
 }
 
 #[unsafe(no_mangle)]
@@ -53,13 +54,13 @@ pub(super) unsafe extern "C" fn query_device_ex(
     size: usize,
 ) -> c_int {
     status(|| {
-        context.live()?;
+        let (node, _) = context.live()?;
         require(
             comp_mask.is_none_or(|mask| *mask == 0) && size >= size_of::<ibv_device_attr>(),
-            INVALID,
+            Error::BadArgument("comp_mask or the structure's size"),
         )?;
         // SAFETY: the program says how much room there is.
-        unsafe { fill(attributes, size, &describe::device(context.device.guid)) };
+        unsafe { fill(attributes, size, &node.card().attributes(context.device.guid)) };
         Ok(())
     })
 }
@@ -86,20 +87,24 @@ pub(super) unsafe extern "C" fn query_port(
     status(|| {
         let node = port_of(context, port.into())?;
         // SAFETY: the program says how much room there is.
-        unsafe { fill(attributes, size, &describe::port(node.port_mtu())) };
+        unsafe { fill(attributes, size, &node.port().attributes(node.card())) };
         Ok(())
     })
 }
 
 #[unsafe(no_mangle)]
 #[entry_point]
-extern "C" fn ibv_query_port_speed(context: ContextPtr, port: u32, speed: &mut u64) -> c_int {
-    status(|| port_of(context, port).map(|_| *speed = PORT_SPEED_IN_100_MBPS))
+unsafe extern "C" fn ibv_query_port_speed(
+    context: ContextPtr,
+    port: u32,
+    speed: &mut u64,
+) -> c_int {
+    status(|| port_of(context, port).map(|_| *speed = Port::SPEED_IN_100_MBPS))
 }
 
 fn gid_entry(context: ContextPtr, port_num: u32, gid_index: u32) -> Result<Option<ibv_gid_entry>> {
     let node = port_of(context, port_num)?;
-    require(gid_index < GID_TABLE_LEN, INVALID)?;
+    within("the GID index", gid_index, 0..=GID_TABLE_LEN - 1)?;
     Ok(node.gid(context.device.guid, gid_index).map(|entry| ibv_gid_entry {
         gid: ibv_gid(entry.gid.octets()),
         gid_index,
@@ -112,7 +117,7 @@ fn gid_entry(context: ContextPtr, port_num: u32, gid_index: u32) -> Result<Optio
 /// An empty entry reads as zero.
 #[unsafe(no_mangle)]
 #[entry_point]
-extern "C" fn ibv_query_gid(
+unsafe extern "C" fn ibv_query_gid(
     context: ContextPtr,
     port: u8,
     index: c_int,
@@ -126,7 +131,7 @@ extern "C" fn ibv_query_gid(
 
 #[unsafe(no_mangle)]
 #[entry_point]
-extern "C" fn ibv_query_gid_type(
+unsafe extern "C" fn ibv_query_gid_type(
     context: ContextPtr,
     port: u8,
     index: u32,
@@ -149,7 +154,10 @@ unsafe extern "C" fn _ibv_query_gid_ex(
     size: usize,
 ) -> c_int {
     status(|| {
-        require(flags == 0 && size >= size_of::<ibv_gid_entry>(), INVALID)?;
+        require(
+            flags == 0 && size >= size_of::<ibv_gid_entry>(),
+            Error::BadArgument("flags or the structure's size"),
+        )?;
         let found = gid_entry(context, port, index)?.ok_or(NO_ENTRY)?;
         // SAFETY: the program says how much room there is.
         unsafe { fill(entry, size, &found) };
@@ -166,12 +174,15 @@ unsafe extern "C" fn _ibv_query_gid_table(
     flags: u32,
     size: usize,
 ) -> isize {
-    control(|| {
-        require(flags == 0 && size >= size_of::<ibv_gid_entry>(), INVALID)?;
+    uncancellable(|| {
+        require(
+            flags == 0 && size >= size_of::<ibv_gid_entry>(),
+            Error::BadArgument("flags or the structure's size"),
+        )?;
         let mut count = 0;
         for index in 0..GID_TABLE_LEN {
             if let Some(found) = gid_entry(context, PORT.into(), index)? {
-                require(count < room, INVALID)?;
+                require(count < room, Error::BadArgument("max_entries"))?;
                 // SAFETY: the program says how many entries of this size there is room for.
                 unsafe { fill(entries.byte_add(count * size), size, &found) };
                 count += 1;
@@ -184,18 +195,23 @@ unsafe extern "C" fn _ibv_query_gid_table(
 
 #[unsafe(no_mangle)]
 #[entry_point]
-extern "C" fn ibv_query_pkey(context: ContextPtr, port: u8, index: c_int, pkey: &mut u16) -> c_int {
+unsafe extern "C" fn ibv_query_pkey(
+    context: ContextPtr,
+    port: u8,
+    index: c_int,
+    pkey: &mut u16,
+) -> c_int {
     flag(|| {
         port_of(context, port.into())?;
-        require(index == 0, Errno(libc::ENOENT)).map(|()| *pkey = DEFAULT_PKEY.to_be())
+        require(index == 0, Error::Host(Errno(libc::ENOENT))).map(|()| *pkey = DEFAULT_PKEY.to_be())
     })
 }
 
 #[unsafe(no_mangle)]
 #[entry_point]
-extern "C" fn ibv_get_pkey_index(context: ContextPtr, port: u8, pkey: u16) -> c_int {
+unsafe extern "C" fn ibv_get_pkey_index(context: ContextPtr, port: u8, pkey: u16) -> c_int {
     flag(|| {
         port_of(context, port.into())
-            .and(require(pkey == DEFAULT_PKEY.to_be(), Errno(libc::ENOENT)))
+            .and(require(pkey == DEFAULT_PKEY.to_be(), Error::Host(Errno(libc::ENOENT))))
     })
 }

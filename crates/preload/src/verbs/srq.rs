@@ -1,14 +1,15 @@
 //! Shared receive queues.
 
 use super::context::Pd;
-use super::lab;
 use super::post::post_receives;
+use super::tracking;
 use super::{Handled, Head, create_at, destroy, handled};
 use crate::boundary::status;
 use crate::process::Owner;
 use softcm_abi::{SrqMask, ibv_recv_wr, ibv_srq, ibv_srq_attr, ibv_srq_init_attr};
 use softcm_entry_point::entry_point;
-use softcm_verbs::SrqId;
+use softcm_hooks::{Address, Call};
+use softcm_verbs::{ReceiveTarget, SrqId};
 use std::ffi::c_int;
 
 #[repr(C)]
@@ -22,15 +23,15 @@ handled!(Srq: handle == |srq| srq.id.0);
 
 #[unsafe(no_mangle)]
 #[entry_point]
-extern "C" fn ibv_create_srq(pd: &Pd, wanted: &mut ibv_srq_init_attr) -> *mut Srq {
-    lab::make(|| {
-        let (node, pd_id) = pd.find_handle()?.id()?;
+unsafe extern "C" fn ibv_create_srq(pd: &Pd, wanted: &mut ibv_srq_init_attr) -> *mut Srq {
+    tracking::make(|| {
+        let (node, pd_id) = pd.check_handle()?.id()?;
         create_at(|address| {
             let (id, real) =
                 node.with_engine(|engine| engine.create_srq(pd_id, wanted.attr, address))?;
             (wanted.attr.max_wr, wanted.attr.max_sge) = (real.max_wr, real.max_sge);
             let head = ibv_srq {
-                context: pd.context.0,
+                context: pd.context.as_ptr(),
                 srq_context: wanted.srq_context,
                 pd: pd.as_ptr(),
                 handle: id.0,
@@ -43,7 +44,7 @@ extern "C" fn ibv_create_srq(pd: &Pd, wanted: &mut ibv_srq_init_attr) -> *mut Sr
 
 #[unsafe(no_mangle)]
 #[entry_point]
-extern "C" fn ibv_modify_srq(srq: &Srq, wanted: &mut ibv_srq_attr, mask: u32) -> c_int {
+unsafe extern "C" fn ibv_modify_srq(srq: &Srq, wanted: &mut ibv_srq_attr, mask: u32) -> c_int {
     status(|| {
         srq.check_handle()?.owner.node()?.with_engine(|engine| {
             engine.modify_srq(srq.id, *wanted, mask)?;
@@ -57,7 +58,7 @@ extern "C" fn ibv_modify_srq(srq: &Srq, wanted: &mut ibv_srq_attr, mask: u32) ->
 
 #[unsafe(no_mangle)]
 #[entry_point]
-extern "C" fn ibv_query_srq(srq: &Srq, attributes: &mut ibv_srq_attr) -> c_int {
+unsafe extern "C" fn ibv_query_srq(srq: &Srq, attributes: &mut ibv_srq_attr) -> c_int {
     status(|| {
         *attributes =
             srq.check_handle()?.owner.node()?.with_engine(|engine| engine.query_srq(srq.id))?;
@@ -69,7 +70,7 @@ extern "C" fn ibv_query_srq(srq: &Srq, attributes: &mut ibv_srq_attr) -> c_int {
 #[entry_point]
 unsafe extern "C" fn ibv_destroy_srq(srq: *mut Srq) -> c_int {
     // SAFETY: the program has finished with it, once it has acknowledged its events.
-    unsafe { destroy(srq, |srq| srq.owner.destroy(|node| node.device().destroy_srq(srq.id))) }
+    unsafe { destroy(srq, |srq| srq.owner.destroy(|node| node.engine().destroy_srq(srq.id))) }
 }
 
 #[entry_point]
@@ -80,8 +81,11 @@ pub(super) unsafe extern "C" fn post_srq_recv(
 ) -> c_int {
     // SAFETY: these are the program's arguments.
     unsafe {
-        post_receives(srq.owner, first, refused, |engine, wr_id, list| {
-            engine.post_srq_recv(srq.id, wr_id, list)
-        })
+        post_receives(
+            (Call::PostSrqRecv, srq.owner, Address::of(srq)),
+            ReceiveTarget::Srq(srq.id),
+            first,
+            refused,
+        )
     }
 }

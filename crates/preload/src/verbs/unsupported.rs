@@ -1,6 +1,6 @@
 //! The functions that softcm lacks. They exist so that none of our objects reaches the real library.
 
-use crate::boundary::{UNSUPPORTED, flag, pointer, status};
+use crate::boundary::{Error, flag, pointer, status};
 use std::ffi::{c_int, c_void};
 
 /// The arguments are not looked at, so they need not be declared.
@@ -8,7 +8,7 @@ macro_rules! refuse {
     ($($convention:ident -> $result:ty: $($name:ident)*;)*) => {$($(
         #[unsafe(no_mangle)]
         extern "C" fn $name() -> $result {
-            $convention(|| Err(UNSUPPORTED))
+            $convention(|| Err(Error::Unsupported(stringify!($name))))
         }
     )*)*};
 }

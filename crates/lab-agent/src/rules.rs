@@ -1,0 +1,61 @@
+//! The rules that apply to this process. The run can gain more at any time.
+
+use crate::Lab;
+use rustix::io::{Errno, Result};
+use softcm_lab::fault::{Firing, Point, Rule, Schedule};
+use softcm_os::{command, guest};
+use softcm_sync::Mutex;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+
+#[derive(Default)]
+pub(crate) struct Rules {
+    schedule: Mutex<Schedule<'static>>,
+    /// The [epoch](crate::Session::rule_epoch) that the schedule has reached.
+    epoch: AtomicUsize,
+    has_posting_point: AtomicBool,
+}
+
+impl Lab {
+    /// Takes in the rules that have been added since the last call.
+    #[inline]
+    pub(crate) fn follow_rules(&'static self) -> Result<()> {
+        let is_current = self.rules.epoch.load(Acquire) == self.session.rule_epoch();
+        if is_current { Ok(()) } else { guest::uncancellable(|| self.take_new_rules()) }
+    }
+
+    #[cold]
+    fn take_new_rules(&'static self) -> Result<()> {
+        let mut schedule = self.rules.schedule.lock();
+        for position in self.rules.epoch.load(Relaxed)..self.session.rule_epoch() {
+            let rule = self.session.rule(position).ok_or(Errno::PROTO)?;
+            if matches!(rule.point, Point::Message(_)) {
+                self.start_holding_messages()?;
+            }
+            let (rule, counters) =
+                (&*Box::leak(Box::new(rule)), &self.session.counters()[position]);
+            if schedule.add(position, rule, counters, command::line()) {
+                self.session.enrol(self.process, position);
+                self.rules.has_posting_point.fetch_or(rule.point.is_posting(), Relaxed);
+            }
+            self.rules.epoch.store(position + 1, Release);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn has_posting_rule(&'static self) -> bool {
+        // What fails is tried again at the next point.
+        let _ = self.follow_rules();
+        self.rules.has_posting_point.load(Relaxed)
+    }
+
+    /// As [`Schedule::reach`].
+    pub(crate) fn reach(
+        &'static self,
+        point: Point,
+        counts: impl Fn(usize, &Rule) -> bool,
+    ) -> Vec<Firing<'static>> {
+        let _ = self.follow_rules();
+        self.rules.schedule.lock().reach(point, counts)
+    }
+}

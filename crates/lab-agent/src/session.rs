@@ -1,0 +1,269 @@
+//! What the processes of one `softcm run` share when it has any of the lab's flags: a folder with
+//! the settings, the rules and their counters, and the journal.
+
+use rustix::fs::{Mode, OFlags};
+use serde::{Deserialize, Serialize};
+use softcm_fabric::Folder;
+use softcm_fabric::{MAX_PROCESSES, ProcessId};
+use softcm_lab::fault::{Counters, MAX_RULES, Rule};
+use softcm_os::descriptors::Hidden;
+use softcm_os::mapping::Mapping;
+use softcm_os::range_lock;
+use std::ffi::{CStr, CString};
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::time::Duration;
+
+/// Names the session's folder.
+pub const SESSION_VARIABLE: &str = "SOFTCM_LAB";
+
+const SETTINGS: &str = "settings";
+const SHARED: &str = "shared";
+const JOURNAL: &str = "journal";
+
+/// How far, in bytes, programs may write ahead of the journal's reader before they wait for it.
+const MAX_LEAD: u64 = 4 << 20;
+
+/// For all of a run's rules together.
+const RULE_TEXT_BYTES: usize = 256 << 10;
+
+/// Where things are in the shared file, in words.
+mod at {
+    use super::*;
+    pub(crate) const WRITTEN: usize = 0;
+    pub(crate) const READ: usize = 1;
+    pub(crate) const NEIGHBOUR_CHANGES: usize = 2;
+    pub(crate) const LOSS: usize = 3;
+    pub(crate) const INTERNAL_ERRORS: usize = 4;
+    pub(crate) const RULE_EPOCH: usize = 5;
+    pub(crate) const COUNTERS: usize = 8;
+    pub(crate) const MEMBERS: usize = COUNTERS + MAX_RULES * size_of::<Counters>() / 8;
+    /// A process's id, and a bit for each rule that applies to it.
+    pub(crate) const MEMBER_WORDS: usize = 1 + MAX_RULES / 64;
+    pub(crate) const RULE_ENDS: usize = MEMBERS + MAX_PROCESSES as usize * MEMBER_WORDS;
+    /// The rules' texts, each padded with spaces to whole words. `RULE_ENDS` says where each ends.
+    pub(crate) const RULE_TEXTS: usize = RULE_ENDS + MAX_RULES;
+    pub(crate) const END: usize = RULE_TEXTS + RULE_TEXT_BYTES / 8;
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Settings {
+    pub time_scale: u32,
+    /// Whether anything is written to the journal.
+    pub records: bool,
+    /// Whether that includes backtraces, waits and acknowledgements.
+    pub checks: bool,
+    /// Whether it includes the first occurrences of each fault point.
+    pub surveys: bool,
+    /// The supervisor's pid namespace.
+    pub namespace: u64,
+}
+
+pub struct Session {
+    pub(crate) folder: Folder,
+    pub(crate) settings: Settings,
+    shared: Mapping,
+    journal: Hidden,
+}
+
+/// The session that this process was started in. The first call reads the environment.
+pub fn inherited_session() -> Option<&'static Path> {
+    let read = || {
+        let folder = PathBuf::from(std::env::var_os(SESSION_VARIABLE)?);
+        Some((
+            CString::new(folder.join(JOURNAL).into_os_string().into_encoded_bytes()).ok()?,
+            folder,
+        ))
+    };
+    INHERITED.get_or_init(read).as_ref().map(|(_, folder)| &**folder)
+}
+
+/// The paths of its journal and its folder.
+static INHERITED: OnceLock<Option<(CString, PathBuf)>> = OnceLock::new();
+
+/// Async-signal-safe.
+pub(crate) fn inherited_journal() -> Option<&'static CStr> {
+    Some(&INHERITED.get()?.as_ref()?.0)
+}
+
+/// Names this process's pid namespace, or is zero without `/proc`. Async-signal-safe.
+pub fn pid_namespace() -> u64 {
+    rustix::fs::stat(c"/proc/self/ns/pid").map_or(0, |namespace| namespace.st_ino)
+}
+
+impl Session {
+    /// Fills an empty folder. The caller is the journal's reader for as long as it keeps this.
+    pub fn create(folder: &Path, settings: &Settings) -> io::Result<Self> {
+        fs::write(folder.join(SHARED), vec![0; at::END * 8])?;
+        fs::write(folder.join(JOURNAL), [])?;
+        fs::write(folder.join(SETTINGS), serde_json::to_vec(settings)?)?;
+        let session = Self::open(folder)?;
+        range_lock::try_take(&session.journal, 0)?;
+        Ok(session)
+    }
+
+    pub(crate) fn open(folder: &Path) -> io::Result<Self> {
+        let open = |name, flags| {
+            rustix::fs::open(folder.join(name), flags | OFlags::CLOEXEC, Mode::empty())
+        };
+        let shared = open(SHARED, OFlags::RDWR)?;
+        if rustix::fs::fstat(&shared)?.st_size as u64 != at::END as u64 * 8 {
+            return Err(rustix::io::Errno::PROTO.into());
+        }
+        Ok(Self {
+            folder: Folder::at(folder),
+            settings: serde_json::from_slice(&fs::read(folder.join(SETTINGS))?)?,
+            shared: Mapping::of_file(shared, at::END)?,
+            journal: Hidden::open(|| open(JOURNAL, OFlags::WRONLY | OFlags::APPEND))?,
+        })
+    }
+
+    pub fn journal_path(&self) -> PathBuf {
+        self.folder.path().join(JOURNAL)
+    }
+
+    fn word(&self, index: usize) -> &AtomicU64 {
+        &self.shared.atomics()[index]
+    }
+
+    /// One for each rule, in order.
+    pub fn counters(&self) -> &[Counters] {
+        let words = &self.shared.atomics()[at::COUNTERS..at::MEMBERS];
+        // SAFETY: `Counters` is a C structure of 64-bit atomics, and there is room for this many.
+        unsafe { std::slice::from_raw_parts(words.as_ptr().cast(), MAX_RULES) }
+    }
+
+    pub(crate) fn neighbour_changes(&self) -> &AtomicU64 {
+        self.word(at::NEIGHBOUR_CHANGES)
+    }
+
+    fn member(&self, process: ProcessId) -> &[AtomicU64] {
+        let first = at::MEMBERS + process.slot() as usize * at::MEMBER_WORDS;
+        &self.shared.atomics()[first..][..at::MEMBER_WORDS]
+    }
+
+    /// How many rules have been added. The count only grows, and a rule never changes.
+    #[inline]
+    pub(crate) fn rule_epoch(&self) -> usize {
+        (self.word(at::RULE_EPOCH).load(Acquire) as usize).min(MAX_RULES)
+    }
+
+    /// Where the text of the rule at `position` starts, in words from the first.
+    fn rule_start(&self, position: usize) -> usize {
+        position
+            .checked_sub(1)
+            .map_or(0, |before| self.word(at::RULE_ENDS + before).load(Relaxed) as usize)
+    }
+
+    /// Processes take it in at their next fault point. Only one caller at a time may add rules.
+    pub fn add_rule(&self, rule: &Rule) -> io::Result<()> {
+        let (position, mut text) = (self.rule_epoch(), rule.to_string().into_bytes());
+        text.resize(text.len().next_multiple_of(8), b' ');
+        let (start, chunks) = (self.rule_start(position), text.as_chunks().0);
+        let room = self
+            .shared
+            .atomics()
+            .get(at::RULE_TEXTS + start..at::RULE_TEXTS + start + chunks.len());
+        let too_many = || {
+            io::Error::other(format!(
+                "a run has at most {MAX_RULES} rules, of {RULE_TEXT_BYTES} bytes in all"
+            ))
+        };
+        for (word, chunk) in
+            room.filter(|_| position < MAX_RULES).ok_or_else(too_many)?.iter().zip(chunks)
+        {
+            word.store(u64::from_ne_bytes(*chunk), Relaxed);
+        }
+        self.word(at::RULE_ENDS + position).store((start + chunks.len()) as u64, Relaxed);
+        self.word(at::RULE_EPOCH).store(position as u64 + 1, Release);
+        Ok(())
+    }
+
+    pub(crate) fn rule(&self, position: usize) -> Option<Rule> {
+        let words = self.shared.atomics()[at::RULE_TEXTS..]
+            .get(self.rule_start(position)..self.rule_start(position + 1))?;
+        let text = words.iter().flat_map(|word| word.load(Relaxed).to_ne_bytes()).collect();
+        String::from_utf8(text).ok()?.trim_end().parse().ok()
+    }
+
+    /// Notes that the rule at `position` applies to `process`.
+    pub(crate) fn enrol(&self, process: ProcessId, position: usize) {
+        let member = self.member(process);
+        if member[0].load(Relaxed) != u64::from(process.0) {
+            member.iter().for_each(|word| word.store(0, Relaxed));
+        }
+        member[1 + position / 64].fetch_or(1 << (position % 64), Relaxed);
+        member[0].store(process.0.into(), Release);
+    }
+
+    /// Whether `process` is of this run, and the rule with this index applies to it.
+    pub(crate) fn applies(&self, rule: usize, process: ProcessId) -> bool {
+        let member = self.member(process);
+        member[0].load(Acquire) == u64::from(process.0)
+            && member[1 + rule / 64].load(Relaxed) >> (rule % 64) & 1 == 1
+    }
+
+    /// Adds a whole line, and never waits. Async-signal-safe, and no cancellation point.
+    pub(crate) fn append(&self, line: &[u8]) {
+        let written = rustix::io::retry_on_intr(|| rustix::io::write(&self.journal, line));
+        self.word(at::WRITTEN).fetch_add(written.unwrap_or(0) as u64, Relaxed);
+        self.note_write(written.and_then(|count| {
+            if count == line.len() { Ok(()) } else { Err(rustix::io::Errno::NOSPC) }
+        }));
+    }
+
+    pub(crate) fn note_write(&self, outcome: rustix::io::Result<()>) {
+        if let Err(errno) = outcome {
+            self.word(at::LOSS).store(errno.raw_os_error() as u64, Relaxed);
+        }
+    }
+
+    pub(crate) fn await_reader(&self) {
+        let (written, read) = (self.word(at::WRITTEN), self.word(at::READ));
+        while written.load(Relaxed).saturating_sub(read.load(Relaxed)) > MAX_LEAD
+            && range_lock::is_held(&self.journal, 0)
+        {
+            crate::sleep(Duration::from_millis(1));
+        }
+    }
+
+    pub(crate) fn note_internal_error(&self) {
+        self.word(at::INTERNAL_ERRORS).fetch_add(1, Relaxed);
+    }
+
+    /// Whether softcm has panicked in any process of the run.
+    pub fn has_internal_error(&self) -> bool {
+        self.word(at::INTERNAL_ERRORS).load(Relaxed) != 0
+    }
+
+    /// Why a record could not be written, if one could not.
+    pub fn loss(&self) -> Option<io::Error> {
+        let errno = self.word(at::LOSS).load(Relaxed);
+        (errno != 0).then(|| io::Error::from_raw_os_error(errno as i32))
+    }
+
+    /// The reader has come this many bytes into the journal.
+    pub fn note_read(&self, bytes: u64) {
+        self.word(at::READ).store(bytes, Relaxed);
+    }
+}
+
+#[test]
+fn a_process_sees_rules_that_are_added_after_it_has_opened_the_session() {
+    let folder = tempfile::tempdir().unwrap();
+    let settings =
+        Settings { time_scale: 1, records: false, checks: false, surveys: false, namespace: 0 };
+    let supervisor = Session::create(folder.path(), &settings).unwrap();
+    let process = Session::open(folder.path()).unwrap();
+    for (position, text) in
+        ["drop:RTU", "fail=ENOMEM:ibv_reg_mr@2 in server -x"].into_iter().enumerate()
+    {
+        assert_eq!(process.rule_epoch(), position);
+        supervisor.add_rule(&text.parse().unwrap()).unwrap();
+        assert_eq!(process.rule(position), text.parse().ok());
+    }
+}

@@ -1,0 +1,237 @@
+//! The connection manager's host: addresses from the kernel, ports from the registry, and messages
+//! over the links.
+
+use crate::VerbsHost;
+use crate::common::{CmInput, Common, Transport};
+use crate::receive::{self, Engine};
+use rustix::thread::CapabilitySet;
+use softcm_cm_core::host::{
+    self, ClaimId, Envelope, Host, Interface, Peer, PortClaim, PortPolicy, Resolution,
+};
+use softcm_cm_core::{CommId, DeviceId, Errno, PortSpace, Result};
+use softcm_fabric::ProcessId;
+use softcm_fabric::{CmMessage, Record};
+use softcm_hooks::{Attempt, Direction, Notice};
+use softcm_sync::atomic::AtomicU64;
+use softcm_sync::atomic::Ordering::Relaxed;
+use softcm_sync::{Arc, Mutex};
+use softcm_verbs::SharedEngine;
+use softcm_wire::cm::MadBytes;
+use std::hash::{BuildHasher, RandomState};
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+use zerocopy::IntoBytes;
+
+const HOP_LIMIT: u8 = 64;
+
+/// What lies under the connection manager.
+pub(crate) struct CmHost {
+    pub common: Arc<Common>,
+    pub engine: SharedEngine<VerbsHost>,
+    /// The device that the host's addresses belong to.
+    pub serving_device: Mutex<Option<DeviceId>>,
+    port_policy: PortPolicy,
+    random_keys: RandomState,
+    random_draws: AtomicU64,
+}
+
+impl CmHost {
+    pub(crate) fn new(verbs_host: VerbsHost) -> Self {
+        Self {
+            common: verbs_host.common.clone(),
+            engine: SharedEngine::new(verbs_host),
+            serving_device: Mutex::new(None),
+            port_policy: read_port_policy(),
+            random_keys: RandomState::new(),
+            random_draws: AtomicU64::new(0),
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn with_engine<T>(&self, act: impl FnOnce(&mut Engine) -> T) -> T {
+        Self::settled(&mut self.engine.lock(), act)
+    }
+
+    /// Does nothing if another thread has or wants the engine.
+    #[inline]
+    pub(crate) fn try_engine<T>(&self, act: impl FnOnce(&mut Engine) -> T) -> Option<T> {
+        self.engine.lock_if_idle().map(|mut engine| Self::settled(&mut engine, act))
+    }
+
+    #[inline(always)]
+    fn settled<T>(engine: &mut Engine, act: impl FnOnce(&mut Engine) -> T) -> T {
+        let outcome = act(engine);
+        receive::settle(engine);
+        outcome
+    }
+}
+
+/// The namespace's settings as they are now.
+fn read_port_policy() -> PortPolicy {
+    let numbers = |name: &str| -> Vec<u16> {
+        let text = std::fs::read_to_string(format!("/proc/sys/net/{name}")).unwrap_or_default();
+        text.split_whitespace().filter_map(|word| word.parse().ok()).collect()
+    };
+    let mut policy =
+        PortPolicy { bind_v6_only: numbers("ipv6/bindv6only") == [1], ..PortPolicy::default() };
+    if let [low, high] = numbers("ipv4/ip_local_port_range")[..] {
+        policy.ephemeral = low..=high;
+    }
+    policy
+}
+
+impl CmHost {
+    pub(crate) fn transmit(&self, envelope: &Envelope, mad: &MadBytes) {
+        let message = CmMessage::new(envelope, mad);
+        match envelope.peer.into() {
+            own @ Transport::Link(to) if to == self.common.id => {
+                self.common.queue_for_cm(CmInput::Message(own, Box::new(message)))
+            }
+            Transport::Link(to) => self.with_engine(|engine| {
+                engine.host().links.send_control(to, Record::CM_MESSAGE, message.as_bytes(), &[])
+            }),
+            Transport::Roce => self.send_remote(envelope, mad),
+        }
+    }
+
+    fn admit_lookup(&self) -> Result<()> {
+        self.common.hooks.map_or(Ok(()), |hooks| hooks.admit(Attempt::Lookup))
+    }
+
+    fn source_for(&self, destination: IpAddr) -> std::result::Result<IpAddr, Resolution> {
+        if self.common.network.gid_index(destination, 0).is_some() {
+            return Ok(destination);
+        }
+        let mut network = self.common.network.view();
+        match network.route(destination) {
+            Ok(hop) if !destination.is_multicast() => hop.source.ok_or(Resolution::Silent),
+            Err(errno) if !destination.is_multicast() => Err(Resolution::Refused(errno.into())),
+            // Groups work in a namespace that has only loopback, too.
+            hop => hop
+                .ok()
+                .and_then(|hop| hop.source)
+                .or(network.main_address(destination))
+                .ok_or(Resolution::Refused(Errno::ENETUNREACH)),
+        }
+    }
+}
+
+impl Host for CmHost {
+    fn now(&self) -> Duration {
+        self.common.now().saturating_mul(self.time_scale())
+    }
+
+    fn time_scale(&self) -> u32 {
+        self.common.time_scale()
+    }
+
+    fn wake_at(&self, deadline: Duration) {
+        // Rounded up, since a wake-up that comes early finds nothing due.
+        let deadline = deadline / self.time_scale() + Duration::from_nanos(1);
+        self.common.wake_at(&self.common.cm_deadline, deadline);
+    }
+
+    fn send(&self, envelope: &Envelope, mad: &MadBytes) {
+        match self.common.hooks {
+            Some(hooks) => hooks.carry(Direction::Leaving, envelope, mad),
+            None => self.transmit(envelope, mad),
+        }
+    }
+
+    fn observing(&self) -> bool {
+        self.common.hooks.is_some()
+    }
+
+    fn observe(&self, observation: host::Observation<'_>) {
+        self.common.notice(Notice::Cm(observation));
+    }
+
+    fn admit(&self, attempt: host::Attempt<'_>) -> Result<()> {
+        self.common.hooks.map_or(Ok(()), |hooks| hooks.admit(Attempt::Cm(attempt)))
+    }
+
+    fn check_route(&self, _source: SocketAddr, _destination: SocketAddr) -> Result<()> {
+        self.admit_lookup()
+    }
+
+    fn listener(&self, device: DeviceId, space: PortSpace, destination: SocketAddr) -> Peer {
+        if self.address_towards(destination.ip()).is_some() {
+            return Transport::Roce.into();
+        }
+        let welcome = |claim: &PortClaim| claim.welcome(device, space, destination);
+        let owner = self.common.registry.ports().best_claimant(destination.port(), welcome);
+        Transport::Link(owner.map_or(self.common.id, ProcessId)).into()
+    }
+
+    fn listener_may_be_late(&self, device: DeviceId, space: PortSpace, to: SocketAddr) -> bool {
+        let (registry, own) = (&self.common.registry, self.common.id);
+        registry
+            .ports()
+            .best_claimant(to.port(), |claim| claim.welcome(device, space, to))
+            .is_none()
+            && self.common.network.gid_index(to.ip(), 0).is_some()
+            && registry.live_processes().any(|process| process != own)
+    }
+
+    fn next_comm_id(&self) -> CommId {
+        CommId(self.common.registry.next_comm_id())
+    }
+
+    fn random(&self) -> u32 {
+        // A forked child has its parent's hash keys, but not its id.
+        self.random_keys.hash_one((self.common.id, self.random_draws.fetch_add(1, Relaxed))) as u32
+    }
+
+    fn interface(&self, address: IpAddr, scope: u32) -> Result<Interface> {
+        let gid_index =
+            self.common.network.gid_index(address, scope).ok_or(Errno::EADDRNOTAVAIL)?;
+        let device = self.serving_device.lock().ok_or(Errno::ENODEV)?;
+        Ok(Interface { device, gid_index, mtu: self.common.port().mtu as u8, hop_limit: HOP_LIMIT })
+    }
+
+    fn resolve(&self, source: Option<IpAddr>, destination: SocketAddr) -> Resolution {
+        self.admit_lookup()
+            .map_or_else(Resolution::Failed, |()| self.resolve_again(source, destination))
+    }
+
+    fn resolve_again(&self, source: Option<IpAddr>, destination: SocketAddr) -> Resolution {
+        let destination = destination.ip();
+        if let Some(own) = self.address_towards(destination)
+            && source.is_none_or(|source| source == own)
+        {
+            return self.resolve_remote(own, destination);
+        }
+        let source = match self.source_for(destination) {
+            Ok(routed) => source.unwrap_or(routed),
+            Err(failure) => return failure,
+        };
+        let is_here =
+            destination.is_multicast() || self.common.network.gid_index(destination, 0).is_some();
+        match self.interface(source, 0) {
+            Ok(interface) if is_here => Resolution::Found { source, interface },
+            Ok(_) => Resolution::Silent,
+            Err(errno) => Resolution::Failed(errno),
+        }
+    }
+
+    fn is_privileged(&self) -> bool {
+        rustix::thread::capabilities(None)
+            .is_ok_and(|held| held.effective.contains(CapabilitySet::NET_BIND_SERVICE))
+    }
+
+    fn port_policy(&self) -> PortPolicy {
+        self.port_policy.clone()
+    }
+
+    fn claim_port(&self, claim: &PortClaim) -> Result<ClaimId> {
+        self.common.registry.ports().claim_port(self.common.id.0, claim, None)
+    }
+
+    fn replace_port(&self, held: ClaimId, claim: &PortClaim) -> Result<()> {
+        self.common.registry.ports().replace_port(self.common.id.0, held, claim)
+    }
+
+    fn release_port(&self, held: ClaimId) {
+        self.common.registry.ports().release_port(held);
+    }
+}

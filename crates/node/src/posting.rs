@@ -1,0 +1,122 @@
+//! The one way by which work requests reach the engine.
+
+use crate::{Node, VerbsHost, receive};
+use softcm_abi::{WcStatus, ibv_sge};
+use softcm_hooks::{Address, Attempt, Call, Hooks, Notice, Request};
+use softcm_sync::BiasedGuard;
+use softcm_verbs::{Engine, Qpn, ReceiveTarget, Result, SendRequest};
+
+/// Posts the requests of one call.
+pub struct Poster<'a>(Mode<'a>);
+
+enum Mode<'a> {
+    /// The engine stays locked for the whole list.
+    Plain(BiasedGuard<'a, Engine<VerbsHost>>),
+    Watched(Watched<'a>),
+}
+
+/// The hooks see each request with no lock held, since they may sleep or remove the device.
+#[derive(Clone, Copy)]
+struct Watched<'a> {
+    node: &'a Node,
+    hooks: &'static dyn Hooks,
+    queue: Address,
+}
+
+impl Node {
+    /// Runs a call that posts to the QP or SRQ at `queue`.
+    #[inline(always)]
+    pub fn post(
+        &self,
+        call: Call,
+        queue: Address,
+        post: impl FnOnce(&mut Poster<'_>) -> Result<()>,
+    ) -> Result<()> {
+        let hooks = self.hooks().filter(|hooks| hooks.watches_work());
+        let outcome =
+            hooks.map_or(Ok(()), |hooks| Ok(hooks.admit(Attempt::Call(call, Some(queue)))?));
+        let outcome = outcome.and_then(|()| {
+            let mut poster = Poster(match hooks {
+                None => Mode::Plain(self.engine().lock()),
+                Some(hooks) => Mode::Watched(Watched { node: self, hooks, queue }),
+            });
+            let outcome = post(&mut poster);
+            if let Mode::Plain(engine) = &mut poster.0 {
+                receive::settle(engine);
+            }
+            outcome
+        });
+        self.deliver_cm_input();
+        if let (Some(hooks), Err(error)) = (hooks, &outcome) {
+            hooks.notice(Notice::Failed { call, object: Some(queue), errno: error.errno() });
+        }
+        outcome
+    }
+}
+
+impl Poster<'_> {
+    pub fn send(&mut self, qp: Qpn, request: SendRequest) -> Result<()> {
+        match &mut self.0 {
+            Mode::Plain(engine) => engine.post_send(qp, request),
+            Mode::Watched(watched) => watched.send(qp, request),
+        }
+    }
+
+    /// The same, for a request that is cheaper to build again than to move.
+    #[inline(always)]
+    pub fn send_built(&mut self, qp: Qpn, build: impl Fn() -> SendRequest) -> Result<()> {
+        match &mut self.0 {
+            Mode::Plain(engine) => engine.post_built(qp, build),
+            Mode::Watched(watched) => watched.send(qp, build()),
+        }
+    }
+
+    /// Posts every request, or none.
+    #[inline]
+    pub fn send_all(&mut self, qp: Qpn, requests: &mut Vec<SendRequest>) -> Result<()> {
+        match &mut self.0 {
+            Mode::Plain(engine) => engine.post_sends(qp, requests),
+            Mode::Watched(watched) => {
+                watched.node.with_engine(|engine| engine.check_sends(qp, requests))?;
+                requests.drain(..).try_for_each(|request| watched.send_checked(qp, request))
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub fn receive(&mut self, queue: ReceiveTarget, wr_id: u64, list: &[ibv_sge]) -> Result<()> {
+        match &mut self.0 {
+            Mode::Plain(engine) => engine.post_recv(queue, wr_id, list, None),
+            Mode::Watched(watched) => watched.receive(queue, wr_id, list),
+        }
+    }
+}
+
+// A request that is refused, as by a full queue, is not shown to the hooks.
+impl Watched<'_> {
+    fn failure(self, request: Request<'_>) -> Option<WcStatus> {
+        self.hooks.admit_work(self.queue, request)
+    }
+
+    #[cold]
+    fn send(self, qp: Qpn, request: SendRequest) -> Result<()> {
+        self.node.with_engine(|engine| engine.check_sends(qp, std::slice::from_ref(&request)))?;
+        self.send_checked(qp, request)
+    }
+
+    #[cold]
+    fn send_checked(self, qp: Qpn, request: SendRequest) -> Result<()> {
+        let failure = self.failure(Request::Send(&request));
+        self.node.with_engine(|engine| match failure {
+            Some(status) => engine.post_failing_send(qp, request, status),
+            None => engine.post_send(qp, request),
+        })
+    }
+
+    #[cold]
+    fn receive(self, queue: ReceiveTarget, wr_id: u64, list: &[ibv_sge]) -> Result<()> {
+        self.node.with_engine(|engine| engine.check_recv(queue, list))?;
+        let failure = self.failure(Request::Receive { wr_id, list });
+        self.node.with_engine(|engine| engine.post_recv(queue, wr_id, list, failure))
+    }
+}

@@ -1,0 +1,233 @@
+//! The verbs engine's host: the program's memory on one side, the links on the other.
+
+use crate::common::Common;
+use rustix::io::Errno;
+use softcm_abi::{QpType, Span, ibv_ah_attr};
+use softcm_fabric::ProcessId;
+use softcm_fabric::Source;
+use softcm_fabric::default_gid;
+use softcm_fabric::registered;
+use softcm_fabric::{Links, Record};
+use softcm_hooks::Notice;
+use softcm_os::guest;
+use softcm_os::mapping::Mapping;
+use softcm_roce::Port;
+use softcm_shm::published::Withdrawn;
+use softcm_shm::wake_policy::WakePolicy;
+use softcm_sync::Arc;
+use softcm_verbs::{
+    AtomicOp, Card, Error, Fault, Flags, Grant, Header, Host, Incident, Observation, Part, Path,
+    Plug, PublishedQp, Qpn, Refused, Result, Route, Transfer,
+};
+use std::net::{IpAddr, Ipv6Addr};
+use std::time::Duration;
+use zerocopy::IntoBytes;
+
+/// The part of a node that lives under the engine's lock.
+pub struct VerbsHost {
+    pub(crate) common: Arc<Common>,
+    pub(crate) links: Links,
+    pub(crate) wake_policy: WakePolicy<Mapping>,
+    pub(crate) roce: Option<Box<Port>>,
+    groups: u32,
+}
+
+impl VerbsHost {
+    pub(crate) fn new(common: Arc<Common>, roce: Option<Box<Port>>) -> rustix::io::Result<Self> {
+        if let Some(port) = &roce {
+            common.poller.watch(&port.socket, Source::Socket)?;
+            port.gateway
+                .iter()
+                .try_for_each(|gateway| common.poller.watch(gateway, Source::Gateway))?;
+        }
+        let wake_policy = WakePolicy::new(common.registry.alarm_of(common.id));
+        let links = Links::new(common.id, common.registry.clone(), common.poller.clone())?;
+        Ok(Self { links, wake_policy, roce, groups: 0, common })
+    }
+
+    fn is_local(&self, gid: Ipv6Addr) -> bool {
+        self.common.network.gid_index(gid.into(), 0).is_some()
+            || self.common.registry.devices().any(|device| default_gid(device.guid) == gid)
+    }
+
+    /// Makes a route to another host.
+    fn add_remote_host(&mut self, source: IpAddr, destination: IpAddr) -> rustix::io::Result<()> {
+        self.common.network.view().route(destination)?;
+        let can_send = |port: &&mut Box<Port>| {
+            port.endpoint.address == source && source.is_ipv4() == destination.is_ipv4()
+        };
+        // Off the network, it is as if Linux asked for the neighbour in vain.
+        self.roce.as_mut().filter(can_send).ok_or(Errno::TIMEDOUT)?.add_host(destination);
+        Ok(())
+    }
+
+    /// A member whose ring is full misses the datagram.
+    fn send_to_groups(
+        &mut self,
+        header: &Header,
+        payload: &[Part<'_>],
+    ) -> std::result::Result<(), Refused> {
+        for member in self.common.registry.multicast_receivers() {
+            if let Ok(outbound) = self.links.outbound(member)
+                && outbound.send(Record::PACKET, header.as_bytes(), payload) == Err(Refused::Fault)
+            {
+                return Err(Refused::Fault);
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Host for VerbsHost {
+    fn now(&self) -> Duration {
+        self.common.now()
+    }
+
+    fn wake_at(&mut self, deadline: Duration) {
+        self.common.wake_at(&self.common.verbs_deadline, deadline);
+    }
+
+    fn interruptibly<T>(wait: impl FnOnce() -> T) -> T {
+        guest::interruptibly(wait)
+    }
+
+    #[inline(always)]
+    fn write(&mut self, to: Span, bytes: &[u8]) -> std::result::Result<(), Fault> {
+        registered::write(to, bytes)
+    }
+
+    fn atomic(&mut self, word: Span, op: AtomicOp) -> std::result::Result<u64, Fault> {
+        registered::atomic(word, op)
+    }
+
+    fn claim_qpn_block(&mut self) -> Result<Qpn> {
+        let first = self.common.registry.claim_qpn_block(self.common.id)?;
+        if let Some(port) = &mut self.roce {
+            port.own_block(first);
+        }
+        Ok(first)
+    }
+
+    fn card(&self) -> Card {
+        self.common.card
+    }
+
+    fn port(&self, _device: Plug) -> softcm_verbs::Port {
+        self.common.port()
+    }
+
+    fn resolve(&mut self, device: Plug, address: &ibv_ah_attr) -> Result<Path> {
+        let grh = &address.grh;
+        let guid = self.common.registry.guid_of(device).ok_or(Error::Removed)?;
+        let source = self.common.network.find(|view| view.gid_value(guid, grh.sgid_index.into()));
+        let source = source.ok_or(Errno::NODATA)?;
+        let destination = Ipv6Addr::from(grh.dgid.0);
+        if destination.is_unspecified() {
+            return Err(Error::BadArgument("ah_attr.grh.dgid"));
+        }
+        if !Path::is_multicast(destination) && !self.is_local(destination) {
+            self.add_remote_host(source.to_canonical(), destination.to_canonical())?;
+        }
+        Ok(Path {
+            source,
+            destination,
+            hop_limit: grh.hop_limit,
+            traffic_class: grh.traffic_class,
+            flow_label: grh.flow_label,
+        })
+    }
+
+    #[inline]
+    fn route(&mut self, path: &Path, qp: Qpn) -> Route {
+        if let Some(route) = self.roce.as_ref().and_then(|port| port.route(path.destination)) {
+            return route;
+        }
+        let Some(owner) = self.common.registry.qpn_owner(qp) else { return Route::Nowhere };
+        // The link also shows the peer our keys, which it may want before we send anything.
+        let _ = self.links.connect(owner);
+        Route::Local(owner.0)
+    }
+
+    fn subscribe(&mut self, _group: Ipv6Addr, member: bool) -> Result<()> {
+        self.groups = if member { self.groups + 1 } else { self.groups - 1 };
+        self.common.registry.set_wants_multicast(self.common.id, self.groups > 0);
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn send(
+        &mut self,
+        to: Route,
+        header: &Header,
+        payload: &[Part<'_>],
+    ) -> std::result::Result<(), Refused> {
+        match to {
+            Route::Local(peer) => {
+                let outbound = self.links.outbound(ProcessId(peer))?;
+                match header.has(Flags::STREAMING) {
+                    true => outbound.stream(Record::PACKET, header.as_bytes(), payload),
+                    false => outbound.send(Record::PACKET, header.as_bytes(), payload),
+                }
+            }
+            Route::Multicast => self.send_to_groups(header, payload),
+            Route::Remote { .. } => {
+                self.roce.as_mut().ok_or(Refused::Gone)?.send(to, header, payload, true)
+            }
+            Route::Nowhere => Err(Refused::Gone),
+        }
+    }
+
+    #[inline]
+    fn send_control(&mut self, to: Route, header: &Header, payload: &[u8]) {
+        if let Route::Local(peer) = to {
+            self.links.send_control(ProcessId(peer), Record::PACKET, header.as_bytes(), payload);
+        } else if let Some(port) = &mut self.roce {
+            // The requester asks again for what is lost.
+            let _ = port.send(to, header, &[Part::Bytes(payload)], false);
+        }
+    }
+
+    #[inline]
+    fn can_transfer(&self, peer: Route) -> bool {
+        matches!(peer, Route::Local(peer) if self.links.can_copy_with(ProcessId(peer)))
+    }
+
+    #[inline]
+    fn transfer(&mut self, peer: Route, transfer: &Transfer<'_>) -> bool {
+        let Route::Local(peer) = peer else { return false };
+        // With no acknowledgements, only an empty ring shows that earlier packets have landed.
+        let in_order = transfer.service == QpType::RC || self.links.is_drained(ProcessId(peer));
+        in_order && self.links.transfer(ProcessId(peer), transfer)
+    }
+
+    fn note(&mut self, route: Route, incident: Incident) {
+        if let (Route::Remote { .. }, Some(port)) = (route, &self.roce) {
+            port.counters.add(incident, 1);
+        }
+    }
+
+    #[inline(always)]
+    fn observe(&mut self, observation: Observation<'_>) {
+        self.common.notice(Notice::Verbs(observation));
+    }
+
+    fn time_scale(&self) -> u32 {
+        self.common.time_scale()
+    }
+
+    fn publish_key(&mut self, grant: &Grant) {
+        self.links.own.table.publish_key(grant);
+    }
+
+    fn withdraw_key(&mut self, key: u32) {
+        self.links.withdraw(Withdrawn::Key(key));
+    }
+
+    fn publish_qp(&mut self, qp: Qpn, published_qp: &PublishedQp) {
+        self.links.own.table.publish_qp(qp, published_qp);
+    }
+
+    fn withdraw_qp(&mut self, qp: Qpn) {
+        self.links.withdraw(Withdrawn::Qp(qp));
+    }
+}

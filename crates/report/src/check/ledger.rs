@@ -1,0 +1,328 @@
+//! What one process has made, fetched and acknowledged.
+
+use std::collections::{BTreeMap, HashSet};
+
+use softcm_abi::EventKind;
+use softcm_cm_core::HandshakeState;
+use softcm_lab::fault::program_name;
+use softcm_lab::names::Call;
+use softcm_lab::trace::{
+    Backtrace, Bug, Entry, Finding, Frame, Layer, Micros, Module, Object, ObjectKind, Queue, Record,
+};
+
+use super::state::State;
+use super::threads::ThreadWatch;
+
+/// The time, thread and stack of a call.
+#[derive(Clone, Debug, Default)]
+pub(super) struct CallSite {
+    pub(super) time: Micros,
+    pub(super) tid: u32,
+    pub(super) stack: Vec<u64>,
+}
+
+impl From<&Record> for CallSite {
+    fn from(record: &Record) -> Self {
+        Self { time: record.time, tid: record.tid, stack: record.stack.clone() }
+    }
+}
+
+/// How many events of one queue were fetched and acknowledged for an object.
+#[derive(Debug, Default)]
+pub(super) struct EventCounts {
+    pub(super) fetched: u64,
+    pub(super) acked: u64,
+    pub(super) last_fetch: CallSite,
+    pub(super) last_event: Option<EventKind>,
+}
+
+/// What a program has done with an id, and which of the id's events it has fetched.
+#[derive(Debug, Default)]
+pub(super) struct IdHistory {
+    pub(super) listens: bool,
+    /// The event that ended its latest attempt or connection; `None` if the program rejected it.
+    pub(super) end: Option<(Option<EventKind>, CallSite)>,
+    pub(super) called_disconnect: bool,
+    pub(super) was_disconnected: bool,
+    /// Its local communication id.
+    pub(super) local_comm_id: u32,
+    pub(super) removal_fetched: Option<CallSite>,
+}
+
+/// What is known of one object that the process made.
+#[derive(Debug, Default)]
+pub(super) struct TrackedObject {
+    pub(super) made: CallSite,
+    pub(super) uses: Vec<Object>,
+    device: Option<String>,
+    pub(super) fd: Option<i32>,
+    pub(super) state: State,
+    pub(super) event_counts: BTreeMap<Queue, EventCounts>,
+    /// How often a CQ was armed. Each time allows one event.
+    pub(super) arms: u64,
+    pub(super) history: IdHistory,
+    /// When its device was removed.
+    pub(super) device_removed: Option<Micros>,
+    /// Destroyed, by a call that has yet to return.
+    pub(super) being_destroyed: bool,
+}
+
+/// A call that a thread is inside, and that may block.
+#[derive(Debug)]
+pub(super) struct BlockingCall {
+    pub(super) call: Call,
+    pub(super) object: Object,
+    pub(super) site: CallSite,
+}
+
+/// The objects and pending calls of one process, as its records describe them.
+#[derive(Debug, Default)]
+pub(super) struct Ledger {
+    /// Such as `rping (pid 70)`.
+    name: String,
+    pub(super) program: String,
+    pub(super) items: BTreeMap<Object, TrackedObject>,
+    /// By thread.
+    pub(super) blocking: BTreeMap<u32, BlockingCall>,
+    /// The latest command of each thread.
+    pub(super) commands: BTreeMap<u32, (Call, Object)>,
+    pub(super) exited: bool,
+    pub(super) last_record: Micros,
+    pub(super) last_destroy: Micros,
+    pub(super) watch: ThreadWatch,
+    /// So that a bug in a loop is reported once.
+    pub(super) reported: HashSet<(Bug, Vec<u64>)>,
+    modules: Vec<Module>,
+}
+
+impl Ledger {
+    pub(super) fn new(pid: u32, command: &[String]) -> Self {
+        let program = program_name(command).to_owned();
+        Self { name: format!("{program} (pid {pid})"), program, ..Self::default() }
+    }
+
+    pub(super) fn apply(&mut self, record: &Record) {
+        self.watch.note_activity(record.time);
+        self.last_record = record.time;
+        match &record.entry {
+            Entry::Modules { modules } => self.modules.clone_from(modules),
+            Entry::Created { object, uses, device, fd, .. } => {
+                let (made, uses, device) = (record.into(), uses.clone(), device.clone());
+                self.items.insert(
+                    *object,
+                    TrackedObject { made, uses, device, fd: *fd, ..TrackedObject::default() },
+                );
+            }
+            Entry::Destroyed { object } => self.destroy(*object, record),
+            Entry::Migrated { id, channel } => self.update(*id, |item| item.uses = vec![*channel]),
+            Entry::Command { call, object } => {
+                self.commands.insert(record.tid, (*call, *object));
+                self.update(*object, |item| item.history.command(*call, record));
+            }
+            Entry::Failed { call, object: Some(object), .. } => {
+                self.update(*object, |item| item.history.failure(*call));
+            }
+            Entry::Linked { id, local, .. } => {
+                self.update(*id, |item| item.history.local_comm_id = *local)
+            }
+            Entry::State { object, state, layer: layer @ (Layer::Cm | Layer::Qp) } => {
+                self.update(*object, |item| item.state = State::parse(*layer, state));
+            }
+            Entry::Queued { id, event: EventKind::DeviceRemoval } => {
+                self.update(*id, |item| item.device_removed = Some(record.time));
+            }
+            Entry::Event { id, event, listener, .. } => {
+                self.update(*id, |item| item.history.event(*event, record));
+                self.count_fetch(listener.unwrap_or(*id), Queue::Cm, Some(*event), record);
+            }
+            Entry::Fetched { object, queue } => self.count_fetch(*object, *queue, None, record),
+            Entry::Acked { object, queue, count } => self.update(*object, |item| {
+                item.event_counts.entry(*queue).or_default().acked += u64::from(*count);
+            }),
+            Entry::Armed { cq } => self.update(*cq, |item| item.arms += 1),
+            Entry::DeviceRemoved { device } => {
+                for item in self.items.values_mut() {
+                    if item.device.as_ref() == Some(device) {
+                        item.device_removed.get_or_insert(record.time);
+                    }
+                }
+            }
+            Entry::Waiting { call, object } => {
+                let blocking = BlockingCall { call: *call, object: *object, site: record.into() };
+                self.blocking.insert(record.tid, blocking);
+            }
+            Entry::Resumed => {
+                if let Some(BlockingCall { object, .. }) = self.blocking.remove(&record.tid)
+                    && self.items.get(&object).is_some_and(|item| item.being_destroyed)
+                {
+                    self.items.remove(&object);
+                }
+            }
+            Entry::Exit { .. } => self.exited = true,
+            _ => {}
+        }
+    }
+
+    fn update(&mut self, object: Object, change: impl FnOnce(&mut TrackedObject)) {
+        self.items.get_mut(&object).map(change);
+    }
+
+    fn count_fetch(
+        &mut self,
+        object: Object,
+        queue: Queue,
+        event: Option<EventKind>,
+        record: &Record,
+    ) {
+        self.update(object, |item| {
+            let counts = item.event_counts.entry(queue).or_default();
+            counts.fetched += 1;
+            (counts.last_fetch, counts.last_event) = (record.into(), event);
+        });
+    }
+
+    fn destroy(&mut self, object: Object, record: &Record) {
+        self.last_destroy = record.time;
+        if self.blocking.get(&record.tid).is_some_and(|blocking| blocking.object == object) {
+            self.update(object, |item| item.being_destroyed = true);
+        } else {
+            self.items.remove(&object);
+        }
+    }
+
+    pub(super) fn living(&self) -> impl Iterator<Item = (Object, &TrackedObject)> {
+        self.items
+            .iter()
+            .filter(|(_, item)| !item.being_destroyed)
+            .map(|(object, item)| (*object, item))
+    }
+
+    pub(super) fn ids(&self) -> impl Iterator<Item = (Object, &TrackedObject)> {
+        self.living().filter(|(object, _)| object.kind == ObjectKind::Id)
+    }
+
+    pub(super) fn users(&self, used: Object) -> impl Iterator<Item = (Object, &TrackedObject)> {
+        self.living().filter(move |(_, item)| item.uses.contains(&used))
+    }
+
+    /// Leaves out softcm's own frames.
+    pub(super) fn frames(&self, stack: &[u64]) -> Vec<Frame> {
+        let frame = |address: &u64| {
+            let module = self.modules.iter().find(|module| module.range.contains(address));
+            let (module, bias) = match module {
+                Some(module) if module.own => return None,
+                Some(module) => (module.path.clone(), module.bias),
+                None => ("?".to_owned(), 0),
+            };
+            let offset = address.wrapping_sub(bias).wrapping_sub(1);
+            Some(Frame { module, offset, function: None, source: None })
+        };
+        stack.iter().filter_map(frame).collect()
+    }
+
+    pub(super) fn backtrace(&self, what: String, site: &CallSite) -> Backtrace {
+        Backtrace { what, frames: self.frames(&site.stack) }
+    }
+
+    pub(super) fn origin(&self, object: Object) -> Option<Backtrace> {
+        Some(self.backtrace(format!("{object} was made"), &self.items.get(&object)?.made))
+    }
+
+    pub(super) fn finding(&self, bug: Bug, object: Object, summary: String, fix: &str) -> Finding {
+        Finding {
+            bug,
+            process: self.name.clone(),
+            object,
+            summary,
+            backtraces: Vec::new(),
+            fix: fix.to_owned(),
+            hang: false,
+            blocked_thread: None,
+        }
+    }
+}
+
+impl IdHistory {
+    fn command(&mut self, call: Call, record: &Record) {
+        match call {
+            Call::Listen => (self.listens, self.end) = (true, None),
+            Call::ResolveAddr | Call::ResolveRoute | Call::Connect | Call::JoinMulticast => {
+                self.end = None;
+            }
+            Call::Reject => self.end = Some((None, record.into())),
+            Call::Disconnect => self.called_disconnect = true,
+            _ => {}
+        }
+    }
+
+    fn failure(&mut self, call: Call) {
+        if call == Call::Disconnect {
+            self.called_disconnect = false;
+        }
+    }
+
+    fn event(&mut self, event: EventKind, record: &Record) {
+        use EventKind::*;
+        self.was_disconnected |= event == Disconnected;
+        if event == DeviceRemoval {
+            (self.listens, self.removal_fetched) = (false, Some(record.into()));
+        }
+        if matches!(
+            event,
+            AddrError
+                | RouteError
+                | ConnectError
+                | Unreachable
+                | Rejected
+                | Disconnected
+                | TimewaitExit
+                | DeviceRemoval
+        ) {
+            self.end = Some((Some(event), record.into()));
+        }
+    }
+}
+
+impl TrackedObject {
+    pub(super) fn is_in(&self, state: HandshakeState) -> bool {
+        self.state == State::Handshake(state)
+    }
+
+    /// Whether a timer will end this id's handshake state.
+    pub(super) fn awaits_timer(&self) -> bool {
+        use HandshakeState::*;
+        let is_timed = match self.state {
+            State::Handshake(
+                ReqSent | MraReqRcvd | RepSent | MraRepRcvd | DreqSent | SidrReqSent,
+            ) => true,
+            State::Handshake(Timewait) => self.history.was_disconnected,
+            _ => false,
+        };
+        is_timed && self.device_removed.is_none()
+    }
+
+    /// Whether this id has had its last event, unless the program acts or the device goes.
+    pub(super) fn is_finished(&self) -> bool {
+        use HandshakeState::*;
+        let at_rest = match self.state {
+            State::Initial | State::Handshake(Idle | Timewait) => !self.awaits_timer(),
+            // After requests have crossed, the peer's answer still counts.
+            State::Handshake(DreqRcvd) => !self.history.called_disconnect,
+            _ => false,
+        };
+        self.history.removal_fetched.is_some() || self.history.end.is_some() && at_rest
+    }
+}
+
+/// Such as "QP 17, MR 1 and 3 more".
+pub(super) fn listed(objects: &[Object]) -> String {
+    const SHOWN: usize = 4;
+    let mut names: Vec<String> = objects.iter().take(SHOWN).map(Object::to_string).collect();
+    if objects.len() > SHOWN {
+        names.push(format!("{} more", objects.len() - SHOWN));
+    }
+    match names.split_last() {
+        Some((last, others)) if !others.is_empty() => format!("{} and {last}", others.join(", ")),
+        _ => names.concat(),
+    }
+}
