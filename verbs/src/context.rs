@@ -19,7 +19,7 @@ pub(crate) struct Pd {
 }
 
 impl<H: Host> Engine<H> {
-    /// `bell` serves the context's asynchronous events.
+    /// `notifier` announces the context's asynchronous events.
     pub fn open(&mut self, device: Plug, notifier: Arc<dyn Notifier>) -> Result<ContextId> {
         self.resources.contexts.insert(Context {
             device,

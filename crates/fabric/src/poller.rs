@@ -60,7 +60,7 @@ impl Poller {
     }
 
     pub fn watch(&self, descriptor: impl AsFd, source: Source) -> Result<()> {
-        // A door that cannot be answered for lack of descriptors must not keep the thread awake.
+        // A connection that cannot be accepted for lack of descriptors must not keep the thread awake.
         let edges = matches!(source, Source::Kick | Source::Listener);
         let flags = if edges {
             epoll::EventFlags::IN | epoll::EventFlags::ET

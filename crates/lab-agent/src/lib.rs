@@ -1,7 +1,7 @@
 //! The failure lab inside a process: it applies fault rules and writes the journal. This crate is
 //! internal to softcm.
 //!
-//! A process has a [`Lab`] only under a `softcm run` with one of the lab's flags, and its node knows
+//! A process has a `Lab` only under a `softcm run` with one of the lab's flags, and its node knows
 //! that only as [`Hooks`](softcm_hooks::Hooks). The checker and the trace are in that command, which
 //! reads the journal.
 

@@ -212,8 +212,8 @@ impl Node {
             });
             // A message must not overtake the news of its device.
             self.follow_devices();
-            while let Some(mail) = batch.pop_front() {
-                match mail {
+            while let Some(input) = batch.pop_front() {
+                match input {
                     CmInput::Message(sender, message) => {
                         let envelope = message.envelope(sender.into());
                         match common.hooks {

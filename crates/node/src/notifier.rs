@@ -28,7 +28,7 @@ struct State {
 }
 
 impl EventNotifier {
-    /// Returns the gate and the program's descriptor, which is closed on `exec`.
+    /// Returns the notifier and the program's descriptor, which is closed on `exec`.
     pub fn new() -> Result<(Arc<Self>, OwnedFd)> {
         let descriptor = epoll::create(epoll::CreateFlags::CLOEXEC)?;
         let event = Hidden::open(|| {
@@ -44,13 +44,13 @@ impl EventNotifier {
         Ok((Arc::new(notifier), descriptor))
     }
 
-    /// Whether `descriptor` is still this gate's. A program can close one behind our back.
+    /// Whether `descriptor` is still this notifier's. A program can close one behind our back.
     pub fn is_behind(&self, descriptor: impl AsFd) -> bool {
         epoll::modify(descriptor, &self.event, epoll::EventData::new_u64(0), epoll::EventFlags::IN)
             .is_ok()
     }
 
-    /// Whether `descriptor` could be a gate's, such as one that a parent process made.
+    /// Whether `descriptor` could be a notifier's, such as one that a parent process made.
     pub fn resembles(descriptor: impl AsFd) -> bool {
         let link = format!("/proc/self/fd/{}", descriptor.as_fd().as_raw_fd());
         match rustix::fs::readlink(link, Vec::new()) {
@@ -105,7 +105,7 @@ impl EventNotifier {
     }
 }
 
-/// A thread's place among those asleep at a gate.
+/// A thread's place among those asleep on a notifier.
 pub struct Sleeper(Arc<EventNotifier>);
 
 impl Sleeper {

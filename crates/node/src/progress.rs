@@ -138,7 +138,7 @@ impl Progress {
         })
     }
 
-    /// Serves a stream of one-sided work for a nap's length at most, without any bell.
+    /// Serves a stream of one-sided work for one polling interval at most, without being woken.
     fn linger(&self) {
         let cm_host = &self.node.cm_host;
         let (began, mut last_work) = (cm_host.common.now(), cm_host.common.now());

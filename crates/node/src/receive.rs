@@ -1,4 +1,4 @@
-//! Moves records from the rings into the engine, and connection messages into the mail.
+//! Moves records from the rings into the engine, and connection messages into the CM's input queue.
 //!
 //! Whoever holds the engine's lock may do this: a polling thread or the progress thread.
 
@@ -110,7 +110,7 @@ pub(crate) fn from_peer(engine: &mut Engine, peer: ProcessId) {
     }
 }
 
-/// Call before letting go of the lock. Nobody rings the bell for what a process sends to itself, so
+/// Call before letting go of the lock. Nobody wakes a process for what it sends to itself, so
 /// the sender receives it, and what is for other hosts has waited to go in one batch.
 #[inline(always)]
 pub(crate) fn settle(engine: &mut Engine) {

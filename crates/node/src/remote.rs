@@ -1,4 +1,4 @@
-//! Moves packets from other hosts into the engine and the mail, and queued ones out.
+//! Moves packets from other hosts into the engine and the CM's input queue, and queued ones out.
 //!
 //! The socket is watched as the rings are: by whoever polls, and by the progress thread only while
 //! the alarm is set.

@@ -96,7 +96,7 @@ impl Node {
         }
     }
 
-    /// Calls `take` whenever the gate is open, until it gives something or it is time to sleep.
+    /// Calls `take` whenever an event is queued, until it gives something or it is time to sleep.
     pub fn wait_at<T>(
         &self,
         notifier: &Arc<EventNotifier>,

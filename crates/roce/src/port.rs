@@ -56,7 +56,7 @@ pub struct Port {
     /// Notes that wait for room in the gateway's socket, and whether that is being watched for.
     unsent_notes: VecDeque<Vec<u8>>,
     awaits_gateway: bool,
-    /// Routes whose QPs wait for room in the outbox.
+    /// Routes whose QPs wait for room in the batch of outgoing packets.
     refused: Vec<Route>,
     /// Indexed by a route's `host`.
     hosts: Vec<IpAddr>,

@@ -1,7 +1,7 @@
 //! Decides who watches a process's rings, and so whether senders must wake it.
 //!
 //! Waking costs the sender a system call and the receiver a thread switch. Senders do it only while
-//! the process's [alarm](crate::alarm) is set. While the program polls, the alarm is off and the
+//! the process's [alarm] is set. While the program polls, the alarm is off and the
 //! progress thread only naps for a millisecond at a time, in case the program stops polling.
 //!
 //! The rule: the alarm is off only while the progress thread is awake or napping.

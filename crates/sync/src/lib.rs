@@ -1,4 +1,4 @@
-//! The only door to locks, atomics and threads, so that loom models run the shipped code.
+//! Locks, atomics and threads, real or loom's, for all code that the loom models run as shipped.
 //!
 //! | Build | Locks |
 //! |---|---|

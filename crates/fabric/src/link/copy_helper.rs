@@ -1,7 +1,7 @@
 //! A thread that carries half of a large copy, since one core cannot keep up with memory.
 //!
 //! The engine's thread offers the first half and copies the second. It takes the offer back if the
-//! porter has not come by then, and otherwise waits: the local memory is safe only under its lock.
+//! helper has not come by then, and otherwise waits: the local memory is safe only under its lock.
 
 use super::peer_memory::{Failure, Lane, PeerMemory};
 use softcm_abi::Span;

@@ -1,4 +1,4 @@
-//! A link's socket: the first message, which passes the memory, and the bell.
+//! A link's socket: the first message, which passes the memory, and the bytes that wake a sleeper.
 
 use crate::Folder;
 use crate::registry::ProcessId;
@@ -101,7 +101,7 @@ pub(super) fn ring_doorbell(socket: &Hidden) {
     let _ = rustix::net::send(socket, &[0], SendFlags::NOSIGNAL | SendFlags::DONTWAIT);
 }
 
-/// Takes the rings that have come. Returns false if the other end has hung up.
+/// Reads the wake-up bytes that have come. Returns false if the other end has hung up.
 pub(super) fn drain_doorbell(socket: &Hidden) -> bool {
     matches!(
         rustix::net::recv(socket, &mut [0; 256], RecvFlags::DONTWAIT),

@@ -109,7 +109,7 @@ impl Readers {
         self.links.swap_remove(position)?.socket
     }
 
-    /// Takes the peer's rings of the bell. Returns false if it has hung up.
+    /// Reads the wake-up bytes that the peer has sent. Returns false if it has hung up.
     pub fn drain_doorbell(&self, peer: ProcessId) -> bool {
         let link = self.position(peer).and_then(|position| self.links[position].as_ref());
         link.and_then(|link| link.socket.as_ref()).is_none_or(greeting::drain_doorbell)

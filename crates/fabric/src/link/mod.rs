@@ -2,7 +2,7 @@
 //!
 //! A link carries everything from one process to another, connection messages and data alike, so
 //! nothing overtakes anything. It is a ring in memory that the sender made, and a socket that
-//! passed that memory over, rings the receiver's bell, and hangs up when either end dies.
+//! passed that memory over, wakes a sleeping receiver, and hangs up when either end dies.
 
 mod copy_helper;
 mod greeting;
@@ -85,7 +85,7 @@ pub struct Links {
     pub readers: Readers,
     /// Something was sent to this process itself, and the caller has yet to receive it.
     pub looped_back: bool,
-    /// Peers that could not be reached, for the progress thread to bury.
+    /// Peers that could not be reached, which the progress thread will treat as dead.
     pub unreachable: Vec<ProcessId>,
     /// Peers whose link could not be made for lack of descriptors or memory, and the control
     /// records that wait for it. The progress thread tries again.
@@ -191,7 +191,7 @@ impl Links {
     }
 
     /// Takes a new connection if its greeting has come. Gives it back if not, or if there is no
-    /// descriptor to spare. `Ok(Some(_))` is a connection that only asks for attention.
+    /// descriptor to spare. `Ok(Some(_))` is a connection that only wakes this process.
     pub fn admit(&mut self, socket: Hidden) -> std::result::Result<Option<Hidden>, Hidden> {
         let (greeting, [ring_file, table_file]) = match Greeting::receive(&socket) {
             Ok(Some(received)) => received,

@@ -13,7 +13,7 @@ use std::ops::Range;
 const IS_STRONGLY_ORDERED: bool = cfg!(target_arch = "x86_64");
 const CACHE_LINE: usize = 64;
 
-/// A link has a slot for each thread that may be copying: the engine's, and the porter.
+/// A link has a slot for each thread that may be copying: the engine's, and the copy helper.
 #[derive(Clone, Copy)]
 pub(super) enum Lane {
     Engine,

@@ -29,7 +29,7 @@ impl ReservedFds {
         self.0.extend(std::iter::from_fn(spare).take(COUNT - self.0.len()));
     }
 
-    /// Tries again, with the spares released, if `act` lacks descriptors.
+    /// Tries again, with the reserved ones closed, if `act` lacks descriptors.
     pub fn backing<T>(&mut self, act: impl Fn() -> Result<T>) -> Result<T> {
         match act() {
             Err(Errno::MFILE) => {
