@@ -231,3 +231,9 @@ CASE(device_shared_queue_too_short) {
         QP_STATE(to->qp);
     }
 }
+
+CASE(device_message_size) {
+    struct ibv_port_attr port;
+    MUST(ibv_query_port(on_device()->verbs, 1, &port));
+    FACT(port.max_msg_sz >= 1u << 31);
+}

@@ -11,8 +11,6 @@ enum { WRONG = 0x7654321 };
 
 static char bytes[64];
 
-static struct rdma_cm_id *on_device(void) { return bound(new_id("id"), device(0)); }
-
 static struct ibv_srq_init_attr *srq_shape(void) {
     static struct ibv_srq_init_attr shape;
     shape.attr = (struct ibv_srq_attr){.max_wr = 4, .max_sge = 1};

@@ -4,8 +4,6 @@
 #include <rdma/rdma_verbs.h>
 #include <sys/mman.h>
 
-static struct rdma_cm_id *on_device(void) { return bound(new_id("id"), device(0)); }
-
 static void *page(int rights) { return mmap(NULL, 4096, rights, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0); }
 
 #define SHOW_REGION(...) show_result(#__VA_ARGS__, (errno = 0, ibv_reg_mr(pd, __VA_ARGS__) ? 0 : -1))

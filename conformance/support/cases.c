@@ -1,6 +1,6 @@
 #include "cases.h"
 
-enum { MOST_CASES = 256 };
+enum { MOST_CASES = 1024 };
 static struct registered_case cases[MOST_CASES + 1];
 static size_t case_count;
 

@@ -3,7 +3,13 @@
 
 #include "require.h"
 
-enum { SLOW = 1, UNPLUGS = 2 };
+enum {
+    SLOW = 1,        // takes over 3 s
+    UNPLUGS = 2,     // removes the device
+    NEEDS_ROOT = 4,  // changes its user or its root folder
+    OWN_NETWORK = 8, // needs an interface other than loopback, and may change it
+    OWN_BOOT = 16,   // leaves a real kernel unfit for further cases
+};
 void register_case(const char *symbol, void (*body)(void), int flags);
 
 #define CASE(symbol) CASE_WITH(symbol, 0)

@@ -53,3 +53,13 @@ struct link established_with(struct rdma_conn_param *request, struct rdma_conn_p
 }
 
 struct link established(void) { return established_with(usual(), usual()); }
+
+struct link establish(struct rdma_cm_id *listener, struct rdma_cm_id *client) {
+    struct link link = {.listener = listener, .client = add_qp(client)};
+    MUST(rdma_connect(link.client, usual()));
+    link.server = add_qp(skip_request(listener->channel, "server"));
+    MUST(rdma_accept(link.server, usual()));
+    skip_event(link.client->channel, RDMA_CM_EVENT_ESTABLISHED);
+    skip_event(link.server->channel, RDMA_CM_EVENT_ESTABLISHED);
+    return link;
+}

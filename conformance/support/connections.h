@@ -19,3 +19,5 @@ struct link {
 struct link requested(struct rdma_conn_param *request);
 struct link established_with(struct rdma_conn_param *request, struct rdma_conn_param *reply);
 struct link established(void);
+// Connects a client whose route leads to the listener, and gives both ends a QP.
+struct link establish(struct rdma_cm_id *listener, struct rdma_cm_id *client);

@@ -40,6 +40,8 @@ struct rdma_cm_id *routed(struct rdma_cm_id *id, struct sockaddr *remote) {
     return id;
 }
 
+struct rdma_cm_id *on_device(void) { return bound(new_id("id"), device(0)); }
+
 struct rdma_cm_id *new_listener(void) { return listening(new_id("listener"), device(0), 16); }
 
 int port_of(struct rdma_cm_id *id) { return ntohs(rdma_get_src_port(id)); }

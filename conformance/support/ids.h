@@ -17,6 +17,7 @@ struct rdma_cm_id *bound(struct rdma_cm_id *id, struct sockaddr *local);
 struct rdma_cm_id *listening(struct rdma_cm_id *id, struct sockaddr *local, int backlog);
 struct rdma_cm_id *routed(struct rdma_cm_id *id, struct sockaddr *remote);
 
+struct rdma_cm_id *on_device(void); // bound, so that it has the device's context and a domain
 struct rdma_cm_id *new_listener(void);
 int port_of(struct rdma_cm_id *id);
 int free_port(void);

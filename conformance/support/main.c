@@ -10,6 +10,16 @@ static const char *name_of(const struct registered_case *each) {
     return name;
 }
 
+static void list(const struct registered_case *each) {
+    // In the order of the flags' bits.
+    static const char *const words[] = {"slow", "unplugs", "needs-root", "own-network", "own-boot"};
+    printf("%s", name_of(each));
+    for (size_t bit = 0; bit < sizeof words / sizeof *words; bit++)
+        if (each->flags & 1 << bit)
+            printf(" %s", words[bit]);
+    putchar('\n');
+}
+
 // Weak, so that a program with a main of its own can be built from all of these files.
 __attribute__((weak)) int main(int argc, char **argv) {
     setvbuf(stdout, NULL, _IOLBF, 0);
@@ -17,8 +27,7 @@ __attribute__((weak)) int main(int argc, char **argv) {
     bool lists = argc == 2 && !strcmp(argv[1], "--list");
     for (const struct registered_case *each = registered_cases(); argc == 2 && each->symbol; each++) {
         if (lists) {
-            printf("%s%s%s\n", name_of(each), each->flags & SLOW ? " slow" : "",
-                   each->flags & UNPLUGS ? " unplugs" : "");
+            list(each);
         } else if (!strcmp(argv[1], name_of(each))) {
             each->body();
             return 0;

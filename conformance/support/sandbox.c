@@ -2,6 +2,7 @@
 
 #include "check.h"
 
+#include <grp.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <stddef.h>
@@ -19,4 +20,11 @@ void forbid_direct_copies(void) {
     struct sock_fprog filter = {sizeof rules / sizeof *rules, rules};
     CHECK(!prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
     CHECK(!prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter));
+}
+
+void become_nobody(void) {
+    enum { NOBODY = 65534 };
+    MUST(setgroups(0, NULL));
+    MUST(setgid(NOBODY));
+    MUST(setuid(NOBODY));
 }
