@@ -18,6 +18,8 @@ pub enum Source {
     /// The RoCEv2 socket.
     Socket,
     Gateway,
+    /// The kernel's news of addresses and links.
+    Network,
 }
 
 impl Source {
@@ -29,6 +31,7 @@ impl Source {
             Self::Outbound(peer) => 3 << 32 | u64::from(peer.0),
             Self::Socket => 4 << 32,
             Self::Gateway => 5 << 32,
+            Self::Network => 6 << 32,
         }
     }
 
@@ -39,7 +42,8 @@ impl Source {
             2 => Self::Inbound(ProcessId(word as u32)),
             3 => Self::Outbound(ProcessId(word as u32)),
             4 => Self::Socket,
-            _ => Self::Gateway,
+            5 => Self::Gateway,
+            _ => Self::Network,
         }
     }
 }

@@ -180,6 +180,7 @@ impl Progress {
         let cm_host = &self.node.cm_host;
         match source {
             Source::Kick => {}
+            Source::Network => drop(cm_host.common.network.view()),
             Source::Listener => self.accept_links(),
             Source::Socket => cm_host.with_engine(remote::take_socket_event),
             Source::Gateway => cm_host.with_engine(remote::from_gateway),
