@@ -2,13 +2,14 @@
 
 use crate::engine::Resources;
 use crate::error::require;
-
+use crate::network::PathState;
 use crate::{AhId, Engine, Error, Host, Path, PdId, Plug, Result};
 use softcm_abi::{PORT, ibv_ah_attr};
 
 pub(crate) struct Ah {
     pub pd: PdId,
     pub path: Path,
+    pub state: PathState,
 }
 
 impl<H: Host> Resources<H> {
@@ -25,7 +26,7 @@ impl<H: Host> Engine<H> {
         let resources = &mut self.resources;
         let (_, device) = resources.live_pd(pd)?;
         let path = resources.resolve_path(device, address)?;
-        let id = resources.ahs.insert(Ah { pd, path })?;
+        let id = resources.ahs.insert(Ah { pd, path, state: PathState::Open })?;
         resources.pds[pd].users += 1;
         Ok(id)
     }

@@ -46,6 +46,8 @@ pub enum SendFailure {
     Unmapped,
     #[error("its address handle is gone, or is of another protection domain")]
     BadAddressHandle,
+    #[error("the link of its path is down, or its source GID has been removed")]
+    NoPath,
     #[error("the window cannot be bound: {0}")]
     Bind(Error),
     #[error("the key cannot be invalidated: {0}")]
@@ -71,7 +73,7 @@ impl SendFailure {
             Self::Flushed => WcStatus::WrFlushErr,
             Self::Injected(status) => status,
             Self::Key(_) | Self::Unmapped => WcStatus::LocProtErr,
-            Self::BadAddressHandle | Self::Invalidate(_) => WcStatus::LocQpOpErr,
+            Self::BadAddressHandle | Self::NoPath | Self::Invalidate(_) => WcStatus::LocQpOpErr,
             Self::Bind(_) => WcStatus::MwBindErr,
             Self::BadResponse => WcStatus::BadRespErr,
             Self::PeerFoundInvalid => WcStatus::RemInvReqErr,

@@ -23,6 +23,7 @@ mod keys;
 pub mod limits;
 mod memory;
 mod multicast;
+mod network;
 mod packet;
 mod path;
 mod port;
@@ -53,7 +54,7 @@ pub use host::{
 pub use memory::RegionSpec;
 pub use packet::{Flags, Header, Op, Syndrome};
 pub use path::{GRH_LEN, Path};
-pub use port::{GidEntry, Port};
+pub use port::{GidEntry, LinkState, Port};
 pub use psn::Psn;
 pub use qp::{QpSpec, QpSummary};
 pub use receive_queue::ReceiveTarget;

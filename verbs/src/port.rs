@@ -8,12 +8,22 @@ use std::net::Ipv6Addr;
 
 const FOUR_LANES: u8 = 2;
 const EDR: u8 = 32;
+const POLLING: u8 = 2;
 const DISABLED: u8 = 3;
 const LINK_UP: u8 = 5;
+
+/// The state of what lies under a port, from best to worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum LinkState {
+    Up,
+    NoCarrier,
+    Disabled,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Port {
     pub state: PortState,
+    pub link: LinkState,
     pub mtu: Mtu,
 }
 
@@ -30,7 +40,12 @@ impl Port {
     pub const SPEED_IN_100_MBPS: u64 = 1000;
 
     pub const fn active(mtu: Mtu) -> Self {
-        Self { state: PortState::Active, mtu }
+        Self::on(LinkState::Up, mtu)
+    }
+
+    pub const fn on(link: LinkState, mtu: Mtu) -> Self {
+        let state = if matches!(link, LinkState::Up) { PortState::Active } else { PortState::Down };
+        Self { state, link, mtu }
     }
 
     pub fn attributes(self, card: &Card) -> ibv_port_attr {
@@ -45,7 +60,11 @@ impl Port {
             max_vl_num: 1,
             active_width: FOUR_LANES,
             active_speed: EDR,
-            phys_state: if self.state == PortState::Active { LINK_UP } else { DISABLED },
+            phys_state: match self.link {
+                LinkState::Up => LINK_UP,
+                LinkState::NoCarrier => POLLING,
+                LinkState::Disabled => DISABLED,
+            },
             link_layer: LinkLayer::Ethernet as u8,
             flags: PortFlags::GRH_REQUIRED.bits() as u8,
             ..ibv_port_attr::default()

@@ -73,8 +73,11 @@ c_enums! {
         CommEst = 4 as IBV_EVENT_COMM_EST,
         SqDrained = 5 as IBV_EVENT_SQ_DRAINED,
         DeviceFatal = 8 as IBV_EVENT_DEVICE_FATAL,
+        PortActive = 9 as IBV_EVENT_PORT_ACTIVE,
+        PortErr = 10 as IBV_EVENT_PORT_ERR,
         SrqLimitReached = 15 as IBV_EVENT_SRQ_LIMIT_REACHED,
         LastWqeReached = 16 as IBV_EVENT_QP_LAST_WQE_REACHED,
+        GidChange = 18 as IBV_EVENT_GID_CHANGE,
     }
 
     enum MwType { One = 1 as IBV_MW_TYPE_1, Two = 2 as IBV_MW_TYPE_2 }

@@ -9,12 +9,12 @@ pub(crate) use table::QpTable;
 use crate::engine::Resources;
 use crate::error::{require, unused, within};
 use crate::events::Tally;
-
+use crate::network::PathState;
 use crate::requester::Requester;
 use crate::responder::Responder;
 use crate::{
-    Card, Claimant, ContextId, CqId, Engine, Error, EventSource, Header, Host, Observation, PdId,
-    Plug, Qpn, Result, Route, SrqId,
+    Card, Claimant, ContextId, CqId, Engine, Error, EventSource, Header, Host, Observation, Path,
+    PdId, Plug, Qpn, Result, Route, SrqId,
 };
 use softcm_abi::{Access, EventType, Mtu, QpState, QpType, ibv_qp_attr, ibv_qp_cap};
 
@@ -54,6 +54,8 @@ pub(crate) struct Qp {
     pub signal_all: bool,
     /// As the program last set them.
     pub attributes: ibv_qp_attr,
+    pub path: Option<Path>,
+    pub path_state: PathState,
     pub route: Route,
     /// The largest payload of one packet.
     pub segment: u32,
@@ -117,6 +119,8 @@ impl<H: Host> Engine<H> {
             srq,
             signal_all,
             attributes: ibv_qp_attr { cap, ..Default::default() },
+            path: None,
+            path_state: PathState::Open,
             route: Route::Nowhere,
             segment: Route::Nowhere.segment(Mtu::B4096),
             blocked: false,
@@ -244,6 +248,7 @@ impl Qp {
         self.stop(resources);
         self.state = QpState::Reset;
         self.route = Route::Nowhere;
+        self.path = None;
         self.blocked = false;
         self.requester = Requester::default();
         self.responder = Responder::new(&self.attributes.cap);

@@ -3,6 +3,7 @@
 use super::{Qp, transitions};
 use crate::engine::Resources;
 use crate::error::{require, within};
+use crate::network::PathState;
 use crate::{Card, Engine, Error, Host, Observation, Path, Psn, PublishedQp, Qpn, Result};
 use softcm_abi::{Access, Mtu, PORT, QpMask, QpState, QpType, ibv_qp_attr};
 
@@ -98,6 +99,7 @@ impl Qp {
 
     fn connect<H: Host>(&mut self, resources: &mut Resources<H>, path: &Path) {
         self.leave_window(resources);
+        (self.path, self.path_state) = (Some(*path), PathState::Open);
         self.route = resources.host.route(path, self.peer());
         let mtu = Mtu::from_raw(self.attributes.path_mtu).unwrap_or(Mtu::B256);
         self.segment = self.route.segment(mtu);

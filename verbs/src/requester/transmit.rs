@@ -3,6 +3,7 @@
 use super::Work;
 use crate::engine::Resources;
 use crate::host::Spans;
+use crate::network::PathState;
 use crate::packet::{Reference, packets_for};
 use crate::qp::Qp;
 use crate::{
@@ -228,6 +229,9 @@ impl Qp {
         };
         match sent {
             Ok(()) => Ok(()),
+            Err(Refused::Gone) if self.path_state != PathState::Open => {
+                Err(Stop::Failed(SendFailure::NoPath))
+            }
             Err(Refused::Gone) if self.service != QpType::RC => Ok(()),
             Err(Refused::Gone) => Err(Stop::Gone),
             Err(Refused::Full) => Err(Stop::Full(to)),
@@ -270,7 +274,11 @@ impl Qp {
         let work = self.current();
         let failed = Stop::Failed(SendFailure::BadAddressHandle);
         let Target::Datagram { ah, qp, qkey } = work.request.target else { return Err(failed) };
-        let path = resources.ahs.get(ah).ok().filter(|ah| ah.pd == self.pd).ok_or(failed)?.path;
+        let ah = resources.ahs.get(ah).ok().filter(|ah| ah.pd == self.pd).ok_or(failed)?;
+        if ah.state != PathState::Open {
+            return Err(Stop::Failed(SendFailure::NoPath));
+        }
+        let path = ah.path;
         if work.length <= resources.host.port(self.device).mtu.bytes() {
             let route = if Path::is_multicast(path.destination) {
                 Route::Multicast

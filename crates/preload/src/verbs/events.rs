@@ -139,6 +139,7 @@ unsafe extern "C" fn ibv_ack_async_event(event: &ibv_async_event) {
     let (owner, source) = unsafe {
         match EventType::from_raw(event.event_type) {
             None | Some(EventType::DeviceFatal) => return,
+            Some(EventType::PortActive | EventType::PortErr | EventType::GidChange) => return,
             Some(EventType::CqErr) => ((*cq).owner, EventSource::Cq((*cq).id)),
             Some(EventType::SrqLimitReached) => ((*srq).owner, EventSource::Srq((*srq).id)),
             Some(_) => ((*qp).owner, EventSource::Qp((*qp).number)),
