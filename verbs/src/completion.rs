@@ -41,7 +41,7 @@ pub(crate) struct Cq {
     pub retired: bool,
     channel: Option<ChannelId>,
     entries: VecDeque<ibv_wc>,
-    capacity: u32,
+    pub capacity: u32,
     backlog: Backlog,
     armed: Armed,
     overrun: bool,

@@ -84,6 +84,7 @@ impl<H: Host> Engine<H> {
     #[inline(always)]
     pub fn receive(&mut self, from: Route, header: &Header, payload: &[u8]) -> bool {
         let Some(op) = Op::from_raw(header.op) else { return false };
+        self.resources.host.count(crate::PortCounter::ReceivedPackets);
         if header.service == QpType::UD.0 {
             return op == Op::Send && self.receive_datagram(header, payload);
         }

@@ -67,6 +67,8 @@ pub trait Host {
     fn observe(&mut self, _observation: Observation<'_>) {}
     /// For counters.
     fn note(&mut self, _route: Route, _incident: Incident) {}
+    #[inline(always)]
+    fn count(&mut self, _counter: crate::PortCounter) {}
     /// How many times faster than a card to give up on a local QP that does not answer.
     fn time_scale(&self) -> u32 {
         1

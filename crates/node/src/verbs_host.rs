@@ -1,5 +1,7 @@
 //! The verbs engine's host: the program's memory on one side, the links on the other.
 
+mod counters;
+
 use crate::common::Common;
 use rustix::io::Errno;
 use softcm_abi::{QpType, Span, ibv_ah_attr};
@@ -19,6 +21,7 @@ use softcm_verbs::{
     AtomicOp, Card, Error, Fault, Flags, Grant, Header, Host, Incident, Observation, Part, Path,
     Plug, PublishedQp, Qpn, Refused, Result, Route, Transfer,
 };
+use softcm_verbs::{Op, PortCounter};
 use std::net::{IpAddr, Ipv6Addr};
 use std::time::Duration;
 use zerocopy::IntoBytes;
@@ -30,6 +33,7 @@ pub struct VerbsHost {
     pub(crate) wake_policy: WakePolicy<Mapping>,
     pub(crate) roce: Option<Box<Port>>,
     groups: u32,
+    counters: counters::Counters,
 }
 
 impl VerbsHost {
@@ -42,7 +46,8 @@ impl VerbsHost {
         }
         let wake_policy = WakePolicy::new(common.registry.alarm_of(common.id));
         let links = Links::new(common.id, common.registry.clone(), common.poller.clone())?;
-        Ok(Self { links, wake_policy, roce, groups: 0, common })
+        let counters = counters::Counters::open(common.registry.folder(), common.id);
+        Ok(Self { links, wake_policy, roce, groups: 0, counters, common })
     }
 
     fn is_local(&self, gid: Ipv6Addr) -> bool {
@@ -59,6 +64,18 @@ impl VerbsHost {
         // Off the network, it is as if Linux asked for the neighbour in vain.
         self.roce.as_mut().filter(can_send).ok_or(Errno::TIMEDOUT)?.add_host(destination);
         Ok(())
+    }
+
+    #[inline(always)]
+    fn count_sent(&mut self, header: &Header, outcome: std::result::Result<(), Refused>) {
+        match outcome {
+            Ok(()) | Err(Refused::Gone) => self.count(PortCounter::SentPackets),
+            Err(Refused::Fault) => self.count(PortCounter::SendErrors),
+            Err(Refused::Full) => {}
+        }
+        if outcome.is_ok() && header.op == Op::Send as u8 && header.has(Flags::LAST) {
+            self.count(PortCounter::Sends);
+        }
     }
 
     /// A member whose ring is full misses the datagram.
@@ -161,7 +178,7 @@ impl Host for VerbsHost {
         header: &Header,
         payload: &[Part<'_>],
     ) -> std::result::Result<(), Refused> {
-        match to {
+        let sent = match to {
             Route::Local(peer) => {
                 let outbound = self.links.outbound(ProcessId(peer))?;
                 match header.has(Flags::STREAMING) {
@@ -174,11 +191,14 @@ impl Host for VerbsHost {
                 self.roce.as_mut().ok_or(Refused::Gone)?.send(to, header, payload, true)
             }
             Route::Nowhere => Err(Refused::Gone),
-        }
+        };
+        self.count_sent(header, sent);
+        sent
     }
 
     #[inline]
     fn send_control(&mut self, to: Route, header: &Header, payload: &[u8]) {
+        self.count(PortCounter::SentPackets);
         if let Route::Local(peer) = to {
             self.links.send_control(ProcessId(peer), Record::PACKET, header.as_bytes(), payload);
         } else if let Some(port) = &mut self.roce {
@@ -197,10 +217,23 @@ impl Host for VerbsHost {
         let Route::Local(peer) = peer else { return false };
         // With no acknowledgements, only an empty ring shows that earlier packets have landed.
         let in_order = transfer.service == QpType::RC || self.links.is_drained(ProcessId(peer));
-        in_order && self.links.transfer(ProcessId(peer), transfer)
+        let copied = in_order && self.links.transfer(ProcessId(peer), transfer);
+        if copied {
+            self.count(PortCounter::SentPackets);
+            self.count(PortCounter::ReceivedPackets);
+        }
+        copied
+    }
+
+    #[inline(always)]
+    fn count(&mut self, counter: PortCounter) {
+        self.counters.count(counter);
     }
 
     fn note(&mut self, route: Route, incident: Incident) {
+        if let Some(counter) = PortCounter::of_incident(incident) {
+            self.count(counter);
+        }
         if let (Route::Remote { .. }, Some(port)) = (route, &self.roce) {
             port.counters.add(incident, 1);
         }
@@ -208,6 +241,9 @@ impl Host for VerbsHost {
 
     #[inline(always)]
     fn observe(&mut self, observation: Observation<'_>) {
+        if let Some(counter) = PortCounter::of_observation(&observation) {
+            self.count(counter);
+        }
         self.common.notice(Notice::Verbs(observation));
     }
 

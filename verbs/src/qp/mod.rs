@@ -67,7 +67,7 @@ pub(crate) struct Qp {
     pub async_events: Tally,
     cookie: usize,
     published: bool,
-    retired: bool,
+    pub retired: bool,
 }
 
 fn checked_capacity(card: &Card, spec: &QpSpec) -> Result<ibv_qp_cap> {

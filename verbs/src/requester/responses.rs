@@ -151,6 +151,13 @@ impl Qp {
     fn take_refusal<H: Host>(&mut self, resources: &mut Resources<H>, refusal: Syndrome, psn: Psn) {
         let local = !self.route.is_lossy();
         match refusal {
+            Syndrome::NotReady(_) => resources.host.count(crate::PortCounter::ReceivedRnrNaks),
+            Syndrome::OutOfSequence => {
+                resources.host.count(crate::PortCounter::ReceivedSequenceNaks)
+            }
+            _ => {}
+        }
+        match refusal {
             Syndrome::Dropped if local => self.lose_outstanding(resources),
             _ if !self.reaches(resources, psn) || self.requester.pause.is_some() => {}
             Syndrome::NotReady(timer) => self.wait_for_receiver(resources, timer),

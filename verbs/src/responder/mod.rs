@@ -247,8 +247,11 @@ impl Qp {
         header: &Header,
         payload: &[u8],
     ) -> bool {
-        let acceptable =
-            self.service == QpType::UD && self.is_receiving() && header.key == self.attributes.qkey;
+        let acceptable = self.service == QpType::UD && self.is_receiving();
+        if acceptable && header.key != self.attributes.qkey {
+            resources.host.count(crate::PortCounter::QkeyViolations);
+            return false;
+        }
         let flags = header.flags & (Flags::IMMEDIATE | Flags::SOLICITED).bits()
             | (Flags::FIRST | Flags::LAST).bits();
         acceptable
