@@ -3,18 +3,21 @@
 
 mod announce;
 mod folder;
+mod interfaces;
 mod link;
 mod network;
 mod poller;
 pub mod registered;
 mod registry;
+mod settings;
 
 pub use announce::announce;
 pub use folder::{FABRIC_VARIABLE, Folder};
 pub use link::{CmMessage, Links, Record, announce_to, listen};
-pub use network::{Network, View, default_gid, gid_of};
+pub use network::{Network, NetworkChange, View, default_gid, gid_of};
 pub use poller::{Poller, Source};
 pub use registry::{
-    DEFAULT_DEVICE, DeviceEntry, DeviceError, LAYOUT_VERSION, MAX_DEVICES, MAX_PROCESSES,
+    DEFAULT_DEVICE, DeviceEntry, DeviceError, LAYOUT_VERSION, MAX_DEVICES, MAX_PROCESSES, Outage,
     ProcessId, Registry,
 };
+pub use settings::Settings;

@@ -1,20 +1,30 @@
 //! The host's addresses, which are the device's GIDs, and the routes from them.
 
+use crate::interfaces::{Interfaces, LOOPBACK_INTERFACE};
+use crate::{Poller, Settings, Source};
 use rustc_hash::FxHashMap;
 use rustix::io::{Errno, Result};
-use rustix::net::RecvFlags;
 use softcm_os::descriptors::Hidden;
-use softcm_os::netlink::{self, Address, Hop, Interface};
-use softcm_sync::{Mutex, MutexGuard};
-use softcm_verbs::GidEntry;
+use softcm_os::netlink::{self, Address, Hop, Interface, News};
+use softcm_sync::atomic::AtomicBool;
+use softcm_sync::atomic::Ordering::SeqCst;
+use softcm_sync::{Arc, Mutex, MutexGuard};
 use softcm_verbs::limits::GID_TABLE_LEN;
+use softcm_verbs::{GidEntry, LinkState};
+use std::collections::VecDeque;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 const MAX_CACHED_ROUTES: usize = 4096;
 /// How long an address that has gone may still be found.
 const RECENT: Duration = Duration::from_millis(1);
-const LOOPBACK_INTERFACE: u32 = 1;
+const MAX_ADDRESSES: usize = GID_TABLE_LEN as usize - 1;
+/// These work even while their interface is down.
+const LOOPBACK: [Address; 2] = [
+    Address { ip: IpAddr::V4(Ipv4Addr::LOCALHOST), interface: LOOPBACK_INTERFACE },
+    Address { ip: IpAddr::V6(Ipv6Addr::LOCALHOST), interface: LOOPBACK_INTERFACE },
+];
 
 pub fn gid_of(ip: IpAddr) -> Ipv6Addr {
     match ip {
@@ -28,56 +38,103 @@ pub fn default_gid(guid: u64) -> Ipv6Addr {
     Ipv6Addr::from(0xfe80 << 112 | u128::from(guid))
 }
 
-pub struct Network(Mutex<View>);
+/// Something that the process's devices have yet to act on.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum NetworkChange {
+    /// An entry that concerns the port has come or gone.
+    GidTable,
+    GidRemoved(Ipv6Addr),
+    /// An interface under the port, with these GIDs, was switched off.
+    Disabled(LinkGids),
+    Enabled(LinkGids),
+    PortLink(LinkState),
+}
+
+/// The GIDs of one interface.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LinkGids {
+    addresses: Vec<Ipv6Addr>,
+    has_default_gid: bool,
+}
+
+impl LinkGids {
+    /// `guid` is the device's.
+    pub fn contains(&self, guid: u64, gid: Ipv6Addr) -> bool {
+        self.addresses.contains(&gid) || self.has_default_gid && gid == default_gid(guid)
+    }
+}
+
+pub struct Network {
+    view: Mutex<View>,
+    has_changes: AtomicBool,
+    /// Woken when another thread finds a change.
+    poller: OnceLock<Arc<Poller>>,
+    pub settings: Settings,
+}
 
 /// What the kernel last said.
 pub struct View {
     /// Absent where netlink is forbidden. Only loopback is known then.
-    changes: Option<Hidden>,
+    news: Option<Hidden>,
     is_stale: bool,
-    checked: Instant,
+    checked: Option<Instant>,
     /// GIDs from index 1 on. An address keeps its index while it exists.
     addresses: Vec<Option<Address>>,
-    interfaces: Vec<Interface>,
+    /// The latest addresses to have gone.
+    departed: VecDeque<IpAddr>,
+    interfaces: Interfaces,
+    port_link: LinkState,
+    changes: Vec<NetworkChange>,
     routes: FxHashMap<IpAddr, Result<Hop>>,
 }
 
 impl Network {
     #[expect(clippy::new_without_default, reason = "it opens a socket")]
     pub fn new() -> Self {
-        let (addresses, interfaces, routes) = Default::default();
-        Self(Mutex::new(View {
-            changes: netlink::watch().ok(),
-            is_stale: true,
-            checked: Instant::now(),
-            addresses,
-            interfaces,
-            routes,
-        }))
+        Self {
+            view: Mutex::new(View::new(netlink::watch().ok())),
+            has_changes: AtomicBool::new(false),
+            poller: OnceLock::new(),
+            settings: Settings::open(),
+        }
+    }
+
+    /// From now on `poller` wakes for news, as [`Source::Network`], and for changes that others find.
+    pub fn report_to(&self, poller: &Arc<Poller>) -> Result<()> {
+        self.poller.get_or_init(|| poller.clone());
+        self.view.lock().news.iter().try_for_each(|news| poller.watch(news, Source::Network))
     }
 
     /// Up to date as of this call.
     pub fn view(&self) -> MutexGuard<'_, View> {
-        let mut view = self.0.lock();
-        while let Some(changes) = &view.changes
-            && matches!(
-                rustix::net::recv(changes, &mut [0; 1], RecvFlags::DONTWAIT),
-                Ok(_) | Err(Errno::NOBUFS)
-            )
-        {
-            view.is_stale = true;
-        }
-        if view.is_stale {
-            view.refresh();
-        }
-        view.checked = Instant::now();
+        let mut view = self.view.lock();
+        view.catch_up();
+        self.report_changes(&view);
         view
+    }
+
+    fn report_changes(&self, view: &View) {
+        if !view.changes.is_empty() && !self.has_changes.swap(true, SeqCst) {
+            self.poller.get().inspect(|poller| poller.kick());
+        }
+    }
+
+    #[inline]
+    pub fn has_changes(&self) -> bool {
+        self.has_changes.load(SeqCst)
+    }
+
+    /// Oldest first.
+    pub fn take_changes(&self) -> Vec<NetworkChange> {
+        let mut view = self.view.lock();
+        self.has_changes.store(false, SeqCst);
+        std::mem::take(&mut view.changes)
     }
 
     /// Looks something up. What is found in a recent view costs no system call.
     pub fn find<T>(&self, look: impl Fn(&View) -> Option<T>) -> Option<T> {
-        let view = self.0.lock();
-        let found = (view.checked.elapsed() < RECENT).then(|| look(&view)).flatten();
+        let view = self.view.lock();
+        let found = view.checked.filter(|at| at.elapsed() < RECENT).and_then(|_| look(&view));
         drop(view);
         found.or_else(|| look(&self.view()))
     }
@@ -86,45 +143,197 @@ impl Network {
     pub fn gid_index(&self, ip: IpAddr, scope: u32) -> Option<u8> {
         self.find(|view| view.gid_index(ip, scope))
     }
+
+    /// The program uses this entry of the GID table, so the port now follows its interface. Returns
+    /// the state of that interface.
+    pub fn use_gid(&self, index: u8) -> LinkState {
+        let mut view = self.view.lock();
+        let link = view.use_gid(index);
+        self.report_changes(&view);
+        link
+    }
+
+    /// Whether an address was the host's and has gone, or is on an interface that is switched off.
+    pub fn is_cut_off(&self, ip: IpAddr) -> bool {
+        let seems_so = self.view.lock().is_cut_off(ip);
+        seems_so && self.view().is_cut_off(ip)
+    }
+
+    /// For the packets that leave from this entry of the GID table.
+    pub fn hop_limit(&self, index: u8) -> u8 {
+        let view = self.view.lock();
+        let ipv6 = view.address_at(index.into()).filter(|address| address.ip.is_ipv6());
+        match ipv6.and_then(|address| view.interface(address.interface)) {
+            Some(interface) => Settings::ipv6_hop_limit(&interface.name),
+            None => self.settings.ipv4_hop_limit(),
+        }
+    }
 }
 
 impl View {
+    fn new(news: Option<Hidden>) -> Self {
+        Self {
+            news,
+            is_stale: true,
+            checked: None,
+            addresses: Vec::new(),
+            departed: VecDeque::new(),
+            interfaces: Interfaces::default(),
+            port_link: LinkState::Up,
+            changes: Vec::new(),
+            routes: FxHashMap::default(),
+        }
+    }
+
+    /// News is taken in order, so that even the briefest outage is seen.
+    fn catch_up(&mut self) {
+        let mut all = Vec::new();
+        while let Some(news) = &self.news
+            && netlink::take_news(news, |news| all.push(news)) == Err(Errno::NOBUFS)
+        {
+            self.is_stale = true;
+        }
+        // The first view is no change from anything.
+        let is_first = self.checked.is_none();
+        all.into_iter().filter(|_| !is_first).for_each(|news| self.take(news));
+        if self.is_stale {
+            self.refresh();
+        }
+        if is_first {
+            self.changes.retain(|change| matches!(change, NetworkChange::PortLink(_)));
+        }
+        self.checked = Some(Instant::now());
+    }
+
+    fn take(&mut self, news: News) {
+        match news {
+            News::AddressAdded(address) => self.add(address),
+            News::AddressRemoved(address) => {
+                // An address that found no room may have some now.
+                self.is_stale |= self.addresses.iter().flatten().count() == MAX_ADDRESSES;
+                self.remove(address);
+            }
+            News::Interface(interface) => self.update_interface(interface),
+            News::InterfaceRemoved(interface) => self.remove_interface(interface.index),
+            News::Other => {}
+        }
+        self.review_port();
+        self.routes.clear();
+    }
+
     fn refresh(&mut self) {
-        let mut current = Vec::new();
         self.is_stale = false;
         match netlink::addresses().and_then(|addresses| Ok((addresses, netlink::interfaces()?))) {
-            Ok((addresses, interfaces)) => (current, self.interfaces) = (addresses, interfaces),
-            Err(Errno::MFILE | Errno::NFILE | Errno::NOMEM) => {
-                self.is_stale = true;
-                current.extend(self.addresses.iter().flatten());
+            Ok((addresses, interfaces)) => {
+                let mut gone = self.interfaces.indices();
+                gone.retain(|index| !interfaces.iter().any(|interface| interface.index == *index));
+                interfaces.into_iter().for_each(|interface| self.update_interface(interface));
+                self.place(addresses);
+                gone.into_iter().for_each(|index| self.remove_interface(index));
             }
-            Err(_) => {}
+            Err(errno) => {
+                self.is_stale = matches!(errno, Errno::MFILE | Errno::NFILE | Errno::NOMEM);
+                self.place(self.addresses.iter().flatten().copied().collect());
+            }
         }
-        self.place(current);
+        self.review_port();
         self.routes.clear();
     }
 
     /// Gives indices to as many of the host's addresses as fit beside loopback's.
     fn place(&mut self, mut current: Vec<Address>) {
-        let loopback = [Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()]
-            .map(|ip| Address { ip, interface: LOOPBACK_INTERFACE });
-        current.retain(|address| !loopback.contains(address));
+        current.retain(|address| !LOOPBACK.contains(address));
         current.sort_by_key(|address| !self.addresses.contains(&Some(*address)));
-        current.truncate(GID_TABLE_LEN as usize - 1 - loopback.len());
-        // Loopback works even while its interface is down. GID 1 is the main IPv4 address, which is
-        // what programs expect of Soft-RoCE.
-        current.extend(loopback);
-        current.sort_by_key(|address| (address.ip.is_ipv6(), address.ip.is_loopback()));
-        for entry in &mut self.addresses {
-            entry.take_if(|address| !current.contains(address));
+        current.truncate(MAX_ADDRESSES - LOOPBACK.len());
+        // GID 1 is the main IPv4 address, which is what programs expect of Soft-RoCE.
+        current.extend(LOOPBACK);
+        current.sort_by_key(|Address { ip, interface }| {
+            (ip.is_ipv6(), self.interfaces.link_of(*interface), ip.is_loopback())
+        });
+        let known = self.addresses.iter().flatten().copied();
+        let gone: Vec<_> = known.filter(|address| !current.contains(address)).collect();
+        gone.into_iter().for_each(|address| self.remove(address));
+        current.into_iter().for_each(|address| self.add(address));
+    }
+
+    /// An address takes the first free index.
+    fn add(&mut self, address: Address) {
+        if self.addresses.contains(&Some(address)) {
+            return;
         }
-        for address in current.into_iter().map(Some) {
-            if !self.addresses.contains(&address) {
-                match self.addresses.iter_mut().find(|entry| entry.is_none()) {
-                    Some(free) => *free = address,
-                    None => self.addresses.push(address),
-                }
+        match self.addresses.iter().position(Option::is_none) {
+            Some(free) => self.addresses[free] = Some(address),
+            None if self.addresses.len() < MAX_ADDRESSES => self.addresses.push(Some(address)),
+            None => return,
+        }
+        self.departed.retain(|ip| *ip != address.ip);
+        self.interfaces.note_address(address);
+        self.note_gid_change(address);
+    }
+
+    fn remove(&mut self, address: Address) {
+        let position = self.addresses.iter().position(|entry| *entry == Some(address));
+        let Some(position) = position.filter(|_| !LOOPBACK.contains(&address)) else { return };
+        self.addresses[position] = None;
+        if self.gid_index(address.ip, 0).is_none() {
+            self.departed.truncate(MAX_ADDRESSES);
+            self.departed.push_front(address.ip);
+            self.changes.push(NetworkChange::GidRemoved(gid_of(address.ip)));
+        }
+        self.note_gid_change(address);
+    }
+
+    fn note_gid_change(&mut self, address: Address) {
+        if self.interfaces.is_under_port(address.interface) {
+            self.changes.push(NetworkChange::GidTable);
+        }
+    }
+
+    fn update_interface(&mut self, interface: Interface) {
+        let index = interface.index;
+        let was_disabled = self.interfaces.link_of(index) == LinkState::Disabled;
+        self.interfaces.update(interface);
+        let is_disabled = self.interfaces.link_of(index) == LinkState::Disabled;
+        if is_disabled != was_disabled && self.interfaces.is_under_port(index) {
+            let addresses = self.addresses.iter().flatten().filter(|it| it.interface == index);
+            let gids = LinkGids {
+                addresses: addresses.map(|address| gid_of(address.ip)).collect(),
+                has_default_gid: self.address_at(0).is_some_and(|it| it.interface == index),
+            };
+            if !is_disabled {
+                self.changes.push(NetworkChange::Enabled(gids));
+            } else if self.interfaces.port_link() == LinkState::Disabled {
+                self.changes.push(NetworkChange::Disabled(gids));
             }
+        }
+    }
+
+    fn remove_interface(&mut self, index: u32) {
+        let addresses = self.addresses.iter().flatten().copied();
+        let orphans: Vec<_> = addresses.filter(|address| address.interface == index).collect();
+        orphans.into_iter().for_each(|address| self.remove(address));
+        self.interfaces.remove(index);
+    }
+
+    fn review_port(&mut self) {
+        let link = self.interfaces.port_link();
+        if std::mem::replace(&mut self.port_link, link) != link {
+            self.changes.push(NetworkChange::PortLink(link));
+        }
+    }
+
+    fn use_gid(&mut self, index: u8) -> LinkState {
+        let Some(address) = self.address_at(index.into()) else { return LinkState::Up };
+        if self.interfaces.note_use(address.interface) {
+            self.review_port();
+        }
+        self.interfaces.link_of(address.interface)
+    }
+
+    fn is_cut_off(&self, ip: IpAddr) -> bool {
+        match self.gid_index(ip, 0).and_then(|index| self.address_at(index.into())) {
+            Some(address) => self.interfaces.link_of(address.interface) == LinkState::Disabled,
+            None => self.departed.contains(&ip.to_canonical()),
         }
     }
 
@@ -142,9 +351,12 @@ impl View {
         Some(position as u8 + 1)
     }
 
-    /// Entry 0 belongs to the interface of entry 1.
+    /// Entry 0 belongs to the interface of the first address.
     fn address_at(&self, index: u32) -> Option<Address> {
-        *self.addresses.get(index.saturating_sub(1) as usize)?
+        match index.checked_sub(1) {
+            Some(position) => *self.addresses.get(position as usize)?,
+            None => self.addresses.iter().flatten().next().copied(),
+        }
     }
 
     /// The GID at `index` for the device with this GUID.
@@ -160,7 +372,7 @@ impl View {
     }
 
     pub fn interface(&self, index: u32) -> Option<&Interface> {
-        self.interfaces.iter().find(|interface| interface.index == index)
+        self.interfaces.get(index)
     }
 
     /// The first address of the same family as `like`.
@@ -190,15 +402,5 @@ impl View {
     }
 }
 
-#[test]
-fn loopback_and_known_addresses_keep_their_gids_on_a_crowded_host() {
-    let address =
-        |number: u32| Address { ip: Ipv4Addr::from(10 << 24 | number).into(), interface: 2 };
-    let network = Network::new();
-    let mut view = network.0.lock();
-    view.place((500..900).map(address).collect());
-    view.place((0..900).map(address).collect());
-    let ips =
-        [address(500).ip, Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into(), address(0).ip];
-    assert_eq!(ips.map(|ip| view.gid_index(ip, 0)), [Some(1), Some(253), Some(254), None]);
-}
+#[cfg(test)]
+mod tests;

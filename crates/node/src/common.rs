@@ -77,6 +77,8 @@ pub(crate) struct Common {
     pub poller: Arc<Poller>,
     pub(crate) cm_deadline: Deadline,
     pub(crate) verbs_deadline: Deadline,
+    /// When a port that is down for a time comes back.
+    pub(crate) outage_deadline: Deadline,
     /// When the progress thread will next wake by itself. Zero while it is awake.
     pub(crate) planned_wake: AtomicU64,
     started: Instant,
@@ -102,6 +104,7 @@ impl Common {
             poller: Arc::new(Poller::new()?),
             cm_deadline: Deadline(AtomicU64::new(Deadline::NEVER)),
             verbs_deadline: Deadline(AtomicU64::new(Deadline::NEVER)),
+            outage_deadline: Deadline(AtomicU64::new(Deadline::NEVER)),
             planned_wake: AtomicU64::new(0),
             started: Instant::now(),
             cm_input: Mutex::new(VecDeque::new()),
@@ -114,7 +117,7 @@ impl Common {
         self.started.elapsed()
     }
 
-    /// Local links have no MTU of their own.
+    /// A port while it is up. Local links have no MTU of their own.
     #[inline]
     pub(crate) fn port(&self) -> Port {
         Port::active(self.endpoint.map_or(Mtu::B4096, |endpoint| endpoint.mtu))

@@ -1,8 +1,7 @@
 //! Keeps a node's connection manager and engine in step with the registry's devices.
 
-use crate::Node;
-
-use crate::EventNotifier;
+use crate::port::PortStatus;
+use crate::{EventNotifier, Node};
 use softcm_abi::{Errno, ibv_gid, ibv_global_route};
 use softcm_cm_core::{Device, DeviceId};
 use softcm_fabric::DeviceEntry;
@@ -11,13 +10,29 @@ use softcm_hooks::Notice;
 use softcm_sync::Arc;
 use softcm_sync::atomic::Ordering::SeqCst;
 use softcm_verbs::limits::GID_TABLE_LEN;
-use softcm_verbs::{ContextId, GidEntry, Path, Plug, Port};
+use softcm_verbs::{ContextId, GidEntry, LinkState, Path, Plug, Port};
+use std::collections::BTreeMap;
+
+/// The devices as this process last acted on them.
+pub(crate) struct Known {
+    pub plugged: Vec<DeviceEntry>,
+    /// By the device's position.
+    pub ports: BTreeMap<usize, PortStatus>,
+    /// Of the host's interfaces that lie under the ports.
+    pub link: LinkState,
+}
+
+impl Known {
+    pub(crate) fn new() -> Self {
+        Self { plugged: Vec::new(), ports: BTreeMap::new(), link: LinkState::Up }
+    }
+}
 
 impl Node {
     /// The devices that are plugged in.
     pub fn devices(&self) -> Vec<DeviceEntry> {
         self.follow_devices();
-        self.devices.lock().clone()
+        self.devices.lock().plugged.clone()
     }
 
     /// An entry of the GID table of the device with this GUID.
@@ -50,9 +65,10 @@ impl Node {
         plug: Plug,
         notifier: Arc<EventNotifier>,
     ) -> softcm_verbs::Result<ContextId> {
-        self.follow_devices();
-        let plugged = self.devices.lock();
-        if !plugged.iter().any(|device| device.plug == Some(plug)) {
+        // The context hears of no change that came before it.
+        self.follow_network();
+        let known = self.devices.lock();
+        if !known.plugged.iter().any(|device| device.plug == Some(plug)) {
             return Err(softcm_verbs::Error::Host(Errno::ENODEV));
         }
         self.cm_host.with_engine(|engine| engine.open(plug, notifier))
@@ -74,6 +90,9 @@ impl Node {
         if self.cm_host.common.registry.device_epoch() != self.device_epoch.load(SeqCst) {
             self.apply_device_changes();
         }
+        if self.cm_host.common.network.has_changes() {
+            self.apply_network_changes();
+        }
     }
 
     #[cold]
@@ -89,9 +108,10 @@ impl Node {
         }
         *cm_host.serving_device.lock() =
             plugged.first().and_then(|device| device.plug).map(|plug| DeviceId(plug.0));
-        for old in known.iter() {
+        let before = std::mem::replace(&mut known.plugged, plugged);
+        for old in &before {
             let Some(plug) = old.plug else { continue };
-            match plugged.iter().find(|device| device.plug == old.plug) {
+            match known.plugged.iter().find(|device| device.plug == old.plug) {
                 Some(new) if new.address_changes == old.address_changes => {}
                 Some(_) => cm.address_changed(DeviceId(plug.0)),
                 None => {
@@ -102,7 +122,7 @@ impl Node {
                 }
             }
         }
-        *known = plugged;
+        self.apply_outages(&mut known, &before);
         self.device_epoch.store(epoch, SeqCst);
         if cm_host.common.has_cm_input() {
             cm_host.common.poller.kick();

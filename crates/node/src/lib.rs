@@ -14,6 +14,7 @@ mod cm_host;
 mod common;
 mod devices;
 mod notifier;
+mod port;
 mod posting;
 mod progress;
 mod receive;
@@ -37,7 +38,7 @@ use rustix::fd::RawFd;
 use softcm_abi::{QpState, ibv_qp_attr};
 use softcm_cm_core::Cm;
 use softcm_cm_core::host::Envelope;
-use softcm_fabric::{DeviceEntry, Folder, Network, ProcessId, Registry, Source, registered};
+use softcm_fabric::{Folder, Network, ProcessId, Registry, Source, registered};
 use softcm_hooks::{Direction, Hooks, Notice};
 use softcm_os::descriptors::Hidden;
 use softcm_os::{last_thread, threads};
@@ -53,7 +54,7 @@ pub struct Node {
     cm_host: Arc<CmHost>,
     ucma: Ucma,
     channels: Mutex<FxHashMap<RawFd, Arc<ChannelFile>>>,
-    devices: Mutex<Vec<DeviceEntry>>,
+    devices: Mutex<devices::Known>,
     device_epoch: AtomicU64,
     /// One thread at a time delivers the connection manager's input, which keeps its order.
     is_delivering: AtomicBool,
@@ -93,6 +94,10 @@ impl Node {
         let endpoint = roce.as_ref().map(|port| port.endpoint);
         let common = Arc::new(Common::new(registry, id, network, endpoint, hooks(id)?)?);
         common.poller.watch(&listener, Source::Listener)?;
+        common.network.report_to(&common.poller)?;
+        if let Some(endpoint) = endpoint {
+            common.use_address(endpoint.address, 0);
+        }
         let cm_host = Arc::new(CmHost::new(VerbsHost::new(common, roce)?));
         let has_one_cpu =
             rustix::thread::sched_getaffinity(None).is_ok_and(|cpus| cpus.count() == 1);
@@ -102,7 +107,7 @@ impl Node {
             ucma: Ucma::new(Cm::new(cm_host.clone())),
             cm_host,
             channels: Mutex::new(FxHashMap::default()),
-            devices: Mutex::new(Vec::new()),
+            devices: Mutex::new(devices::Known::new()),
             device_epoch: AtomicU64::new(0),
             is_delivering: AtomicBool::new(false),
             fruitless_polls: AtomicU32::new(0),
@@ -140,9 +145,11 @@ impl Node {
         match direction {
             Direction::Leaving => self.cm_host.transmit(envelope, mad),
             Direction::Arriving => {
-                // The hooks may just have removed the device.
+                // The hooks may just have removed the device, or taken its port down.
                 self.follow_devices();
-                self.ucma.cm().receive(envelope, mad);
+                if self.cm_host.common.carries(envelope) {
+                    self.ucma.cm().receive(envelope, mad);
+                }
             }
         }
     }
@@ -217,6 +224,7 @@ impl Node {
                     CmInput::Message(sender, message) => {
                         let envelope = message.envelope(sender.into());
                         match common.hooks {
+                            _ if !common.carries(&envelope) => {}
                             Some(hooks) => {
                                 hooks.carry(Direction::Arriving, &envelope, &message.mad)
                             }

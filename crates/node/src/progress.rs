@@ -72,6 +72,7 @@ impl Progress {
 
     fn take_turn(&mut self, events: &mut Vec<epoll::Event>) -> rustix::io::Result<()> {
         self.run_timers();
+        self.node.follow_devices();
         let rest = self.work();
         self.node.deliver_cm_input();
         if self.sleep(rest, events) == Err(Errno::BADF) {
@@ -100,6 +101,9 @@ impl Progress {
     fn run_timers(&self) {
         let (node, common) = (&self.node, &self.node.cm_host.common);
         let now = common.now();
+        if common.outage_deadline.take_if_due(now) {
+            node.end_due_outages();
+        }
         let (verbs, cm) =
             (common.verbs_deadline.take_if_due(now), common.cm_deadline.take_if_due(now));
         if verbs || cm {
@@ -163,7 +167,8 @@ impl Progress {
             }
         };
         let limit = limit.map_or(Deadline::NEVER, |limit| (now + limit).as_nanos() as u64);
-        let earliest = || limit.min(common.cm_deadline.get()).min(common.verbs_deadline.get());
+        let deadlines = [&common.cm_deadline, &common.verbs_deadline, &common.outage_deadline];
+        let earliest = || deadlines.map(Deadline::get).into_iter().fold(limit, u64::min);
         // Whoever sets an earlier deadline sees this plan and kicks, or is seen by the second look.
         common.planned_wake.store(earliest(), SeqCst);
         let timeout = Some(earliest()).filter(|wake| *wake != Deadline::NEVER).map(|wake| {

@@ -132,6 +132,9 @@ pub(crate) fn take_socket_event(engine: &mut Engine) {
 
 impl CmHost {
     pub(crate) fn send_remote(&self, envelope: &Envelope, mad: &MadBytes) {
+        if !self.common.carries(envelope) {
+            return;
+        }
         self.with_engine(|engine| {
             if let Some(port) = &mut engine.host().roce {
                 port.send_cm_message(envelope.destination, mad);

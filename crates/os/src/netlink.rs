@@ -23,6 +23,20 @@ pub struct Interface {
     pub index: u32,
     pub name: String,
     pub mtu: u32,
+    pub is_enabled: bool,
+    pub has_carrier: bool,
+}
+
+/// Something that the kernel announces.
+#[derive(Clone, Debug)]
+pub enum News {
+    /// Also sent when an address changes its flags or lifetime.
+    AddressAdded(Address),
+    AddressRemoved(Address),
+    /// It is new, or has changed.
+    Interface(Interface),
+    InterfaceRemoved(Interface),
+    Other,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -55,28 +69,56 @@ pub fn watch() -> Result<Hidden> {
     Ok(socket)
 }
 
+/// Takes what has come to a [`watch`] socket, oldest first. Fails with ENOBUFS if some was lost.
+pub fn take_news(socket: &Hidden, mut take: impl FnMut(News)) -> Result<()> {
+    loop {
+        let peek = RecvFlags::DONTWAIT | RecvFlags::PEEK | RecvFlags::TRUNC;
+        let mut buffer = match rustix::net::recv(socket, &mut [0; 1], peek) {
+            Err(Errno::AGAIN) => return Ok(()),
+            outcome => vec![0; outcome?.1],
+        };
+        let (received, _) = rustix::net::recv(socket, &mut buffer[..], RecvFlags::DONTWAIT)?;
+        for (kind, body) in messages(&buffer[..received]) {
+            // A bridge reports on its members with the same messages, under its own family.
+            let is_of_link = body.first() == Some(&(libc::AF_UNSPEC as u8));
+            let news = match kind {
+                libc::RTM_NEWADDR => address(body).map(News::AddressAdded),
+                libc::RTM_DELADDR => address(body).map(News::AddressRemoved),
+                libc::RTM_NEWLINK if is_of_link => interface(body).map(News::Interface),
+                libc::RTM_DELLINK if is_of_link => interface(body).map(News::InterfaceRemoved),
+                _ => None,
+            };
+            take(news.unwrap_or(News::Other));
+        }
+    }
+}
+
 pub fn addresses() -> Result<Vec<Address>> {
-    ask(libc::RTM_GETADDR, libc::NLM_F_DUMP, &[0; ADDRESS_HEADER], |body| {
-        let find = |kind| attribute(body.get(ADDRESS_HEADER..)?, kind);
-        Some(Address {
-            ip: ip(find(libc::IFA_LOCAL).or(find(libc::IFA_ADDRESS))?)?,
-            interface: number(body.get(4..)?)?,
-        })
+    ask(libc::RTM_GETADDR, libc::NLM_F_DUMP, &[0; ADDRESS_HEADER], address)
+}
+
+fn address(body: &[u8]) -> Option<Address> {
+    let find = |kind| attribute(body.get(ADDRESS_HEADER..)?, kind);
+    Some(Address {
+        ip: ip(find(libc::IFA_LOCAL).or(find(libc::IFA_ADDRESS))?)?,
+        interface: number(body.get(4..)?)?,
     })
 }
 
 pub fn interfaces() -> Result<Vec<Interface>> {
-    ask(libc::RTM_GETLINK, libc::NLM_F_DUMP, &[0; LINK_HEADER], |body| {
-        let find = |kind| attribute(body.get(LINK_HEADER..)?, kind);
-        let name = std::ffi::CStr::from_bytes_until_nul(find(libc::IFLA_IFNAME)?)
-            .ok()?
-            .to_string_lossy()
-            .into_owned();
-        Some(Interface {
-            index: number(body.get(4..)?)?,
-            name,
-            mtu: number(find(libc::IFLA_MTU)?)?,
-        })
+    ask(libc::RTM_GETLINK, libc::NLM_F_DUMP, &[0; LINK_HEADER], interface)
+}
+
+fn interface(body: &[u8]) -> Option<Interface> {
+    let find = |kind| attribute(body.get(LINK_HEADER..)?, kind);
+    let name = std::ffi::CStr::from_bytes_until_nul(find(libc::IFLA_IFNAME)?).ok()?;
+    let flags = number(body.get(8..)?)?;
+    Some(Interface {
+        index: number(body.get(4..)?)?,
+        name: name.to_string_lossy().into_owned(),
+        mtu: number(find(libc::IFLA_MTU)?)?,
+        is_enabled: flags & libc::IFF_UP as u32 != 0,
+        has_carrier: flags & libc::IFF_LOWER_UP as u32 != 0,
     })
 }
 
@@ -128,22 +170,29 @@ fn ask<T>(
         let (received, _) = rustix::io::retry_on_intr(|| {
             rustix::net::recv(&socket, &mut buffer[..], RecvFlags::empty())
         })?;
-        let mut rest = &buffer[..received];
-        while let Some(length) = number(rest) {
-            let body = rest.get(MESSAGE_HEADER..length as usize).ok_or(Errno::PROTO)?;
-            match (
-                i32::from(u16::from_ne_bytes([rest[4], rest[5]])),
-                number(body).map(|code| code as i32),
-            ) {
+        let mut messages = messages(&buffer[..received]).peekable();
+        messages.peek().ok_or(Errno::PROTO)?;
+        for (kind, body) in messages {
+            match (i32::from(kind), number(body).map(|code| code as i32)) {
                 (libc::NLMSG_ERROR, Some(code @ -4095..0)) => {
                     return Err(Errno::from_raw_os_error(-code));
                 }
                 (libc::NLMSG_ERROR | libc::NLMSG_DONE, _) => return Ok(answers),
                 _ => answers.extend(parse(body)),
             }
-            rest = rest.get((length as usize).next_multiple_of(4)..).unwrap_or_default();
         }
     }
+}
+
+/// The type and body of each message in a datagram.
+fn messages(mut rest: &[u8]) -> impl Iterator<Item = (u16, &[u8])> {
+    std::iter::from_fn(move || {
+        let length = number(rest)? as usize;
+        let body = rest.get(MESSAGE_HEADER..length)?;
+        let kind = u16::from_ne_bytes([rest[4], rest[5]]);
+        rest = rest.get(length.next_multiple_of(4)..).unwrap_or_default();
+        Some((kind, body))
+    })
 }
 
 fn attribute(mut attributes: &[u8], wanted: u16) -> Option<&[u8]> {

@@ -5,6 +5,8 @@
 //! its own on that port, and has the kernel steer packets to it by QP number, so that data takes no
 //! detour. Connection messages pass through the gateway, which can then speak for a dead process.
 
+#![forbid(unsafe_code)]
+
 mod control;
 mod counters;
 mod endpoint;

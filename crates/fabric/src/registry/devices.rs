@@ -1,6 +1,6 @@
 //! The fabric's devices. A name keeps its entry and GUID for good; each plugging gets a new number.
 
-use super::{Registry, at, lock_folder};
+use super::{Outage, Registry, at, lock_folder};
 use rustix::io::Errno;
 use softcm_verbs::Plug;
 use std::sync::atomic::AtomicU64;
@@ -17,6 +17,7 @@ pub(super) const WORDS: usize = MAX_DEVICES * ENTRY_WORDS;
 const PLUG: usize = 0;
 const ADDRESS_CHANGES: usize = 1;
 const IS_NAMED: usize = 2;
+pub(super) const OUTAGE: usize = 3;
 const NAME: usize = 4;
 /// A locally administered EUI-64 with this top byte belongs to no vendor.
 const GUID_PREFIX: u64 = 0x02 << 56;
@@ -30,6 +31,7 @@ pub struct DeviceEntry {
     /// `None` while it is unplugged.
     pub plug: Option<Plug>,
     pub address_changes: u64,
+    pub outage: Outage,
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -55,7 +57,7 @@ fn is_valid(name: &str) -> bool {
 }
 
 impl Registry {
-    fn device_word(&self, position: usize, field: usize) -> &AtomicU64 {
+    pub(super) fn device_word(&self, position: usize, field: usize) -> &AtomicU64 {
         self.word(at::DEVICES + position * ENTRY_WORDS + field)
     }
 
@@ -77,6 +79,7 @@ impl Registry {
                     guid: self.guid_at(position),
                     plug: self.plug_at(position),
                     address_changes: self.device_word(position, ADDRESS_CHANGES).load(SeqCst),
+                    outage: self.outage_at(position),
                 }
             })
     }
@@ -93,6 +96,13 @@ impl Registry {
 
     fn plug_at(&self, position: usize) -> Option<Plug> {
         (self.device_word(position, PLUG).load(SeqCst) as u32).checked_sub(1).map(Plug)
+    }
+
+    /// Whether a command or a fault rule has the device's port down.
+    #[inline]
+    pub fn is_port_down(&self, plug: Plug) -> bool {
+        let position = (0..MAX_DEVICES).find(|position| self.plug_at(*position) == Some(plug));
+        position.is_some_and(|position| self.outage_at(position).is_on())
     }
 
     /// The device that the host's addresses belong to.
@@ -125,6 +135,7 @@ impl Registry {
             Some(device) => device.position,
             None => self.add_name(name)?,
         };
+        self.device_word(position, OUTAGE).store(0, SeqCst);
         self.device_word(position, PLUG)
             .store(self.word(at::NEXT_PLUG).fetch_add(1, SeqCst) + 1, SeqCst);
         self.word(at::DEVICE_EPOCH).fetch_add(1, SeqCst);
@@ -157,7 +168,7 @@ impl Registry {
         })
     }
 
-    fn change_device(
+    pub(super) fn change_device(
         &self,
         name: &str,
         change: impl FnOnce(usize) -> bool,

@@ -4,10 +4,12 @@
 //! nobody up. Whatever a dead process held is free, without anyone having to clear it.
 
 mod devices;
+mod outages;
 mod ports;
 mod processes;
 
 pub use devices::{DEFAULT_DEVICE, DeviceEntry, DeviceError, MAX_DEVICES};
+pub use outages::Outage;
 pub use processes::{MAX_PROCESSES, ProcessId};
 
 use crate::Folder;

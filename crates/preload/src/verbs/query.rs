@@ -86,8 +86,9 @@ pub(super) unsafe extern "C" fn query_port(
 ) -> c_int {
     status(|| {
         let node = port_of(context, port.into())?;
+        let port = node.port_of_plug(context.device.plug);
         // SAFETY: the program says how much room there is.
-        unsafe { fill(attributes, size, &node.port().attributes(node.card())) };
+        unsafe { fill(attributes, size, &port.attributes(node.card())) };
         Ok(())
     })
 }
