@@ -1,4 +1,4 @@
-//! `softcm device`: hot-plugging.
+//! `softcm device`: hot-plugging, and links that go down.
 
 use crate::exit::{Exit, print};
 use crate::runtime::{Fabric, FabricName};
@@ -9,7 +9,7 @@ use std::time::Duration;
 /// How long processes get to act on a change. A stopped one acts when it is continued.
 const PATIENCE: Duration = Duration::from_millis(250);
 
-/// List, unplug and plug in a fabric's devices
+/// List a fabric's devices, unplug them or take their links down
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Device {
@@ -24,6 +24,7 @@ pub(crate) struct Device {
 const EXAMPLES: &str = "\
 Examples:
   softcm device remove && softcm device add    Re-plug softcm0
+  softcm device down && softcm device up       Flap its link
   softcm device add softcm1                    Plug in a second device";
 
 #[derive(clap::Subcommand)]
@@ -42,6 +43,18 @@ enum Action {
         #[arg(default_value = DEFAULT_DEVICE)]
         name: String,
     },
+    /// Take a device's link down: its QPs are flushed, and programs get PORT_ERR
+    Down {
+        /// The device
+        #[arg(default_value = DEFAULT_DEVICE)]
+        name: String,
+    },
+    /// Bring a device's link up again: programs get PORT_ACTIVE
+    Up {
+        /// The device
+        #[arg(default_value = DEFAULT_DEVICE)]
+        name: String,
+    },
 }
 
 impl Device {
@@ -55,6 +68,12 @@ impl Device {
             }
             Action::Add { name } => {
                 registry.add_device(name).with_context(|| format!("cannot add {name:?}"))?
+            }
+            Action::Down { name } => registry
+                .take_port_down(name, None)
+                .with_context(|| format!("cannot take {name:?} down"))?,
+            Action::Up { name } => {
+                registry.bring_port_up(name).with_context(|| format!("cannot bring {name:?} up"))?
             }
         }
         announce(registry, PATIENCE);

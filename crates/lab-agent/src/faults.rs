@@ -61,6 +61,12 @@ impl Lab {
             Action::Kill => drop(kill_process(getpid(), Signal::KILL)),
             Action::RemoveDevice => change_serving_device(registry, Registry::remove_device),
             Action::AddrChange => change_serving_device(registry, Registry::change_address),
+            Action::PortDown => {
+                change_serving_device(registry, |it, name| it.take_port_down(name, None))
+            }
+            Action::PortFlap(time) => {
+                change_serving_device(registry, |it, name| it.take_port_down(name, Some(time)))
+            }
             Action::Unreachable => drop(self.session.neighbour_changes().fetch_add(1, SeqCst)),
             _ => return,
         }
@@ -83,7 +89,7 @@ impl Lab {
 
 fn change_serving_device(
     registry: &Registry,
-    change: fn(&Registry, &str) -> Result<(), DeviceError>,
+    change: impl FnOnce(&Registry, &str) -> Result<(), DeviceError>,
 ) {
     if let Some(device) = registry.devices().find(|device| device.plug.is_some()) {
         // Another process may have just removed it.

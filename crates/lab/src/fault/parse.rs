@@ -28,6 +28,8 @@ const ACTIONS: &[Action] = &[
     Action::RemoveDevice,
     Action::AddrChange,
     Action::Unreachable,
+    Action::PortDown,
+    Action::PortFlap(USUAL_DELAY),
 ];
 
 /// Why text is not a rule.
@@ -134,7 +136,8 @@ impl Reader {
             (Some(_), false) => return self.mend(format!("{name} takes no value"), usual),
         };
         match usual {
-            Action::Delay(_) => Action::Delay(self.time(value)),
+            Action::Delay(_) => Action::Delay(self.time("a delay", value)),
+            Action::PortFlap(_) => Action::PortFlap(self.time("an outage", value)),
             Action::Burst(usual) => Action::Burst(self.number("a burst", value, 2..=1024, usual)),
             Action::Reject(usual) => {
                 Action::Reject(self.number("a reason", value, 1..=u16::MAX, usual))
@@ -172,14 +175,14 @@ impl Reader {
         })
     }
 
-    fn time(&mut self, text: &str) -> Duration {
+    fn time(&mut self, what: &str, text: &str) -> Duration {
         let (amount, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
         let micros_each = match unit {
             "us" | "µs" => 1.0,
             "ms" => 1e3,
             "s" => 1e6,
             other => self.mend(
-                format!("a delay's unit is us, ms or s, and {text:?} has none of them"),
+                format!("{what}'s unit is us, ms or s, and {text:?} has none of them"),
                 if other.starts_with(['s', 'S']) { 1e6 } else { 1e3 },
             ),
         };
@@ -188,9 +191,7 @@ impl Reader {
             Ok(micros) if (1.0..=MAX_DELAY.as_micros() as f64).contains(&micros) => {
                 Duration::from_micros(micros as u64)
             }
-            _ => {
-                self.mend(format!("a delay lies between 1us and 3600s, not {text:?}"), USUAL_DELAY)
-            }
+            _ => self.mend(format!("{what} lies between 1us and 3600s, not {text:?}"), USUAL_DELAY),
         }
     }
 

@@ -37,6 +37,9 @@ pub enum Action {
     AddrChange,
     /// The neighbour's hardware address changes.
     Unreachable,
+    PortDown,
+    /// The port is down for this long.
+    PortFlap(Duration),
 }
 
 /// Where in a process a fault can be injected.
@@ -120,6 +123,8 @@ impl Action {
             Self::RemoveDevice => "remove-device",
             Self::AddrChange => "addr-change",
             Self::Unreachable => "unreachable",
+            Self::PortDown => "port-down",
+            Self::PortFlap(_) => "port-flap",
         }
     }
 
@@ -128,7 +133,7 @@ impl Action {
         let is_message = matches!(point, Point::Message(_));
         let (fits, places) = match self {
             Self::Kill | Self::RemoveDevice | Self::AddrChange | Self::Unreachable => return Ok(()),
-            Self::Delay(_) => return Ok(()),
+            Self::Delay(_) | Self::PortDown | Self::PortFlap(_) => return Ok(()),
             Self::Drop => (
                 is_message || point == Point::Event(EventKind::TimewaitExit),
                 "messages and TIMEWAIT_EXIT",
@@ -176,7 +181,7 @@ impl fmt::Display for Action {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.name())?;
         match *self {
-            Self::Delay(time) => match time.as_micros() {
+            Self::Delay(time) | Self::PortFlap(time) => match time.as_micros() {
                 micros if micros % 1_000_000 == 0 => write!(f, "={}s", micros / 1_000_000),
                 micros if micros % 1000 == 0 => write!(f, "={}ms", micros / 1000),
                 micros => write!(f, "={micros}us"),
