@@ -20,7 +20,7 @@ unit: setup-test
 .PHONY: conformance conformance-quick
 
 conformance: release
-	@conformance/setup conformance
+	@conformance/setup conformance apps
 	conformance/run $(SOFTCM)
 
 conformance-quick: setup-test
@@ -104,5 +104,5 @@ bench: release
 
 # PARTS='pair page' runs only those.
 lab: release
-	@conformance/setup lab
+	@conformance/setup lab apps
 	@cli/tests/lab/slow $(SOFTCM) $(PARTS)

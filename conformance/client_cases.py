@@ -1,6 +1,7 @@
 """The command lines of the real programs that `clients` runs, and what each must print."""
 
 import select
+import shlex
 import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -381,5 +382,48 @@ def app_cases() -> None:
     )
 
 
-for group in (cm_cases, rsocket_cases, verbs_cases, perftest_cases, app_cases):
+def driven_cases() -> None:
+    """Programs that need more than a command line. The scripts in apps/ drive them."""
+    apps = Path(__file__).resolve().with_name("apps")
+    installed = apps.parent.parent / "target/apps"  # by `setup apps`
+
+    def quoted(*paths: Path) -> str:
+        return shlex.join(map(str, paths))
+
+    migration = quoted(apps / "qemu-migration")
+    for name, option in (("migration", ""), ("migration-pinned", "--pin-all")):
+        command = f"{migration} {option} {{addr}}:{{port}}"
+        Case(f"app-qemu-{name}", None, command, says=["^the guest's memory arrived intact$"])
+
+    target, initiator = "iqn.2026-01.test:target", "iqn.2026-01.test:initiator"
+    tgt = quoted(apps / "iser-target", installed / "tgt/usr/sbin")
+    url = f"iscsi://{{addr}}:3260/{target}/1?iser"
+    for name, command, says in (
+        ("capacity", "iscsi-readcapacity16", "^Total size:33554432$"),
+        # This test writes blocks, has the target combine them with others, and reads them back.
+        ("data", "iscsi-test-cu --dataloss -t SCSI.OrWrite.Verify", r"tests +1 +1 +1 +0"),
+    ):
+        Case(
+            f"app-iser-{name}",
+            f"{tgt} {{port}} {target} {initiator}",
+            f"{command} -i {initiator} {url}",
+            says=[says],
+            never="FAILED|SKIPPED",
+            ready="^the target is ready$",
+            stays_up=True,
+        )
+
+    mooncake = quoted(installed / "mooncake/bin/python", apps / "mooncake-transfer")
+    Case(
+        "app-mooncake",
+        f"{mooncake} target {{addr}}",
+        f"{mooncake} initiator {{addr}}",
+        says=["installTransport, type=rdma", "^the data went over RDMA$"],
+        server_says=["installTransport, type=rdma"],
+        ready="^the target is ready$",
+        stays_up=True,
+    )
+
+
+for group in (cm_cases, rsocket_cases, verbs_cases, perftest_cases, app_cases, driven_cases):
     group()
