@@ -33,10 +33,11 @@ Examples:
   softcm man | man -l -")]
 pub(crate) struct Manual {}
 
-const ENVIRONMENT: [(&str, &str); 5] = [
+const ENVIRONMENT: [(&str, &str); 6] = [
     ("SOFTCM_FABRIC", "Set by softcm run, for the programs and softcm commands under it."),
     ("LD_PRELOAD", "Kept. softcm run adds its library at the end."),
     ("ASAN_OPTIONS", "Kept. softcm run puts verify_asan_link_order=0 at the start."),
+    ("TSAN_OPTIONS", "Kept. softcm run puts die_after_fork=0 at the start."),
     ("XDG_RUNTIME_DIR, TMPDIR", "Where fabrics and the library go if /dev/shm will not do."),
     ("NO_COLOR", "Turns colour off. Only a terminal gets colour."),
 ];
