@@ -37,11 +37,9 @@ fn block_at(offset: usize) -> *mut u8 {
     BYTES.load(Relaxed).wrapping_add(offset)
 }
 
-/// Maps the reserve. Call it from one thread at a time. Until then a failed allocation aborts.
+/// Maps the reserve, when the library is loaded. Until then a failed allocation aborts.
 pub(crate) fn set_reserve_aside() {
-    if BYTES.load(Relaxed).is_null()
-        && let Ok(memory) = OwnMemory::private(RESERVE)
-    {
+    if let Ok(memory) = OwnMemory::private(RESERVE) {
         BYTES.store(memory.leak().as_ptr().cast(), Relaxed);
     }
 }

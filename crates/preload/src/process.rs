@@ -38,6 +38,8 @@ unsafe extern "C" {
 #[entry_point]
 extern "C" fn softcm_loaded() {
     let _ = uncancellable(|| {
+        // By the first RDMA call, the address space may be full.
+        heap::set_reserve_aside();
         FOLDER.get_or_init(Folder::inherited);
         softcm_lab_agent::inherited_session();
         command::line();
@@ -89,7 +91,6 @@ fn join() -> Result<&'static Node> {
     if joined().is_none() {
         note_pid();
         IS_IN_USE.store(true, Relaxed);
-        heap::set_reserve_aside();
         softcm_adopt_signals(false);
         let softcm_lab_agent::Joined { node, is_checked } = softcm_lab_agent::join(folder)?;
         if is_checked {
