@@ -8,7 +8,7 @@ use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use softcm_lab::trace::{Backtrace, Bug, Ending, Entry, Finding, Frame, Record};
+use softcm_lab::trace::{Backtrace, Ending, Entry, Finding, Frame, Record};
 use softcm_lab_agent::{Session, ask_for_backtrace, now};
 use softcm_report::check::{Checker, Standstill, Thread, Wait};
 
@@ -170,7 +170,7 @@ impl Supervisor {
         for backtrace in &mut finding.backtraces {
             self.symbols.name(&mut backtrace.frames);
         }
-        let is_warning = finding.bug == Bug::Leak && level != Level::Strict;
+        let is_warning = finding.bug.is_warning() && level != Level::Strict;
         self.findings += usize::from(!is_warning);
         say(&format!("{}: {finding}", if is_warning { "warning" } else { "finding" }));
         self.keep(note(pid, Entry::Finding(finding)));

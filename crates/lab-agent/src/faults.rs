@@ -62,7 +62,9 @@ impl Lab {
             Action::RemoveDevice => change_serving_device(registry, Registry::remove_device),
             Action::AddrChange => change_serving_device(registry, Registry::change_address),
             Action::Unreachable => drop(self.session.neighbour_changes().fetch_add(1, SeqCst)),
-            _ => return,
+            // `pass` and `messages.rs` carry these out, as each changes what happens at its point.
+            Action::Drop | Action::Duplicate | Action::Delay(_) | Action::Burst(_) => return,
+            Action::Reject(_) | Action::Fail(_) | Action::Completion(_) => return,
         }
         announce(registry, Duration::ZERO);
     }

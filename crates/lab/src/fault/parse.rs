@@ -15,7 +15,7 @@ const MAX_RULE_LEN: usize = 400;
 const MAX_DELAY: Duration = Duration::from_secs(3600);
 const USUAL_DELAY: Duration = Duration::from_millis(200);
 
-/// One of each action, with the value to suggest when none was given.
+/// One of each action, with the value to suggest when none was given. A rule can name only these.
 const ACTIONS: &[Action] = &[
     Action::Drop,
     Action::Fail(Errno(libc::ENOMEM)),
@@ -140,11 +140,13 @@ impl Reader {
                 Action::Reject(self.number("a reason", value, 1..=u16::MAX, usual))
             }
             Action::Fail(_) => Action::Fail(self.errno(value)),
-            _ => Action::Completion(self.word(
+            Action::Completion(_) => Action::Completion(self.word(
                 "a completion error",
                 value,
                 COMPLETION_ERRORS.iter().copied(),
             )),
+            Action::Drop | Action::Duplicate | Action::Kill => usual,
+            Action::RemoveDevice | Action::AddrChange | Action::Unreachable => usual,
         }
     }
 

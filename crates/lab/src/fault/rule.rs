@@ -188,7 +188,8 @@ impl fmt::Display for Action {
                 let known = COMPLETION_ERRORS.iter().find(|(_, known)| *known == status);
                 write!(f, "={}", known.map_or("?", |(name, _)| name))
             }
-            _ => Ok(()),
+            Self::Drop | Self::Duplicate | Self::Kill => Ok(()),
+            Self::RemoveDevice | Self::AddrChange | Self::Unreachable => Ok(()),
         }
     }
 }

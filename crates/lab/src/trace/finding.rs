@@ -24,6 +24,24 @@ names! {
     }
 }
 
+impl Bug {
+    /// Whether a correct program may do this, so that only `--check=strict` fails it.
+    pub fn is_warning(self) -> bool {
+        match self {
+            Self::Leak => true,
+            Self::UnackedCmEvent
+            | Self::UnackedCqEvent
+            | Self::UnackedAsyncEvent
+            | Self::OverAckedCqEvent
+            | Self::BusyDestroy
+            | Self::EventCannotCome
+            | Self::UnansweredDisconnect
+            | Self::UseAfterRemoval
+            | Self::RemovalIgnored => false,
+        }
+    }
+}
+
 /// One bug in one process.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Finding {

@@ -121,7 +121,7 @@ impl Outcome {
                 let name = position(record.pid).map(|index| distinct_name(&commands, index));
                 Some(Self::crash(name.as_deref().unwrap_or(NON_RDMA_PROCESS), *signal, frames))
             }
-            Entry::Finding(finding) if finding.bug != Bug::Leak => {
+            Entry::Finding(finding) if !finding.bug.is_warning() => {
                 let name = position(record.pid).map(|index| program_name(commands[index]));
                 Some(Self::finding(name.unwrap_or("a process"), finding))
             }
