@@ -96,9 +96,7 @@ void softcm_duplicated(int fd, int copy);
 bool softcm_channel_device(int fd, dev_t *device);
 struct outcome softcm_write(int fd, const void *bytes, size_t length, bool *is_ordinary);
 
-bool softcm_is_channel_path(const char *path);
 int softcm_open_channel(int flags);
-const char *softcm_redirect(const char *path, char *room, size_t size);
 
 struct outcome softcm_get_cq_event(void *channel, void *cq, void *cq_context);
 struct outcome softcm_get_async_event(void *context, void *event);
