@@ -14,6 +14,7 @@ mod listing;
 mod messages;
 mod modules;
 mod objects;
+pub mod resources;
 mod rules;
 mod session;
 

@@ -1,15 +1,18 @@
-//! `softcm ls`: the question, and a process's answer. It needs no lab flag.
+//! `softcm ls`: the question, and a process's answer. It needs no lab flag. RDMA netlink asks for
+//! its [resources] in the same way.
 //!
 //! The question is one byte after an announcement. The answer comes as a memory file, so that the
 //! progress thread never waits for a slow reader.
 
 use crate::objects::qp_state_name;
+use crate::resources;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::fd::AsFd;
 use rustix::net::RecvFlags;
+use serde::{Serialize, de::DeserializeOwned};
 use softcm_cm_core::IdState;
-use softcm_fabric::Registry;
 use softcm_fabric::announce_to;
+use softcm_fabric::{ProcessId, Registry};
 use softcm_lab::listing::{Holdings, ListedId, ListedProcess, ListedQp};
 use softcm_node::Node;
 use softcm_os::descriptors::Hidden;
@@ -21,34 +24,45 @@ use std::io::{self, BufReader, Seek, Write};
 
 use std::time::{Duration, Instant};
 
-const QUESTION: [u8; 1] = *b"?";
+const QUESTION: u8 = b'?';
 
 /// Every live process, with what it holds if it answered within `patience`.
 pub fn list(registry: &Registry, patience: Duration) -> Vec<ListedProcess> {
-    let deadline = Instant::now() + patience;
-    let processes: Vec<_> = registry.live_processes().collect();
     let mut listed = Vec::new();
-    // A few at a time, to stay within the limit on descriptors.
-    for some in processes.chunks(256) {
-        let ask = |process: &_| announce_to(registry.folder(), *process, &QUESTION).ok();
-        for (process, call) in some.iter().zip(some.iter().map(ask).collect::<Vec<_>>()) {
-            let Some(call) = call else { continue };
-            let owner = rustix::net::sockopt::socket_peercred(&call);
-            let pid = owner.map_or(0, |owner| owner.pid.as_raw_pid() as u32);
-            let answer = take_answer(&call, deadline);
-            if answer.is_some() || registry.is_alive(*process) {
-                let answered = answer.is_some();
-                let (command, holdings) = answer.unwrap_or_else(|| {
-                    (command::current_line(&pid.to_string()), Holdings::default())
-                });
-                listed.push(ListedProcess { pid, command, answered, holdings });
-            }
+    for (process, pid, answer) in ask_everyone(registry, QUESTION, patience) {
+        if answer.is_some() || registry.is_alive(process) {
+            let answered = answer.is_some();
+            let (command, holdings) = answer
+                .unwrap_or_else(|| (command::current_line(&pid.to_string()), Holdings::default()));
+            listed.push(ListedProcess { pid, command, answered, holdings });
         }
     }
     listed
 }
 
-fn take_answer(call: &Hidden, deadline: Instant) -> Option<(Vec<String>, Holdings)> {
+/// Every process that could be asked, with its pid, and its answer if that came within `patience`.
+pub(crate) fn ask_everyone<T: DeserializeOwned>(
+    registry: &Registry,
+    question: u8,
+    patience: Duration,
+) -> Vec<(ProcessId, u32, Option<T>)> {
+    let deadline = Instant::now() + patience;
+    let processes: Vec<_> = registry.live_processes().collect();
+    let mut answers = Vec::new();
+    // A few at a time, to stay within the limit on descriptors.
+    for some in processes.chunks(256) {
+        let ask = |process: &_| announce_to(registry.folder(), *process, &[question]).ok();
+        for (process, call) in some.iter().zip(some.iter().map(ask).collect::<Vec<_>>()) {
+            let Some(call) = call else { continue };
+            let owner = rustix::net::sockopt::socket_peercred(&call);
+            let pid = owner.map_or(0, |owner| owner.pid.as_raw_pid() as u32);
+            answers.push((*process, pid, take_answer(&call, deadline)));
+        }
+    }
+    answers
+}
+
+fn take_answer<T: DeserializeOwned>(call: &Hidden, deadline: Instant) -> Option<T> {
     const LEAST_WAIT: Duration = Duration::from_millis(5);
     rustix::io::retry_on_intr(|| {
         let left = deadline.saturating_duration_since(Instant::now()).max(LEAST_WAIT);
@@ -62,15 +76,19 @@ fn take_answer(call: &Hidden, deadline: Instant) -> Option<(Vec<String>, Holding
 
 pub(crate) fn answer_if_asked(node: &Node, call: &Hidden) {
     let mut question = [0];
-    if rustix::net::recv(call, &mut question, RecvFlags::DONTWAIT).is_ok() && question == QUESTION {
+    if rustix::net::recv(call, &mut question, RecvFlags::DONTWAIT).is_ok() {
         // The asker shows that there was no answer.
-        let _ = answer(call, &holdings(node));
+        let _ = match question {
+            [QUESTION] => answer(call, &(command::line(), holdings(node))),
+            [resources::QUESTION] => answer(call, &resources::own(node)),
+            _ => Ok(()),
+        };
     }
 }
 
-fn answer(call: &Hidden, holdings: &Holdings) -> io::Result<()> {
+fn answer(call: &Hidden, answer: &impl Serialize) -> io::Result<()> {
     let mut file = File::from(rustix::fs::memfd_create("softcm", rustix::fs::MemfdFlags::CLOEXEC)?);
-    let text = serde_json::to_vec(&(command::line(), holdings))?;
+    let text = serde_json::to_vec(answer)?;
     if text.len() as u64 > file_size_limit() {
         return Err(io::ErrorKind::FileTooLarge.into());
     }

@@ -1,5 +1,5 @@
 // Calls on descriptors. On the program's own they cost one table look-up.
-#include "entry.h"
+#include "netlink.h"
 
 #include <fcntl.h>
 #include <limits.h>
@@ -28,7 +28,7 @@ static int fail(int error) {
 
 __attribute__((noinline)) static ssize_t write_by_role(int fd, const void *bytes, size_t length) {
     if (softcm_role(fd) == ROLE_PROGRAM)
-        return NEXT(write)(fd, bytes, length);
+        return is_netlink(fd) ? send_netlink(fd, bytes, length) : NEXT(write)(fd, bytes, length);
     bool is_ordinary = false;
     pthread_testcancel();
     struct outcome outcome = softcm_write(fd, bytes, length, &is_ordinary);
@@ -37,7 +37,8 @@ __attribute__((noinline)) static ssize_t write_by_role(int fd, const void *bytes
 
 ssize_t write(int fd, const void *bytes, size_t length) {
     __typeof__(&write) next = __atomic_load_n(&next_write, __ATOMIC_RELAXED);
-    if (__builtin_expect(next && !__atomic_load_n(&softcm_is_in_use, __ATOMIC_RELAXED), 1))
+    if (__builtin_expect(next && !__atomic_load_n(&softcm_is_in_use, __ATOMIC_RELAXED), 1) &&
+        !may_be_netlink(fd))
         return next(fd, bytes, length);
     return write_by_role(fd, bytes, length);
 }
@@ -84,6 +85,8 @@ void closefrom(int first) {
 static int copied(int fd, int copy) {
     if (copy >= 0 && (softcm_role(fd) == ROLE_CHANNEL || softcm_role(copy) == ROLE_CHANNEL))
         softcm_duplicated(fd, copy);
+    if (copy >= 0 && may_be_netlink(fd))
+        softcm_netlink_duplicated(fd, copy);
     return copy;
 }
 

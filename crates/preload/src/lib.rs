@@ -19,6 +19,7 @@ mod descriptors;
 mod device;
 mod heap;
 mod kernel_files;
+mod netlink;
 mod paths;
 mod process;
 mod verbs;
