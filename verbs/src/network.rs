@@ -1,5 +1,7 @@
 //! What becomes of QPs and address handles when a link or an address goes.
 
+use crate::engine::Resources;
+use crate::qp::Qp;
 use crate::{Engine, EventSource, Host, Path, Plug, Route};
 use softcm_abi::{EventType, PORT};
 use std::net::Ipv6Addr;
@@ -8,9 +10,31 @@ use std::net::Ipv6Addr;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum PathState {
     Open,
+    NoCarrier,
     LinkDown,
     /// For good: if the address comes back, it is another entry of the GID table.
     SourceGone,
+}
+
+impl PathState {
+    pub(crate) fn fails_work(self) -> bool {
+        matches!(self, Self::LinkDown | Self::SourceGone)
+    }
+
+    pub(crate) fn loses_packets(self) -> bool {
+        self == Self::NoCarrier
+    }
+}
+
+impl Qp {
+    /// Without a route the QP neither sends nor receives, by packets or by direct copies.
+    fn lose_route<H: Host>(&mut self, resources: &mut Resources<H>) {
+        self.withdraw(resources);
+        self.abandon_replies(resources);
+        self.leave_window(resources);
+        self.route = Route::Nowhere;
+        self.lose_outstanding(resources);
+    }
 }
 
 impl<H: Host> Engine<H> {
@@ -35,8 +59,30 @@ impl<H: Host> Engine<H> {
         self.mark_handles(PathState::LinkDown, |owner, path| owner == device && is_on_link(path));
     }
 
-    /// The link's address handles work again. Its QPs stay in the error state.
+    /// A link has lost its carrier. Its QPs keep trying for as long as their attributes say.
+    pub fn lose_carrier(&mut self, device: Plug, is_on_link: impl Fn(&Path) -> bool) {
+        // The network loses the packets for other hosts by itself.
+        let is_cut = |qp: &Qp| {
+            qp.device == device && !qp.route.is_lossy() && qp.path.as_ref().is_some_and(&is_on_link)
+        };
+        for qpn in self.qps.numbers_where(is_cut) {
+            self.with_qp(qpn, Qp::lose_route);
+        }
+        self.mark_handles(PathState::NoCarrier, |owner, path| owner == device && is_on_link(path));
+    }
+
+    /// The link's paths work again. QPs that failed meanwhile stay in the error state.
     pub fn enable_link(&mut self, device: Plug, is_on_link: impl Fn(&Path) -> bool) {
+        let is_cut = |qp: &Qp| {
+            (qp.device, qp.route, qp.path_state) == (device, Route::Nowhere, PathState::Open)
+        };
+        for qpn in self.qps.numbers_where(is_cut) {
+            self.with_qp(qpn, |qp, resources| {
+                if let Some(path) = qp.path.filter(&is_on_link) {
+                    qp.route = resources.host.route(&path, qp.peer());
+                }
+            });
+        }
         self.mark_handles(PathState::Open, |owner, path| owner == device && is_on_link(path));
     }
 
@@ -45,11 +91,8 @@ impl<H: Host> Engine<H> {
     pub fn end_paths_from(&mut self, source: Ipv6Addr) {
         for qpn in self.qps.numbers_where(|qp| qp.path.is_some_and(|path| path.source == source)) {
             self.with_qp(qpn, |qp, resources| {
-                qp.withdraw(resources);
-                qp.abandon_replies(resources);
-                qp.leave_window(resources);
-                (qp.route, qp.path_state) = (Route::Nowhere, PathState::SourceGone);
-                qp.lose_outstanding(resources);
+                qp.path_state = PathState::SourceGone;
+                qp.lose_route(resources);
             });
         }
         self.mark_handles(PathState::SourceGone, |_, path| path.source == source);

@@ -109,7 +109,11 @@ fn take_if_unused(path: &Path, name: &str) -> Option<Lease> {
 }
 
 fn is_as_new(registry: &Registry) -> bool {
-    registry.devices().all(|device| device.plug.is_some() == (device.name == DEFAULT_DEVICE))
+    registry.devices().all(|device| {
+        let is_down =
+            device.plug.is_some() && device.outage.is_on() && device.outage.time_left().is_none();
+        device.plug.is_some() == (device.name == DEFAULT_DEVICE) && !is_down
+    })
 }
 
 fn spare_those_in_environments(unused: &mut Vec<(PathBuf, Option<Lease>)>) {

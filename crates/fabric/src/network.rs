@@ -1,7 +1,8 @@
 //! The host's addresses, which are the device's GIDs, and the routes from them.
 
 use crate::interfaces::{Interfaces, LOOPBACK_INTERFACE};
-use crate::{Poller, Settings, Source};
+use crate::registry::GidIndices;
+use crate::{Poller, Registry, Settings, Source};
 use rustc_hash::FxHashMap;
 use rustix::io::{Errno, Result};
 use softcm_os::descriptors::Hidden;
@@ -44,9 +45,8 @@ pub enum NetworkChange {
     /// An entry that concerns the port has come or gone.
     GidTable,
     GidRemoved(Ipv6Addr),
-    /// An interface under the port, with these GIDs, was switched off.
-    Disabled(LinkGids),
-    Enabled(LinkGids),
+    /// An interface under the port, with these GIDs, has a new state.
+    Link(LinkState, LinkGids),
     PortLink(LinkState),
 }
 
@@ -80,6 +80,7 @@ pub struct View {
     checked: Option<Instant>,
     /// GIDs from index 1 on. An address keeps its index while it exists.
     addresses: Vec<Option<Address>>,
+    shared_indices: Option<GidIndices>,
     /// The latest addresses to have gone.
     departed: VecDeque<IpAddr>,
     interfaces: Interfaces,
@@ -97,6 +98,13 @@ impl Network {
             poller: OnceLock::new(),
             settings: Settings::open(),
         }
+    }
+
+    /// With the GID indices that the fabric's other processes have.
+    pub fn of_fabric(registry: &Registry) -> Self {
+        let network = Self::new();
+        network.view.lock().shared_indices = Some(registry.gid_indices());
+        network
     }
 
     /// From now on `poller` wakes for news, as [`Source::Network`], and for changes that others find.
@@ -153,14 +161,23 @@ impl Network {
         link
     }
 
-    /// Whether an address was the host's and has gone, or is on an interface that is switched off.
+    /// Whether an address was the host's and has gone, or is on an interface that is down.
     pub fn is_cut_off(&self, ip: IpAddr) -> bool {
         let seems_so = self.view.lock().is_cut_off(ip);
         seems_so && self.view().is_cut_off(ip)
     }
 
-    /// For the packets that leave from this entry of the GID table.
+    /// For packets to this host that leave from this entry of the GID table.
     pub fn hop_limit(&self, index: u8) -> u8 {
+        match self.view.lock().address_at(index.into()) {
+            // The kernel routes its own addresses through loopback.
+            Some(address) if address.ip.is_ipv6() => Settings::ipv6_hop_limit("lo"),
+            _ => self.settings.ipv4_hop_limit(),
+        }
+    }
+
+    /// The same for packets to another host.
+    pub fn remote_hop_limit(&self, index: u8) -> u8 {
         let view = self.view.lock();
         let ipv6 = view.address_at(index.into()).filter(|address| address.ip.is_ipv6());
         match ipv6.and_then(|address| view.interface(address.interface)) {
@@ -177,6 +194,7 @@ impl View {
             is_stale: true,
             checked: None,
             addresses: Vec::new(),
+            shared_indices: None,
             departed: VecDeque::new(),
             interfaces: Interfaces::default(),
             port_link: LinkState::Up,
@@ -253,6 +271,12 @@ impl View {
         let known = self.addresses.iter().flatten().copied();
         let gone: Vec<_> = known.filter(|address| !current.contains(address)).collect();
         gone.into_iter().for_each(|address| self.remove(address));
+        if self.addresses.is_empty() {
+            for &address in &current {
+                let shared = self.shared_indices.as_ref().and_then(|it| it.position_of(address));
+                shared.inspect(|position| self.add_at(*position, address));
+            }
+        }
         current.into_iter().for_each(|address| self.add(address));
     }
 
@@ -261,11 +285,20 @@ impl View {
         if self.addresses.contains(&Some(address)) {
             return;
         }
-        match self.addresses.iter().position(Option::is_none) {
-            Some(free) => self.addresses[free] = Some(address),
-            None if self.addresses.len() < MAX_ADDRESSES => self.addresses.push(Some(address)),
-            None => return,
+        let free = self.addresses.iter().position(Option::is_none).unwrap_or(self.addresses.len());
+        if free < MAX_ADDRESSES {
+            self.add_at(free, address);
         }
+    }
+
+    fn set(&mut self, position: usize, address: Option<Address>) {
+        self.addresses.resize(self.addresses.len().max(position + 1), None);
+        self.addresses[position] = address;
+        self.shared_indices.as_ref().inspect(|shared| shared.set(position, address));
+    }
+
+    fn add_at(&mut self, position: usize, address: Address) {
+        self.set(position, Some(address));
         self.departed.retain(|ip| *ip != address.ip);
         self.interfaces.note_address(address);
         self.note_gid_change(address);
@@ -274,7 +307,7 @@ impl View {
     fn remove(&mut self, address: Address) {
         let position = self.addresses.iter().position(|entry| *entry == Some(address));
         let Some(position) = position.filter(|_| !LOOPBACK.contains(&address)) else { return };
-        self.addresses[position] = None;
+        self.set(position, None);
         if self.gid_index(address.ip, 0).is_none() {
             self.departed.truncate(MAX_ADDRESSES);
             self.departed.push_front(address.ip);
@@ -291,20 +324,18 @@ impl View {
 
     fn update_interface(&mut self, interface: Interface) {
         let index = interface.index;
-        let was_disabled = self.interfaces.link_of(index) == LinkState::Disabled;
+        let before = self.interfaces.link_of(index);
         self.interfaces.update(interface);
-        let is_disabled = self.interfaces.link_of(index) == LinkState::Disabled;
-        if is_disabled != was_disabled && self.interfaces.is_under_port(index) {
+        let link = self.interfaces.link_of(index);
+        // An unused port that stays up has lost nothing.
+        let matters = link == LinkState::Up || self.interfaces.port_link() != LinkState::Up;
+        if link != before && matters && self.interfaces.is_under_port(index) {
             let addresses = self.addresses.iter().flatten().filter(|it| it.interface == index);
             let gids = LinkGids {
                 addresses: addresses.map(|address| gid_of(address.ip)).collect(),
                 has_default_gid: self.address_at(0).is_some_and(|it| it.interface == index),
             };
-            if !is_disabled {
-                self.changes.push(NetworkChange::Enabled(gids));
-            } else if self.interfaces.port_link() == LinkState::Disabled {
-                self.changes.push(NetworkChange::Disabled(gids));
-            }
+            self.changes.push(NetworkChange::Link(link, gids));
         }
     }
 
@@ -332,7 +363,7 @@ impl View {
 
     fn is_cut_off(&self, ip: IpAddr) -> bool {
         match self.gid_index(ip, 0).and_then(|index| self.address_at(index.into())) {
-            Some(address) => self.interfaces.link_of(address.interface) == LinkState::Disabled,
+            Some(address) => self.interfaces.link_of(address.interface) != LinkState::Up,
             None => self.departed.contains(&ip.to_canonical()),
         }
     }

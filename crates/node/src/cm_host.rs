@@ -22,15 +22,12 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 use zerocopy::IntoBytes;
 
-const HOP_LIMIT: u8 = 64;
-
 /// What lies under the connection manager.
 pub(crate) struct CmHost {
     pub common: Arc<Common>,
     pub engine: SharedEngine<VerbsHost>,
     /// The device that the host's addresses belong to.
     pub serving_device: Mutex<Option<DeviceId>>,
-    port_policy: PortPolicy,
     random_keys: RandomState,
     random_draws: AtomicU64,
 }
@@ -41,7 +38,6 @@ impl CmHost {
             common: verbs_host.common.clone(),
             engine: SharedEngine::new(verbs_host),
             serving_device: Mutex::new(None),
-            port_policy: read_port_policy(),
             random_keys: RandomState::new(),
             random_draws: AtomicU64::new(0),
         }
@@ -66,20 +62,6 @@ impl CmHost {
     }
 }
 
-/// The namespace's settings as they are now.
-fn read_port_policy() -> PortPolicy {
-    let numbers = |name: &str| -> Vec<u16> {
-        let text = std::fs::read_to_string(format!("/proc/sys/net/{name}")).unwrap_or_default();
-        text.split_whitespace().filter_map(|word| word.parse().ok()).collect()
-    };
-    let mut policy =
-        PortPolicy { bind_v6_only: numbers("ipv6/bindv6only") == [1], ..PortPolicy::default() };
-    if let [low, high] = numbers("ipv4/ip_local_port_range")[..] {
-        policy.ephemeral = low..=high;
-    }
-    policy
-}
-
 impl CmHost {
     pub(crate) fn transmit(&self, envelope: &Envelope, mad: &MadBytes) {
         let message = CmMessage::new(envelope, mad);
@@ -100,7 +82,10 @@ impl CmHost {
 
     fn source_for(&self, destination: IpAddr) -> std::result::Result<IpAddr, Resolution> {
         if self.common.network.gid_index(destination, 0).is_some() {
-            return Ok(destination);
+            // A secondary IPv4 address is reached from its primary one.
+            let may_be_secondary = destination.is_ipv4() && !destination.is_loopback();
+            let hop = may_be_secondary.then(|| self.common.network.view().route(destination).ok());
+            return Ok(hop.flatten().and_then(|hop| hop.source).unwrap_or(destination));
         }
         let mut network = self.common.network.view();
         match network.route(destination) {
@@ -183,10 +168,10 @@ impl Host for CmHost {
     }
 
     fn interface(&self, address: IpAddr, scope: u32) -> Result<Interface> {
-        let gid_index =
-            self.common.network.gid_index(address, scope).ok_or(Errno::EADDRNOTAVAIL)?;
+        let gid_index = self.common.use_address(address, scope).ok_or(Errno::EADDRNOTAVAIL)?;
         let device = self.serving_device.lock().ok_or(Errno::ENODEV)?;
-        Ok(Interface { device, gid_index, mtu: self.common.port().mtu as u8, hop_limit: HOP_LIMIT })
+        let hop_limit = self.common.network.hop_limit(gid_index);
+        Ok(Interface { device, gid_index, mtu: self.common.port().mtu as u8, hop_limit })
     }
 
     fn resolve(&self, source: Option<IpAddr>, destination: SocketAddr) -> Resolution {
@@ -196,6 +181,10 @@ impl Host for CmHost {
 
     fn resolve_again(&self, source: Option<IpAddr>, destination: SocketAddr) -> Resolution {
         let destination = destination.ip();
+        let leaves_from = source.or_else(|| self.address_towards(destination));
+        if leaves_from.is_some_and(|address| self.common.is_disabled(address)) {
+            return Resolution::Refused(Errno::ENETUNREACH);
+        }
         if let Some(own) = self.address_towards(destination)
             && source.is_none_or(|source| source == own)
         {
@@ -220,7 +209,7 @@ impl Host for CmHost {
     }
 
     fn port_policy(&self) -> PortPolicy {
-        self.port_policy.clone()
+        self.common.network.settings.port_policy()
     }
 
     fn claim_port(&self, claim: &PortClaim) -> Result<ClaimId> {

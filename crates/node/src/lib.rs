@@ -89,7 +89,7 @@ impl Node {
         let mut registry = Registry::open(folder)?;
         let (id, listener) =
             registry.join(|registry, id| softcm_fabric::listen(registry.folder(), id))?;
-        let network = Network::new();
+        let network = Network::of_fabric(&registry);
         let roce = softcm_roce::Port::join(folder, id, &network)?;
         let endpoint = roce.as_ref().map(|port| port.endpoint);
         let common = Arc::new(Common::new(registry, id, network, endpoint, hooks(id)?)?);

@@ -69,16 +69,10 @@ impl Node {
                         receive::catch_up(engine);
                         engine.end_paths_from(*gid);
                     }),
-                    NetworkChange::Disabled(gids) => self.disable(plug, |path| {
-                        [path.source, path.destination]
-                            .iter()
-                            .any(|gid| gids.contains(device.guid, *gid))
-                    }),
-                    NetworkChange::Enabled(_) if device.outage.is_on() => {}
-                    NetworkChange::Enabled(gids) => self.enable(plug, |path| {
-                        [path.source, path.destination]
-                            .iter()
-                            .any(|gid| gids.contains(device.guid, *gid))
+                    NetworkChange::Link(..) if device.outage.is_on() => {}
+                    NetworkChange::Link(link, gids) => self.set_link(plug, *link, |path| {
+                        let ends = [path.source, path.destination];
+                        ends.into_iter().any(|gid| gids.contains(device.guid, gid))
                     }),
                     NetworkChange::PortLink(_) => {
                         self.update_port(&mut known, device, device.outage.is_on())
@@ -104,11 +98,11 @@ impl Node {
             } else if has_begun {
                 // The outage before this one has ended, even if nobody saw it end.
                 self.update_port(known, &device, false);
-                self.disable(plug, |_| true);
+                self.set_link(plug, LinkState::Disabled, |_| true);
                 self.update_port(known, &device, true);
             }
             if !device.outage.is_on() && old.is_some_and(|old| has_begun || old.is_on()) {
-                self.enable(plug, |_| true);
+                self.set_link(plug, LinkState::Up, |_| true);
                 self.update_port(known, &device, false);
             }
             self.wake_after(device.outage.time_left());
@@ -147,16 +141,16 @@ impl Node {
         self.cm_host.with_engine(|engine| engine.raise_port_event(plug, kind));
     }
 
-    fn disable(&self, plug: Plug, is_on_link: impl Fn(&Path) -> bool) {
+    fn set_link(&self, plug: Plug, link: LinkState, is_on_link: impl Fn(&Path) -> bool) {
         self.cm_host.with_engine(|engine| {
-            // Work that has succeeded is not flushed.
+            // Work that has succeeded does not fail.
             receive::catch_up(engine);
-            engine.disable_link(plug, is_on_link);
+            match link {
+                LinkState::Up => engine.enable_link(plug, is_on_link),
+                LinkState::NoCarrier => engine.lose_carrier(plug, is_on_link),
+                LinkState::Disabled => engine.disable_link(plug, is_on_link),
+            }
         });
-    }
-
-    fn enable(&self, plug: Plug, is_on_link: impl Fn(&Path) -> bool) {
-        self.cm_host.with_engine(|engine| engine.enable_link(plug, is_on_link));
     }
 }
 
@@ -168,14 +162,22 @@ impl Common {
         Some(index)
     }
 
-    /// The program makes a path from this GID. No route leaves by a link that is switched off.
+    /// The program makes a path from this GID. No route leaves by a link that is down.
     pub(crate) fn open_path(&self, device: Plug, gid_index: u8) -> rustix::io::Result<()> {
-        let is_disabled = self.network.use_gid(gid_index) == LinkState::Disabled;
-        if is_disabled || self.registry.is_port_down(device) {
-            Err(Errno::NETUNREACH)
-        } else {
-            Ok(())
+        match self.network.use_gid(gid_index) {
+            _ if self.registry.is_port_down(device) => Err(Errno::NETUNREACH),
+            LinkState::Disabled => Err(Errno::NETUNREACH),
+            // As when the neighbour does not answer.
+            LinkState::NoCarrier => Err(Errno::TIMEDOUT),
+            LinkState::Up => Ok(()),
         }
+    }
+
+    /// Whether the link that has this local address is switched off.
+    pub(crate) fn is_disabled(&self, ip: IpAddr) -> bool {
+        let link = self.network.gid_index(ip, 0).map(|index| self.network.use_gid(index));
+        link == Some(LinkState::Disabled)
+            || self.registry.serving_plug().is_some_and(|plug| self.registry.is_port_down(plug))
     }
 
     /// Whether a connection message gets through.

@@ -156,7 +156,8 @@ impl CmHost {
             return Resolution::Refused(errno.into());
         }
         match self.interface(source, 0) {
-            Ok(interface) if self.find_neighbour(destination) => {
+            Ok(mut interface) if self.find_neighbour(destination) => {
+                interface.hop_limit = self.common.network.remote_hop_limit(interface.gid_index);
                 Resolution::Found { source, interface }
             }
             Ok(_) => Resolution::Asking,

@@ -60,14 +60,14 @@ fn only_an_interface_in_use_concerns_the_port() {
     assert_eq!(set_link(&mut view, 3, LinkState::Disabled), []);
     assert_eq!(changes_after(&mut view, News::AddressAdded(address(7, 3))), []);
     let changes = set_link(&mut view, 2, LinkState::Disabled);
-    let [Disabled(gids), PortLink(LinkState::Disabled)] = &changes[..] else {
+    let [Link(LinkState::Disabled, gids), PortLink(LinkState::Disabled)] = &changes[..] else {
         panic!("{changes:?}")
     };
     let tried = [default_gid(5), gid_of(address(1, 2).ip), gid_of(address(2, 3).ip)];
     assert_eq!(tried.map(|gid| gids.contains(5, gid)), [true, true, false]);
     assert_eq!(
         set_link(&mut view, 2, LinkState::Up),
-        [Enabled(gids.clone()), PortLink(LinkState::Up)]
+        [Link(LinkState::Up, gids.clone()), PortLink(LinkState::Up)]
     );
 }
 
@@ -75,7 +75,9 @@ fn only_an_interface_in_use_concerns_the_port() {
 fn an_unused_port_is_up_while_any_interface_is() {
     let mut view = two_interfaces();
     assert_eq!(set_link(&mut view, 2, LinkState::Disabled), []);
-    assert_eq!(set_link(&mut view, 3, LinkState::NoCarrier), [PortLink(LinkState::NoCarrier)]);
+    assert!(
+        set_link(&mut view, 3, LinkState::NoCarrier).ends_with(&[PortLink(LinkState::NoCarrier)])
+    );
     assert_eq!(view.use_gid(3), LinkState::Up);
     assert_eq!(view.changes, [PortLink(LinkState::Up)]);
 }

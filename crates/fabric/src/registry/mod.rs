@@ -4,11 +4,13 @@
 //! nobody up. Whatever a dead process held is free, without anyone having to clear it.
 
 mod devices;
+mod gid_indices;
 mod outages;
 mod ports;
 mod processes;
 
 pub use devices::{DEFAULT_DEVICE, DeviceEntry, DeviceError, MAX_DEVICES};
+pub(crate) use gid_indices::GidIndices;
 pub use outages::Outage;
 pub use processes::{MAX_PROCESSES, ProcessId};
 
@@ -23,7 +25,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 /// Changes with anything that processes of one fabric must agree on.
-pub const LAYOUT_VERSION: u32 = 2;
+pub const LAYOUT_VERSION: u32 = 3;
 const MAGIC: u64 = u64::from_le_bytes(*b"softcm\0\0") | (LAYOUT_VERSION as u64) << 48;
 const FILE_NAME: &str = "registry";
 
@@ -40,7 +42,8 @@ mod at {
     pub(super) const NEXT_COMM_ID: usize = 11;
 
     pub(super) const DEVICES: usize = 16;
-    pub(super) const PROCESSES: usize = DEVICES + super::devices::WORDS;
+    pub(super) const GID_INDICES: usize = DEVICES + super::devices::WORDS;
+    pub(super) const PROCESSES: usize = GID_INDICES + super::gid_indices::WORDS.next_multiple_of(8);
     pub(super) const BLOCKS: usize = PROCESSES + super::processes::SLOT_TABLE_WORDS;
     pub(super) const PORTS: usize = BLOCKS + super::processes::BLOCKS;
     /// From here on, the file takes space only as it is used.
