@@ -10,7 +10,7 @@ use softcm_hooks::Notice;
 use softcm_sync::Arc;
 use softcm_sync::atomic::Ordering::SeqCst;
 use softcm_verbs::limits::GID_TABLE_LEN;
-use softcm_verbs::{ContextId, GidEntry, LinkState, Path, Plug, Port};
+use softcm_verbs::{ContextId, GidEntry, LinkState, Path, Plug};
 use std::collections::BTreeMap;
 
 /// The devices as this process last acted on them.
@@ -78,10 +78,6 @@ impl Node {
     pub fn gids(&self, guid: u64) -> Vec<(u32, GidEntry)> {
         let network = self.cm_host.common.network.view();
         (0..GID_TABLE_LEN).filter_map(|index| Some((index, network.gid(guid, index)?))).collect()
-    }
-
-    pub fn port(&self) -> Port {
-        self.cm_host.common.port()
     }
 
     /// Acts on the changes that were made before this call. Hold none of the node's locks.
