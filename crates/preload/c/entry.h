@@ -7,6 +7,12 @@
 #undef _FORTIFY_SOURCE
 #define _GNU_SOURCE
 
+// Programs pass null where the headers forbid it: Rust's library does, to see whether `statx` exists.
+// GCC drops the tests for that, even with -fno-delete-null-pointer-checks, if it sees the attribute.
+#include <features.h>
+#undef __nonnull
+#define __nonnull(parameters)
+
 #include <dlfcn.h>
 #include <errno.h>
 #include <limits.h>
