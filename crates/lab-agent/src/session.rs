@@ -1,7 +1,7 @@
 //! What the processes of one `softcm run` share when it has any of the lab's flags: a folder with
 //! the settings, the rules and their counters, and the journal.
 
-use rustix::fs::{Mode, OFlags};
+use rustix::fs::OFlags;
 use serde::{Deserialize, Serialize};
 use softcm_fabric::Folder;
 use softcm_fabric::{MAX_PROCESSES, ProcessId};
@@ -107,18 +107,18 @@ impl Session {
     }
 
     pub(crate) fn open(folder: &Path) -> io::Result<Self> {
-        let open = |name, flags| {
-            rustix::fs::open(folder.join(name), flags | OFlags::CLOEXEC, Mode::empty())
-        };
+        let folder = Folder::at(folder);
+        let open = |name, flags| folder.open_file(name, flags);
+        let settings = io::read_to_string(fs::File::from(open(SETTINGS, OFlags::RDONLY)?))?;
         let shared = open(SHARED, OFlags::RDWR)?;
         if rustix::fs::fstat(&shared)?.st_size as u64 != at::END as u64 * 8 {
             return Err(rustix::io::Errno::PROTO.into());
         }
         Ok(Self {
-            folder: Folder::at(folder),
-            settings: serde_json::from_slice(&fs::read(folder.join(SETTINGS))?)?,
+            settings: serde_json::from_str(&settings)?,
             shared: Mapping::of_file(shared, at::END)?,
             journal: Hidden::open(|| open(JOURNAL, OFlags::WRONLY | OFlags::APPEND))?,
+            folder,
         })
     }
 

@@ -9,6 +9,7 @@ use rustix::io::FdFlags;
 use softcm_hooks::Notice;
 use softcm_os::descriptors::{self, Role};
 use softcm_sync::Arc;
+use softcm_sync::atomic::AtomicBool;
 use softcm_ucma_shim::{Caller, Channel};
 
 /// Lasts while a descriptor or a call refers to it, as a file in the kernel does. Then its ids are
@@ -17,6 +18,10 @@ pub struct ChannelFile {
     node: &'static Node,
     channel: Channel,
     notifier: Arc<EventNotifier>,
+    /// Stands for the credentials that the process had when it opened the file.
+    pub credentials: u64,
+    /// Whether the program has ever watched it with EPOLLEXCLUSIVE.
+    pub is_watched_exclusively: AtomicBool,
 }
 
 impl ChannelFile {
@@ -48,8 +53,12 @@ impl Drop for ChannelFile {
 
 impl Node {
     /// Gives the program a descriptor for a new channel.
-    pub fn open_channel(&'static self, flags: OFlags) -> rustix::io::Result<RawFd> {
-        let (notifier, descriptor) = EventNotifier::new()?;
+    pub fn open_channel(
+        &'static self,
+        flags: OFlags,
+        credentials: u64,
+    ) -> rustix::io::Result<RawFd> {
+        let (notifier, descriptor) = EventNotifier::for_cm()?;
         if flags.contains(OFlags::NONBLOCK) {
             rustix::fs::fcntl_setfl(&descriptor, OFlags::NONBLOCK)?;
         }
@@ -61,7 +70,13 @@ impl Node {
         self.notice(Notice::ChannelOpened { number: channel.number(), fd: descriptor.as_raw_fd() });
         self.assign_channel(
             descriptor.as_raw_fd(),
-            Some(Arc::new(ChannelFile { node: self, channel, notifier })),
+            Some(Arc::new(ChannelFile {
+                node: self,
+                channel,
+                notifier,
+                credentials,
+                is_watched_exclusively: AtomicBool::new(false),
+            })),
         );
         Ok(descriptor.into_raw_fd())
     }

@@ -1,12 +1,11 @@
 //! What a program waits on for an event: a descriptor to poll, and a place to sleep.
-//!
-//! The descriptor is an epoll instance that watches a hidden eventfd. Like the kernel's channels it
-//! is readable while an event is queued, gives an edge for each one, and is never writable.
 
-use rustix::event::{EventfdFlags, epoll};
-use rustix::fd::{AsFd, AsRawFd, OwnedFd};
+mod readiness;
+
+use readiness::Readiness;
+use rustix::event::epoll;
+use rustix::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use rustix::io::Result;
-use softcm_os::descriptors::Hidden;
 use softcm_os::semaphore::Semaphore;
 use softcm_sync::atomic::{AtomicBool, Ordering};
 use softcm_sync::{Arc, Mutex};
@@ -14,7 +13,7 @@ use softcm_sync::{Arc, Mutex};
 pub struct EventNotifier {
     has_event: AtomicBool,
     state: Mutex<State>,
-    event: Hidden,
+    readiness: Readiness,
     semaphore: Semaphore,
 }
 
@@ -28,29 +27,38 @@ struct State {
 }
 
 impl EventNotifier {
-    /// Returns the notifier and the program's descriptor, which is closed on `exec`.
+    /// For a channel of verbs. Also returns the program's descriptor, which is closed on `exec`.
     pub fn new() -> Result<(Arc<Self>, OwnedFd)> {
-        let descriptor = epoll::create(epoll::CreateFlags::CLOEXEC)?;
-        let event = Hidden::open(|| {
-            rustix::event::eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)
-        })?;
-        epoll::add(&descriptor, &event, epoll::EventData::new_u64(0), epoll::EventFlags::IN)?;
+        Readiness::pipe().map(Self::with)
+    }
+
+    /// The same for a channel of the connection manager.
+    pub(crate) fn for_cm() -> Result<(Arc<Self>, OwnedFd)> {
+        Readiness::epoll().map(Self::with)
+    }
+
+    fn with((readiness, descriptor): (Readiness, OwnedFd)) -> (Arc<Self>, OwnedFd) {
         let notifier = Self {
             has_event: AtomicBool::new(false),
             state: Mutex::new(State::default()),
-            event,
+            readiness,
             semaphore: Semaphore::default(),
         };
-        Ok((Arc::new(notifier), descriptor))
+        (Arc::new(notifier), descriptor)
     }
 
-    /// Whether `descriptor` is still this notifier's. A program can close one behind our back.
+    /// What the descriptor of a connection manager's channel watches. It is as readable as that.
+    pub fn source(&self) -> Option<BorrowedFd<'_>> {
+        self.readiness.watched()
+    }
+
+    /// Whether `descriptor` is still this channel's. A program can close one behind our back.
     pub fn is_behind(&self, descriptor: impl AsFd) -> bool {
-        epoll::modify(descriptor, &self.event, epoll::EventData::new_u64(0), epoll::EventFlags::IN)
-            .is_ok()
+        let (data, flags) = (epoll::EventData::new_u64(0), epoll::EventFlags::IN);
+        self.source().is_some_and(|event| epoll::modify(descriptor, event, data, flags).is_ok())
     }
 
-    /// Whether `descriptor` could be a notifier's, such as one that a parent process made.
+    /// Whether `descriptor` could be a connection manager's channel, such as a parent process's.
     pub fn resembles(descriptor: impl AsFd) -> bool {
         let link = format!("/proc/self/fd/{}", descriptor.as_fd().as_raw_fd());
         match rustix::fs::readlink(link, Vec::new()) {
@@ -76,7 +84,7 @@ impl EventNotifier {
         self.has_event.store(false, Ordering::Release);
         state.owes_edge = false;
         if std::mem::take(&mut state.is_readable) {
-            let _ = rustix::io::read(&self.event, &mut [0; 8]);
+            self.readiness.clear();
         }
     }
 
@@ -86,7 +94,7 @@ impl EventNotifier {
         }
         if std::mem::take(&mut state.owes_edge) {
             state.is_readable = true;
-            let _ = rustix::io::write(&self.event, &1u64.to_ne_bytes());
+            self.readiness.set();
         }
         if state.sleepers > 0 {
             self.semaphore.post_for(state.sleepers);

@@ -130,3 +130,10 @@ fn settle_fully(engine: &mut Engine) {
         remote::settle(engine);
     }
 }
+
+impl crate::Node {
+    /// From now on all data goes through the rings. Call it before the process changes its user.
+    pub fn end_direct_copies(&self) {
+        self.with_engine(|engine| engine.host().links.end_direct_copies());
+    }
+}

@@ -147,3 +147,19 @@ fn a_descriptor_becomes_readable_after_a_panic_in_its_watcher() {
     let mut watched = [PollFd::new(&descriptor, PollFlags::IN)];
     assert_eq!(poll(&mut watched, Some(&Timespec::default())), Ok(1));
 }
+
+#[test]
+fn a_process_that_has_ended_direct_copies_makes_none_over_old_links_or_new() {
+    let can_copy = |pair: &Pair| {
+        pair.send_message(1);
+        assert_eq!(pair.arrivals.recv_timeout(PATIENCE), Ok(1));
+        let sender = pair.sender.cm_host.common.id;
+        pair.receiver.with_engine(|engine| engine.host().links.can_copy_with(sender))
+    };
+    let (linked, unlinked) = (Pair::new(), Pair::new());
+    assert!(can_copy(&linked));
+    for pair in [linked, unlinked] {
+        pair.receiver.end_direct_copies();
+        assert!(!can_copy(&pair));
+    }
+}

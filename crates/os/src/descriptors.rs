@@ -30,6 +30,9 @@ pub enum Role {
     Channel,
 }
 
+/// In the table, a hidden descriptor that a forked child keeps.
+const HIDDEN_IN_FORKS_TOO: u8 = 3;
+
 #[inline]
 fn entry(fd: RawFd) -> Option<&'static AtomicU8> {
     ROLES.get()?.get(fd as usize)
@@ -53,7 +56,7 @@ fn unmark(fd: RawFd) {
 #[inline]
 pub fn role(fd: RawFd) -> Role {
     match entry(fd).map(|role| role.load(Relaxed)) {
-        Some(1) => Role::Hidden,
+        Some(1 | HIDDEN_IN_FORKS_TOO) => Role::Hidden,
         Some(2) => Role::Channel,
         _ => Role::Program,
     }
@@ -75,9 +78,11 @@ pub fn with_role(wanted: Role, first: RawFd, last: RawFd) -> impl Iterator<Item 
 ///
 /// # Safety
 ///
-/// No [`Hidden`] that exists now may be used or dropped afterwards.
+/// No [`Hidden`] that exists now may be used or dropped afterwards, unless it was
+/// [opened for that](Hidden::open_for_forks_too).
 pub unsafe fn close_all_hidden() {
-    for fd in with_role(Role::Hidden, 0, RawFd::MAX) {
+    let is_kept = |fd| entry(fd).is_some_and(|role| role.load(Relaxed) == HIDDEN_IN_FORKS_TOO);
+    for fd in with_role(Role::Hidden, 0, RawFd::MAX).filter(|fd| !is_kept(*fd)) {
         unmark(fd);
         // SAFETY: the caller abandons the descriptor's owner.
         unsafe { rustix::io::close(fd) };
@@ -101,6 +106,13 @@ impl Hidden {
             set_role(fd.as_raw_fd(), Role::Hidden)?;
             Ok(Self(rustix::fd::IntoRawFd::into_raw_fd(fd)))
         })
+    }
+
+    /// The same for a descriptor that stays open in a forked child.
+    pub fn open_for_forks_too(open: impl FnOnce() -> Result<OwnedFd>) -> Result<Self> {
+        let hidden = Self::open(open)?;
+        entry(hidden.0).inspect(|role| role.store(HIDDEN_IN_FORKS_TOO, Relaxed));
+        Ok(hidden)
     }
 }
 

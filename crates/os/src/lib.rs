@@ -26,6 +26,7 @@ pub mod stack;
 pub mod threads;
 pub mod timers;
 pub mod udp;
+pub mod working_folder;
 
 use rustix::io::Errno;
 

@@ -24,7 +24,7 @@ fn with_mapped<T>(act: impl FnOnce(&mut BTreeMap<usize, usize>) -> T) -> T {
     fork::excluded(|| act(&mut MAPPED.lock().unwrap_or_else(PoisonError::into_inner)))
 }
 
-/// A readable and writable mapping, which is unmapped when this is dropped.
+/// A mapping, which is unmapped when this is dropped.
 pub struct OwnMemory {
     start: NonNull<c_void>,
     length: usize,
@@ -44,10 +44,19 @@ impl OwnMemory {
     }
 
     pub(crate) fn of_file(file: impl AsFd, length: usize) -> Result<Self> {
+        Self::of_file_with(file, length, ACCESS, MapFlags::SHARED)
+    }
+
+    pub(crate) fn of_file_with(
+        file: impl AsFd,
+        length: usize,
+        access: ProtFlags,
+        flags: MapFlags,
+    ) -> Result<Self> {
         // SAFETY: the kernel chooses the address, so nothing is replaced. The advice only keeps a
         // large sparse file out of the program's core dumps.
         unsafe {
-            let page = mm::mmap(null_mut(), 1, ACCESS, MapFlags::SHARED, file, 0)?;
+            let page = mm::mmap(null_mut(), 1, access, flags, file, 0)?;
             let _ = mm::madvise(page, 1, Advice::LinuxDontDump);
             Self::grown(page, length)
         }
@@ -79,6 +88,23 @@ impl OwnMemory {
 
     pub fn start(&self) -> NonNull<c_void> {
         self.start
+    }
+
+    /// Moves these pages to `target`, in place of those there, in one step.
+    ///
+    /// # Safety
+    ///
+    /// `target` starts another of these, of the same length, whose users can bear the change.
+    pub(crate) unsafe fn replace(self, target: *mut c_void) -> Result<()> {
+        let (start, length) = (self.start.as_ptr(), self.length);
+        with_mapped(|mapped| {
+            // SAFETY: as the caller promises.
+            unsafe { mm::mremap_fixed(start, length, length, MremapFlags::MAYMOVE, target) }?;
+            mapped.remove(&start.addr());
+            Ok::<_, Errno>(())
+        })?;
+        self.leak();
+        Ok(())
     }
 
     /// Keeps the mapping until the process ends.

@@ -1,6 +1,6 @@
 //! Passing descriptors over a Unix socket.
 
-use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
+use rustix::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use rustix::io::{IoSlice, IoSliceMut, Result, retry_on_intr};
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags, SendAncillaryBuffer,
@@ -49,4 +49,22 @@ pub fn receive(socket: impl AsFd, into: &mut [u8], flags: RecvFlags) -> Result<R
         files,
         lacks_files: message.flags.contains(ReturnFlags::CTRUNC),
     })
+}
+
+/// The effective user that the other end had when it connected. Unlike `rustix`, this allows for a
+/// peer in another pid namespace, whose pid is zero.
+pub fn user_of_peer(socket: impl AsFd) -> Result<libc::uid_t> {
+    let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
+    let (fd, mut length) = (socket.as_fd().as_raw_fd(), size_of_val(&peer) as libc::socklen_t);
+    // SAFETY: the kernel writes at most `length` bytes.
+    let failed = unsafe {
+        libc::getsockopt(
+            fd,
+            libc::SOL_SOCKET,
+            libc::SO_PEERCRED,
+            (&raw mut peer).cast(),
+            &mut length,
+        )
+    };
+    if failed == 0 { Ok(peer.uid) } else { Err(crate::last_errno()) }
 }

@@ -9,6 +9,7 @@ use crate::own_memory::OwnMemory;
 use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
 use rustix::fs::{MemfdFlags, SealFlags};
 use rustix::io::{Errno, Result};
+use rustix::mm::{Advice, MapFlags, ProtFlags};
 use rustix::process::{Resource, getrlimit};
 use std::sync::atomic::Ordering::Relaxed;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
@@ -37,6 +38,15 @@ pub struct Shareable {
 impl Shareable {
     /// New zeroed memory.
     pub fn create(name: &str, words: usize) -> Result<(Mapping, Self)> {
+        Self::with_seals(name, words, SealFlags::empty())
+    }
+
+    /// New zeroed memory that only the mapping returned here can change, from Linux 5.1 on.
+    pub fn create_for_readers(name: &str, words: usize) -> Result<(Mapping, Self)> {
+        Self::with_seals(name, words, SealFlags::FUTURE_WRITE)
+    }
+
+    fn with_seals(name: &str, words: usize, wanted: SealFlags) -> Result<(Mapping, Self)> {
         let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
         let file = Hidden::open(|| rustix::fs::memfd_create(name, flags))?;
         if words as u64 * 8 > file_size_limit() {
@@ -44,8 +54,34 @@ impl Shareable {
             return Ok((memory, Self { file, segment }));
         }
         rustix::fs::ftruncate(&file, words as u64 * 8)?;
-        rustix::fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::SEAL)?;
-        Ok((Mapping::of_file(&file, words)?, Self { file, segment: Segment::default() }))
+        let memory = kept_from_forks(Mapping::of_file(&file, words)?);
+        let needed = SealFlags::SHRINK | SealFlags::SEAL;
+        rustix::fs::fcntl_add_seals(&file, needed | wanted)
+            .or_else(|_| rustix::fs::fcntl_add_seals(&file, needed))?;
+        Ok((memory, Self { file, segment: Segment::default() }))
+    }
+
+    /// From now on, what this process writes to the memory stays in this process.
+    ///
+    /// # Safety
+    ///
+    /// `memory` was created with this, and no other thread is writing anything that must be kept.
+    pub unsafe fn unshare(&self, memory: &Mapping) -> Result<()> {
+        let (words, length) = (memory.atomics(), size_of_val(memory.atomics()));
+        let private = if self.segment.token == 0 {
+            let (access, flags) = (ProtFlags::READ | ProtFlags::WRITE, MapFlags::PRIVATE);
+            OwnMemory::of_file_with(&self.file, length, access, flags | MapFlags::NORESERVE)?
+        } else {
+            let copy = OwnMemory::private(length)?;
+            let values = words.iter().map(|word| word.load(Relaxed)).enumerate();
+            for (index, value) in values.filter(|(_, value)| *value != 0) {
+                // SAFETY: the copy has as many words.
+                unsafe { copy.start().cast::<u64>().add(index).write(value) };
+            }
+            copy
+        };
+        // SAFETY: the contents are the same, and as the caller promises.
+        unsafe { private.replace(memory.pointer(0, length).cast()) }
     }
 
     /// What to send to the peer.
@@ -54,7 +90,20 @@ impl Shareable {
     }
 
     /// Maps what a peer has sent. A file that could shrink would let it crash us with SIGBUS.
-    pub fn map((file, segment): (OwnedFd, Segment), words: usize) -> Result<Mapping> {
+    pub fn map(parts: (OwnedFd, Segment), words: usize) -> Result<Mapping> {
+        Self::map_with(parts, words, ProtFlags::READ | ProtFlags::WRITE)
+    }
+
+    /// The same for memory that was [created for readers](Self::create_for_readers). A store faults.
+    pub fn map_to_read(parts: (OwnedFd, Segment), words: usize) -> Result<Mapping> {
+        Self::map_with(parts, words, ProtFlags::READ)
+    }
+
+    fn map_with(
+        (file, segment): (OwnedFd, Segment),
+        words: usize,
+        access: ProtFlags,
+    ) -> Result<Mapping> {
         if segment.token != 0 {
             let memory = attach(segment.id as libc::c_int, words)?;
             let is_same = memory.atomics()[words].load(Relaxed) == segment.token;
@@ -64,8 +113,20 @@ impl Shareable {
         if !sealed || rustix::fs::fstat(&file)?.st_size as u64 != words as u64 * 8 {
             return Err(Errno::PROTO);
         }
-        Mapping::of_file(file, words)
+        let memory = OwnMemory::of_file_with(file, words * 8, access, MapFlags::SHARED)?;
+        // SAFETY: the mapping has this length.
+        Ok(kept_from_forks(unsafe { Mapping::of_memory(memory, words) }))
     }
+}
+
+/// A forked child has no use for its parent's links, and may go on to become another user.
+fn kept_from_forks(memory: Mapping) -> Mapping {
+    let length = size_of_val(memory.atomics());
+    // SAFETY: a child abandons whatever refers to the mapping.
+    let _ = unsafe {
+        rustix::mm::madvise(memory.pointer(0, length).cast(), length, Advice::LinuxDontFork)
+    };
+    memory
 }
 
 fn create_segment(words: usize) -> Result<(Mapping, Segment)> {
@@ -100,6 +161,19 @@ fn attach(id: libc::c_int, words: usize) -> Result<Mapping> {
         if start.addr() == usize::MAX {
             return Err(crate::last_errno());
         }
-        Ok(Mapping::of_memory(OwnMemory::adopt(start, length)?, words + 1))
+        Ok(kept_from_forks(Mapping::of_memory(OwnMemory::adopt(start, length)?, words + 1)))
     }
+}
+
+#[test]
+fn memory_for_readers_cannot_be_changed_by_them_nor_by_an_owner_that_has_unshared_it() {
+    let (own, shareable) = Shareable::create_for_readers("test", 1024).unwrap();
+    let parts = || (shareable.parts().0.try_clone_to_owned().unwrap(), shareable.parts().1);
+    assert_eq!(Shareable::map(parts(), 1024).err(), Some(Errno::PERM));
+    let read = Shareable::map_to_read(parts(), 1024).unwrap();
+    own.atomics()[1000].store(1, Relaxed);
+    // SAFETY: they were created together, and there is no other thread.
+    unsafe { shareable.unshare(&own) }.unwrap();
+    assert_eq!(own.atomics()[1000].swap(2, Relaxed), 1);
+    assert_eq!(read.atomics()[1000].load(Relaxed), 1);
 }

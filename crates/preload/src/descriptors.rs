@@ -1,9 +1,9 @@
 //! The descriptors that stand for `/dev/infiniband/rdma_cm`, and those that the program must not see.
 
-use crate::boundary::{Errno, Error, Report, Result, require_memory, uncancellable};
-use crate::process;
+use crate::boundary::{Errno, Error, Report, Result, require, require_memory, uncancellable};
+use crate::process::{self, privileges};
 use crate::waiting::{Outcome, take_event};
-use rustix::fd::BorrowedFd;
+use rustix::fd::{AsRawFd, BorrowedFd};
 use rustix::fs::OFlags;
 use softcm_cm_core as cm;
 use softcm_entry_point::entry_point;
@@ -14,6 +14,7 @@ use softcm_os::memory;
 use softcm_ucma_shim::{Caller, Channel, LONGEST_COMMAND, awaits_event, bytes_to_read, creates_id};
 use std::ffi::{c_int, c_uint};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 #[unsafe(no_mangle)]
 extern "C" fn softcm_role(fd: c_int) -> c_int {
@@ -38,7 +39,11 @@ extern "C" fn softcm_is_reserved(fd: c_int) -> bool {
 #[entry_point]
 extern "C" fn softcm_open_channel(flags: c_int) -> c_int {
     let flags = OFlags::from_bits_retain(flags as c_uint);
-    let open = || require_memory().and_then(|()| Ok(process::node()?.open_channel(flags)?));
+    let open = || {
+        require(privileges::has_device_files(), Error::Host(Errno::ENOENT))?;
+        require_memory()?;
+        Ok(process::node()?.open_channel(flags, privileges::credentials())?)
+    };
     uncancellable(|| process::attempt(Call::CreateEventChannel, None, open)).or_minus_one()
 }
 
@@ -68,6 +73,20 @@ fn reassign(fd: c_int, original: Option<c_int>) {
         }
         Ok(())
     });
+}
+
+/// What takes the channel's place in an epoll set that watches it with EPOLLEXCLUSIVE. Minus one if
+/// no set has, and it `is_added` to none now.
+#[unsafe(no_mangle)]
+#[entry_point]
+extern "C" fn softcm_exclusive_stand_in(fd: c_int, is_added: bool) -> c_int {
+    let stand_in = || {
+        let file = process::joined()?.channel_at(fd)?;
+        let was_added = file.is_watched_exclusively.fetch_or(is_added, Relaxed);
+        let source = file.notifier().source()?.as_raw_fd();
+        (was_added || is_added && is_still_channel(fd)).then_some(source)
+    };
+    uncancellable(|| Ok(stand_in())).ok().flatten().unwrap_or(-1)
 }
 
 /// Notices a channel that was closed where we could not see, as by `fclose`.
@@ -106,8 +125,9 @@ unsafe extern "C" fn softcm_write(
             return Err(Error::Host(Errno(libc::EBADF)));
         }
         let own = process::joined().and_then(|node| Some((node, node.channel_at(fd)?)));
-        // Linux refuses a process other than the one that opened the file.
+        // Linux refuses any credentials but those that opened the file, and a fork has its own.
         let outcome = own
+            .filter(|(_, file)| file.credentials == privileges::credentials())
             .ok_or(Error::Inherited)
             // SAFETY: these are the arguments of the program's `write`.
             .and_then(|(node, file)| unsafe { command(node, file, fd, bytes, length) });

@@ -1,5 +1,7 @@
 //! This process's node: joined on first use, and abandoned in a forked child.
 
+pub(crate) mod privileges;
+
 use crate::boundary::{Errno, Error, Report, Result, uncancellable};
 use crate::device::Device;
 use crate::heap;
@@ -77,20 +79,28 @@ pub(crate) fn attempt<T>(
     outcome.inspect_err(|error| hooks.notice(Notice::Failed { call, object, errno: error.errno() }))
 }
 
-#[cold]
-fn join() -> Result<&'static Node> {
+/// Call before opening a descriptor of our own. Nobody forks or joins while the guard lasts.
+fn prepare() -> MutexGuard<'static, Devices> {
     static PREPARED: Once = Once::new();
-    let folder =
-        FOLDER.get_or_init(Folder::inherited).as_ref().ok_or(Error::Host(Errno(libc::ENOSYS)))?;
     PREPARED.call_once(|| {
         name_our_panics();
         // SAFETY: the library is never unloaded.
         unsafe { libc::pthread_atfork(Some(before_fork), Some(after_fork), Some(in_child)) };
     });
-    let _alone = devices();
+    let alone = devices();
     if joined().is_none() {
         note_pid();
         IS_IN_USE.store(true, Relaxed);
+    }
+    alone
+}
+
+#[cold]
+fn join() -> Result<&'static Node> {
+    let folder =
+        FOLDER.get_or_init(Folder::inherited).as_ref().ok_or(Error::Host(Errno(libc::ENOSYS)))?;
+    let _alone = prepare();
+    if joined().is_none() {
         softcm_adopt_signals(false);
         let softcm_lab_agent::Joined { node, is_checked } = softcm_lab_agent::join(folder)?;
         if is_checked {

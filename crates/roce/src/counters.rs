@@ -94,8 +94,7 @@ impl Counters {
     }
 
     pub(crate) fn open(folder: &Folder, address: IpAddr) -> Result<Self> {
-        let path = folder.path().join(format!("{PREFIX}{address}"));
-        let file = rustix::fs::open(path, OFlags::RDWR | OFlags::CLOEXEC, Mode::empty())?;
+        let file = folder.open_file(&format!("{PREFIX}{address}"), OFlags::RDWR)?;
         if rustix::fs::fstat(&file)?.st_size != WORDS as i64 * 8 {
             return Err(Errno::PROTO);
         }

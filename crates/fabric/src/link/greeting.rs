@@ -11,6 +11,7 @@ use softcm_os::shareable::Segment;
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 const BACKLOG: i32 = 4096;
+pub(crate) const SOCKET_PREFIX: &str = "process-";
 
 /// All zeroes, with no descriptors, is an announcement: it asks the process to look at the registry.
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
@@ -37,25 +38,18 @@ fn socket() -> Result<Hidden> {
 
 /// Named by slot, so that the next holder of a slot replaces what the last one left.
 fn socket_name(process: ProcessId) -> String {
-    format!("process-{}", process.slot())
+    format!("{SOCKET_PREFIX}{}", process.slot())
 }
 
 fn dial(folder: &Folder, process: ProcessId) -> Result<Hidden> {
     let socket = socket()?;
-    folder.with_named_socket(&socket_name(process), |address| {
-        rustix::net::connect(&socket, address)
-    })?;
+    folder.connect_inner(&socket, &socket_name(process))?;
     Ok(socket)
 }
 
 pub fn listen(folder: &Folder, process: ProcessId) -> Result<Hidden> {
     let socket = socket()?;
-    let name = socket_name(process);
-    let path = folder.path().join(&name);
-    let _ = rustix::fs::unlink(&path);
-    folder.with_named_socket(&name, |address| rustix::net::bind(&socket, address))?;
-    // The program's umask must not keep its own user out.
-    rustix::fs::chmod(&path, rustix::fs::Mode::RWXU)?;
+    folder.bind_inner(&socket, &socket_name(process))?;
     rustix::net::listen(&socket, BACKLOG)?;
     Ok(socket)
 }
@@ -93,6 +87,11 @@ impl Greeting {
             Err(_) => Err(Errno::PROTO),
         }
     }
+}
+
+/// Whether the kernel says that the caller was this process's user when it connected.
+pub(super) fn is_same_user(socket: &Hidden) -> bool {
+    softcm_os::passing::user_of_peer(socket) == Ok(rustix::process::geteuid().as_raw())
 }
 
 /// Wakes the other end. If its socket is full it has been woken already.

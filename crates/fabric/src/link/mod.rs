@@ -13,6 +13,7 @@ mod peers;
 mod record;
 mod reserved_fds;
 
+pub(crate) use greeting::SOCKET_PREFIX;
 pub use greeting::{announce_to, listen};
 use inbound::{Inbound, Readers};
 pub use record::{CmMessage, Record};
@@ -35,15 +36,19 @@ use softcm_shm::published::{self, Shape, Table, Withdrawn};
 use softcm_shm::ring;
 use softcm_sync::Arc;
 use softcm_verbs::{Refused, Transfer};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 const RING_CELLS: usize = 4096;
 /// More are lost, as on a network.
 const MAX_POSTPONED: usize = 1024;
 /// A link's memory is the slots for the receiver's copies to and from the sender, then the ring.
 const LINK_WORDS: usize = LANE_WORDS + ring::words_for(RING_CELLS);
-/// A process's published memory is its presence, then its table.
+/// A process's published memory is its presence, a cache line that says whether it has ended direct
+/// copies, and then its table.
+const COPIES_ENDED: usize = LIVE_THREAD_WORDS;
+const TABLE: usize = COPIES_ENDED + 8;
 const TABLE_SHAPE: Shape = Shape { keys: 1 << 16, qps: 1 << 18 };
-const PUBLISHED_WORDS: usize = LIVE_THREAD_WORDS + TABLE_SHAPE.words();
+const PUBLISHED_WORDS: usize = TABLE + TABLE_SHAPE.words();
 
 /// What a process publishes.
 pub struct Published {
@@ -53,12 +58,17 @@ pub struct Published {
 
 impl Published {
     fn new(memory: Mapping) -> Self {
-        Self { table: Table::new(memory.starting_at(LIVE_THREAD_WORDS), TABLE_SHAPE), memory }
+        Self { table: Table::new(memory.starting_at(TABLE), TABLE_SHAPE), memory }
     }
 
     #[inline]
     pub fn live_thread(&self) -> Option<LiveThread<'_>> {
         self.memory.atomics().first_chunk().map(LiveThread)
+    }
+
+    #[inline]
+    fn has_ended_copies(&self) -> bool {
+        self.memory.atomics()[COPIES_ENDED].load(Relaxed) != 0
     }
 }
 
@@ -96,7 +106,7 @@ pub struct Links {
 impl Links {
     pub fn new(id: ProcessId, registry: Arc<Registry>, poller: Arc<Poller>) -> Result<Self> {
         let local_end = LocalEnd { id, pid_namespace: threads::pid_namespace(), registry, poller };
-        let (memory, file) = Shareable::create("softcm-keys", PUBLISHED_WORDS)?;
+        let (memory, file) = Shareable::create_for_readers("softcm-keys", PUBLISHED_WORDS)?;
         let (loopback, _) = Shareable::create("softcm-link", LINK_WORDS)?;
         let readers = Readers::new(Inbound::new(local_end.id, &loopback, None));
         let mut peers = Peers::<Peer>::default();
@@ -209,10 +219,13 @@ impl Links {
         {
             return Ok(None);
         }
+        // A peer names the target of a direct copy, so it must have no fewer rights than we do.
+        let may_copy = local_end.pid_namespace == Some(greeting.pid_namespace)
+            && !self.own.has_ended_copies()
+            && greeting::is_same_user(&socket);
         self.readers.add(Inbound::new(peer, &memory, Some(socket)));
-        let table = Shareable::map((table_file, greeting.table), PUBLISHED_WORDS)
-            .ok()
-            .filter(|_| local_end.pid_namespace == Some(greeting.pid_namespace));
+        let map = || Shareable::map_to_read((table_file, greeting.table), PUBLISHED_WORDS).ok();
+        let table = may_copy.then(map).flatten();
         self.peers.entry(peer).peer_memory =
             table.map(|table| Arc::new(PeerMemory::new(Published::new(table), &memory)));
         Ok(None)
@@ -291,6 +304,17 @@ impl Links {
             peer.peer_memory = None;
         }
         outcome.is_ok()
+    }
+
+    /// Leaves only the rings, in both directions. Call it before the process changes its user: it
+    /// then gives up the means to change what it has published, and so cannot take this back.
+    pub fn end_direct_copies(&mut self) {
+        if self.own.memory.atomics()[COPIES_ENDED].swap(1, SeqCst) == 0 {
+            std::sync::atomic::fence(SeqCst);
+            self.peers.values_mut().for_each(|peer| peer.peer_memory = None);
+            // SAFETY: they were created together, and only the holder of `self` writes the table.
+            let _ = unsafe { self.own_file.unshare(&self.own.memory) };
+        }
     }
 
     /// When this returns, no peer is using `what`, or will.

@@ -30,7 +30,7 @@ pub(super) fn slots_in(link: &Mapping) -> [Mapping; 2] {
 pub(super) enum Failure {
     /// The peer does not allow it, or the memory is gone.
     Refused,
-    /// The system allows no copies with this peer.
+    /// The system or the peer allows no more copies.
     Forbidden,
 }
 
@@ -85,6 +85,11 @@ impl PeerMemory {
         let (slot, length, mut failure) =
             (&self.slots[lane as usize], part.len(), Failure::Refused);
         let copied = self.published.table.transfer_part(slot, thread, transfer, part, || {
+            // Asked with the slot filled: either this sees the end, or a later withdrawal sees us.
+            if self.published.has_ended_copies() {
+                failure = Failure::Forbidden;
+                return false;
+            }
             let remote = slot.atomics()[SLOT_ADDRESS].as_ptr().cast();
             let outwards = matches!(transfer.direction, Direction::Write { .. });
             // SAFETY: the slot starts with an `iovec`, the local pieces are registered memory or are

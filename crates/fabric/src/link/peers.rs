@@ -48,6 +48,10 @@ impl<T: Default> Peers<T> {
         self.find(peer).ok().map(|index| self.entries.remove(index).1)
     }
 
+    pub(super) fn values_mut(&mut self) -> impl Iterator<Item = &mut T> {
+        self.entries.iter_mut().map(|(_, value)| value)
+    }
+
     pub(super) fn values(&self) -> impl Iterator<Item = &T> {
         self.entries.iter().map(|(_, value)| value)
     }

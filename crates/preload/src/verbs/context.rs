@@ -166,6 +166,7 @@ fn head(node: &Node, device: &Arc<Device>, async_fd: c_int) -> verbs_context {
 unsafe extern "C" fn ibv_open_device(device: *const Device) -> *mut ibv_context {
     pointer(|| {
         require(!device.is_null(), Error::Host(Errno(libc::ENODEV)))?;
+        require(process::privileges::has_device_files(), Error::Host(Errno::ENOENT))?;
         // SAFETY: the device came from a list, and the count that is borrowed here is not dropped.
         let device = Arc::clone(&ManuallyDrop::new(unsafe { Arc::from_raw(device) }));
         let node = process::node()?;

@@ -14,7 +14,8 @@ use std::sync::Arc;
 unsafe extern "C" fn ibv_get_device_list(count: Option<&mut c_int>) -> *mut *const Device {
     let mut listed = 0;
     let list = pointer(|| {
-        let entries = process::node()?.devices();
+        let mut entries = process::node()?.devices();
+        entries.retain(|_| process::privileges::has_device_files());
         let mut known = process::devices();
         let find = |entry: &DeviceEntry| {
             let plug = entry.plug?;
