@@ -154,6 +154,16 @@ impl Cm {
         self.run(|engine| engine.peer_died(peer));
     }
 
+    /// Disconnects from a QP that has since been offered to another manager of the same host.
+    pub fn end_stale_connection(&self, guid: u64, qp_num: u32) {
+        self.run(|engine| _ = engine.end_stale_connection(guid, qp_num));
+    }
+
+    /// The peer has discarded this request. If it dies now, only a retransmission is answered.
+    pub fn request_ignored(&self, request: crate::CommId) {
+        self.lock().request_ignored(request);
+    }
+
     /// Must come before the host names the device anywhere else. A second call does nothing.
     pub fn add_device(&self, device: Device) {
         self.lock().add_device(device);

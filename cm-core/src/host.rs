@@ -69,6 +69,27 @@ pub enum Resolution {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ClaimId(pub u64);
 
+/// A QP that a request or a reply offers for a connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct QpOffer {
+    /// Of the QP's device.
+    pub guid: u64,
+    pub qp_num: u32,
+    /// The offering side's name for the connection.
+    pub id: CommId,
+}
+
+/// What the other connection managers of the same host know of an offered QP.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OfferStanding {
+    /// Nothing. The offer is now ours, until it is released.
+    New,
+    /// One of them has had this very offer.
+    Duplicate,
+    /// One of them has a connection to the QP, and will get a call of `Cm::end_stale_connection`.
+    Stale,
+}
+
 /// The `sysctl` values and the capability that binding depends on.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PortPolicy {
@@ -179,7 +200,8 @@ pub trait Host: Send + Sync {
     /// interface index of a link-local address, or zero for any.
     fn interface(&self, address: IpAddr, scope: u32) -> Result<Interface>;
 
-    /// `source` is `None` for an id bound to a wildcard. `destination` is never a wildcard.
+    /// `source` is `None` for an id bound to a wildcard. `destination` is never a wildcard, and has
+    /// a scope only if it is link-local and must be reached by that interface.
     fn resolve(&self, source: Option<IpAddr>, destination: SocketAddr) -> Resolution;
 
     /// The same lookup once more, after [`Resolution::Asking`].
@@ -209,6 +231,24 @@ pub trait Host: Send + Sync {
 
     /// Also called for a claim that the host has already voided because its device is gone.
     fn release_port(&self, held: ClaimId);
+
+    /// Asked for each QP that this manager does not know already. Linux has one manager for a host,
+    /// so a host that has several must compare their offers.
+    fn claim_offer(&self, _offer: QpOffer) -> OfferStanding {
+        OfferStanding::New
+    }
+
+    /// The offer's connection is over, whichever manager has claimed it, if any has.
+    fn release_offer(&self, _offer: QpOffer) {}
+
+    /// The other manager of this host that has claimed this very offer.
+    fn holder_of(&self, _offer: QpOffer) -> Option<Peer> {
+        None
+    }
+
+    /// A request from `peer` was discarded without an answer. If that is a manager which can hear of
+    /// our death, it should get a call of `Cm::request_ignored`.
+    fn report_ignored(&self, _peer: Peer, _request: CommId) {}
 
     /// Asked once, when the manager is made. If false, `observe` is never called.
     fn observing(&self) -> bool {

@@ -195,6 +195,11 @@ impl Engine {
     }
 
     pub(crate) fn ignore_request(&mut self, key: Key) {
+        if let Some(super::Exchange { handshake, envelope, .. }) = &self.ids[key].exchange
+            && handshake.state() == crate::HandshakeState::ReqRcvd
+        {
+            self.host.report_ignored(envelope.peer, handshake.terms().remote_id);
+        }
         self.drive(key, None, Handshake::ignore);
     }
 

@@ -5,14 +5,19 @@ use softcm_wire::cm::{Mad, Message, SidrRep, SidrStatus};
 use super::work::Work;
 use super::{Engine, Exchange, Key, RemoteName};
 use crate::handshake::{Handshake, Signal, Step, Timer};
-use crate::host::{Checked, Envelope, Refusal};
+use crate::host::{Checked, Envelope, QpOffer, Refusal};
 use crate::{DatagramTarget, Event, Offer};
 
 impl Engine {
     pub(super) fn begin_exchange(&mut self, key: Key, handshake: Handshake, envelope: Envelope) {
         self.by_local_id.insert(handshake.terms().local_id, key);
-        self.ids[key].exchange =
-            Some(Exchange { handshake, envelope, remote_names: [None; 2], held: None });
+        self.ids[key].exchange = Some(Exchange {
+            handshake,
+            envelope,
+            remote_names: [None; 2],
+            was_ignored: false,
+            held: None,
+        });
     }
 
     pub(super) fn remember_peer(&mut self, key: Key, names: [Option<RemoteName>; 2]) {
@@ -57,6 +62,13 @@ impl Engine {
         if let Some(exchange) = &mut self.ids[key].exchange
             && exchange.handshake.state().is_over()
         {
+            if let [
+                Some(RemoteName::Connection { guid, id }),
+                Some(RemoteName::Qp { number, .. }),
+            ] = exchange.remote_names
+            {
+                self.host.release_offer(QpOffer { guid, qp_num: number, id });
+            }
             for name in exchange.remote_names.iter_mut().filter_map(Option::take) {
                 self.by_remote.remove(&name);
             }
@@ -77,12 +89,24 @@ impl Engine {
 
     pub(super) fn transmit(&mut self, key: Key, mad: &Mad) {
         let id = &mut *self.ids[key];
-        let Some(Exchange { envelope, .. }) = &mut id.exchange else { return };
+        let Some(Exchange { envelope, handshake, was_ignored, .. }) = &mut id.exchange else {
+            return;
+        };
+        *was_ignored = false;
+        let terms = handshake.terms();
+        let own = QpOffer { guid: terms.local_guid, qp_num: terms.local_qp, id: terms.local_id };
+        // These end the peer's side too. The QP must be free for another process before the peer,
+        // which may be slow or stopped, has read them.
+        if let Message::Rej(_) | Message::Drep(_) = mad.message {
+            self.host.release_offer(own);
+        }
         // The port may have changed hands since the request was last sent.
         if let (Message::Req(_) | Message::SidrReq(_), Some(crate::Address::Ip(destination))) =
             (&mad.message, id.destination)
         {
-            envelope.peer = self.host.listener(envelope.device, id.space, destination);
+            // A process that has the request answers its duplicates, even if it no longer listens.
+            let listener = || self.host.listener(envelope.device, id.space, destination);
+            envelope.peer = self.host.holder_of(own).unwrap_or_else(listener);
         }
         self.host.send(envelope, &mad.to_bytes());
     }

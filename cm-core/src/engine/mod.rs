@@ -124,6 +124,8 @@ struct Exchange {
     envelope: Envelope,
     /// Our entries in `by_remote`.
     remote_names: [Option<RemoteName>; 2],
+    /// The peer discarded our latest request, so it has no id that would reject it on dying.
+    was_ignored: bool,
     held: Option<Box<listener_wait::HeldRequest>>,
 }
 

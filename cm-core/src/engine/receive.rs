@@ -7,7 +7,7 @@ use softcm_wire::cm::{IpHeader, Mad, Message, RejectReason, Rep, Req, ServiceId,
 use super::work::Work;
 use super::{Engine, Key, LOW_24, PKEY, RemoteName};
 use crate::handshake::{Handshake, stray_answer};
-use crate::host::{Attempt, Envelope, Observation, Peer, Welcome};
+use crate::host::{Attempt, Envelope, Observation, OfferStanding, Peer, QpOffer, Welcome};
 use crate::{Address, Device, Event, IbAddress, IdState, Offer, PathRecord, PortSpace, QpType};
 
 /// Why a request or a reply is rejected without an event for the program.
@@ -29,7 +29,7 @@ struct Child<'a> {
     private_data: &'a [u8],
 }
 
-fn connection_names(guid: u64, id: crate::CommId, qp_num: u32) -> [RemoteName; 2] {
+fn connection_names(QpOffer { guid, qp_num, id }: QpOffer) -> [RemoteName; 2] {
     [RemoteName::Connection { guid, id }, RemoteName::Qp { guid, number: qp_num }]
 }
 
@@ -72,13 +72,28 @@ impl Engine {
 
     /// A peer that offers a QP which is already connected here has lost the old connection. That
     /// one is disconnected, and the new one is rejected as stale.
-    fn check_stale(&mut self, qp: RemoteName) -> Admission<()> {
-        let Some(&stale) = self.by_remote.get(&qp) else { return Ok(()) };
+    /// False for a duplicate of an offer that another process has taken.
+    fn claim_offer(&mut self, offer: QpOffer) -> Admission<bool> {
+        if self.end_stale_connection(offer.guid, offer.qp_num) {
+            return Err(RejectReason::STALE_CONNECTION);
+        }
+        match self.host.claim_offer(offer) {
+            OfferStanding::New => Ok(true),
+            OfferStanding::Duplicate => Ok(false),
+            OfferStanding::Stale => Err(RejectReason::STALE_CONNECTION),
+        }
+    }
+
+    /// Returns whether an id has been offered this QP.
+    pub(crate) fn end_stale_connection(&mut self, guid: u64, number: u32) -> bool {
+        let Some(&stale) = self.by_remote.get(&RemoteName::Qp { guid, number }) else {
+            return false;
+        };
         self.drive(stale, None, |handshake| match handshake.state() {
             crate::HandshakeState::Established => handshake.disconnect(),
             _ => Default::default(),
         });
-        Err(RejectReason::STALE_CONNECTION)
+        true
     }
 
     fn take_reply(
@@ -90,11 +105,11 @@ impl Engine {
     ) -> Admission<()> {
         let exchange = self.ids[key].exchange.as_ref();
         if let Some(qp_num) = exchange.and_then(|exchange| exchange.handshake.offered_qp(reply)) {
-            let [connection, qp] = connection_names(reply.ca_guid, reply.local_id, qp_num);
-            if self.by_remote.contains_key(&connection) {
+            let offered = QpOffer { guid: reply.ca_guid, qp_num, id: reply.local_id };
+            let [connection, qp] = connection_names(offered);
+            if self.by_remote.contains_key(&connection) || !self.claim_offer(offered)? {
                 return Ok(());
             }
-            self.check_stale(qp)?;
             self.remember_peer(key, [Some(connection), Some(qp)]);
             if let Some(exchange) = &mut self.ids[key].exchange {
                 exchange.envelope.peer = envelope.peer;
@@ -111,15 +126,20 @@ impl Engine {
         transaction_id: u64,
         request: &Req,
     ) -> Admission<()> {
-        let [connection, qp] = connection_names(request.ca_guid, request.local_id, request.qp_num);
-        self.check_stale(qp)?;
+        let offered =
+            QpOffer { guid: request.ca_guid, qp_num: request.qp_num, id: request.local_id };
+        if !self.claim_offer(offered)? {
+            return Ok(());
+        }
+        let [connection, qp] = connection_names(offered);
         let child = self.spawn(&Request {
             envelope,
             device,
             service: request.service_id,
             qp_type: crate::params::answering_qp_type(request.transport),
             private_data: &request.private_data,
-        })?;
+        });
+        let child = child.inspect_err(|_| self.host.release_offer(offered))?;
         let path = &request.path;
         self.ids[child.key].path = Some(PathRecord {
             service_id: request.service_id.0,
@@ -231,12 +251,23 @@ impl Engine {
         self.queue(child.listener, Work::Notice(Event::ConnectRequest { child: child.key, offer }));
     }
 
+    pub(crate) fn request_ignored(&mut self, request: crate::CommId) {
+        let key = self.by_local_id.get(&request);
+        if let Some(exchange) = key.and_then(|&key| self.ids[key].exchange.as_mut()) {
+            exchange.was_ignored = true;
+        }
+    }
+
     pub(crate) fn peer_died(&mut self, peer: Peer) {
         let talks_to_peer = |id: &super::IdRecord| {
             id.exchange.as_ref().is_some_and(|exchange| exchange.envelope.peer == peer)
         };
         for key in self.keys_where(talks_to_peer) {
             let Some(exchange) = &self.ids[key].exchange else { continue };
+            if exchange.was_ignored && exchange.handshake.state() == crate::HandshakeState::ReqSent
+            {
+                continue;
+            }
             let Some(mad) = exchange.handshake.message_for_dead_peer() else { continue };
             let envelope = &exchange.envelope.reversed();
             if !self.admits(Attempt::MadeUp { envelope, mad: &mad }) {

@@ -30,6 +30,9 @@ impl Engine {
         destination: Address,
         timeout: Duration,
     ) -> Checked<()> {
+        // Linux heeds a destination's scope only when it has to choose the source itself.
+        let chooses_source = source.is_none() && self.ids[key].state == IdState::Idle;
+        let scope = destination.link().filter(|_| chooses_source).unwrap_or(0);
         if self.ids[key].state == IdState::AddrBound {
             self.ids[key].destination = Some(destination);
         } else {
@@ -47,7 +50,7 @@ impl Engine {
             (Some(Address::Ip(source)), Address::Ip(destination))
                 if source.is_ipv4() == destination.is_ipv4() =>
             {
-                self.resolve_ip(key, source.ip(), destination, timeout)?;
+                self.resolve_ip(key, source.ip(), destination, scope, timeout)?;
             }
             (Some(Address::Ib(_)), Address::Ib(destination)) => {
                 self.resolve_gid(key, destination)?;
@@ -63,6 +66,7 @@ impl Engine {
         key: Key,
         source: IpAddr,
         mut destination: SocketAddr,
+        scope: u32,
         timeout: Duration,
     ) -> Checked<()> {
         if Address::Ip(destination).is_mapped_v4() {
@@ -76,6 +80,9 @@ impl Engine {
                 IpAddr::V6(_) => Ipv6Addr::LOCALHOST.into(),
             }));
             self.ids[key].destination = Some(destination.into());
+        }
+        if let SocketAddr::V6(destination) = &mut destination {
+            destination.set_scope_id(scope);
         }
         match self.host.resolve(bound, destination) {
             Resolution::Found { source, interface } => {

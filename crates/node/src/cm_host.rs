@@ -6,7 +6,8 @@ use crate::common::{CmInput, Common, Transport};
 use crate::receive::{self, Engine};
 use rustix::thread::CapabilitySet;
 use softcm_cm_core::host::{
-    self, ClaimId, Envelope, Host, Interface, Peer, PortClaim, PortPolicy, Resolution,
+    self, ClaimId, Envelope, Host, Interface, OfferStanding, Peer, PortClaim, PortPolicy, QpOffer,
+    Resolution,
 };
 use softcm_cm_core::{CommId, DeviceId, Errno, PortSpace, Result};
 use softcm_fabric::ProcessId;
@@ -16,6 +17,7 @@ use softcm_sync::atomic::AtomicU64;
 use softcm_sync::atomic::Ordering::Relaxed;
 use softcm_sync::{Arc, Mutex};
 use softcm_verbs::SharedEngine;
+use softcm_verbs::limits::GID_TABLE_LEN;
 use softcm_wire::cm::MadBytes;
 use std::hash::{BuildHasher, RandomState};
 use std::net::{IpAddr, SocketAddr};
@@ -78,6 +80,21 @@ impl CmHost {
 
     fn admit_lookup(&self) -> Result<()> {
         self.common.hooks.map_or(Ok(()), |hooks| hooks.admit(Attempt::Lookup))
+    }
+
+    /// Looks for a link-local address on one interface, which has a route if it has such an address.
+    fn resolve_on_link(&self, destination: IpAddr, scope: u32) -> Resolution {
+        match self.interface(destination, scope) {
+            Ok(interface) => Resolution::Found { source: destination, interface },
+            Err(Errno::EADDRNOTAVAIL) => {
+                let network = self.common.network.view();
+                let has_route = (1..GID_TABLE_LEN)
+                    .filter_map(|index| network.gid(0, index))
+                    .any(|entry| entry.interface == scope && entry.gid.is_unicast_link_local());
+                if has_route { Resolution::Silent } else { Resolution::Refused(Errno::ENETUNREACH) }
+            }
+            Err(errno) => Resolution::Failed(errno),
+        }
     }
 
     fn source_for(&self, destination: IpAddr) -> std::result::Result<IpAddr, Resolution> {
@@ -180,6 +197,12 @@ impl Host for CmHost {
     }
 
     fn resolve_again(&self, source: Option<IpAddr>, destination: SocketAddr) -> Resolution {
+        if let SocketAddr::V6(scoped) = destination
+            && scoped.scope_id() != 0
+            && self.address_towards(destination.ip()).is_none()
+        {
+            return self.resolve_on_link(destination.ip(), scoped.scope_id());
+        }
         let destination = destination.ip();
         let leaves_from = source.or_else(|| self.address_towards(destination));
         if leaves_from.is_some_and(|address| self.common.is_disabled(address)) {
@@ -222,5 +245,37 @@ impl Host for CmHost {
 
     fn release_port(&self, held: ClaimId) {
         self.common.registry.ports().release_port(held);
+    }
+
+    fn claim_offer(&self, offer: QpOffer) -> OfferStanding {
+        match self.common.registry.claim_offer(self.common.id, offer) {
+            Ok(()) => OfferStanding::New,
+            Err(holder) if holder.is_same_connection => OfferStanding::Duplicate,
+            Err(holder) => {
+                let (kind, body) = (Record::STALE_QP, [offer.guid, offer.qp_num.into()]);
+                self.with_engine(|engine| {
+                    engine.host().links.send_control(holder.process, kind, body.as_bytes(), &[])
+                });
+                OfferStanding::Stale
+            }
+        }
+    }
+
+    fn report_ignored(&self, peer: Peer, request: CommId) {
+        if let Transport::Link(to) = peer.into()
+            && to != self.common.id
+        {
+            let (kind, body) = (Record::REQUEST_IGNORED, request.0.as_bytes());
+            self.with_engine(|engine| engine.host().links.send_control(to, kind, body, &[]));
+        }
+    }
+
+    fn release_offer(&self, offer: QpOffer) {
+        self.common.registry.release_offer(offer);
+    }
+
+    fn holder_of(&self, offer: QpOffer) -> Option<Peer> {
+        let holder = self.common.registry.offer_holder(self.common.id, offer)?;
+        holder.is_same_connection.then(|| Transport::Link(holder.process).into())
     }
 }

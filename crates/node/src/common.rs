@@ -43,6 +43,8 @@ impl From<Peer> for Transport {
 /// News for the connection manager, in the order of the link that it came by.
 pub(crate) enum CmInput {
     Message(Transport, Box<CmMessage>),
+    StaleQp { guid: u64, qp_num: u32 },
+    RequestIgnored(softcm_cm_core::CommId),
     Died(ProcessId),
 }
 

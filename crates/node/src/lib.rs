@@ -231,6 +231,8 @@ impl Node {
                             None => cm.receive(&envelope, &message.mad),
                         }
                     }
+                    CmInput::StaleQp { guid, qp_num } => cm.end_stale_connection(guid, qp_num),
+                    CmInput::RequestIgnored(request) => cm.request_ignored(request),
                     CmInput::Died(peer) => cm.peer_died(Transport::Link(peer).into()),
                 }
             }

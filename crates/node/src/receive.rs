@@ -61,6 +61,12 @@ fn from_link(engine: &mut Engine, position: usize, budget: usize) -> usize {
                 .host()
                 .common
                 .queue_for_cm(CmInput::Message(Transport::Link(peer), Box::new(message))),
+            Ok(Some(Record::StaleQp { guid, qp_num })) => {
+                engine.host().common.queue_for_cm(CmInput::StaleQp { guid, qp_num })
+            }
+            Ok(Some(Record::RequestIgnored(request))) => {
+                engine.host().common.queue_for_cm(CmInput::RequestIgnored(request))
+            }
             Err(_) => engine.host().links.give_up_on(peer),
         }
         taken += 1;

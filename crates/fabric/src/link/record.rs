@@ -1,8 +1,8 @@
 //! What a ring's records hold.
 
 use crate::network::gid_of;
-use softcm_cm_core::DeviceId;
 use softcm_cm_core::host::{Envelope, Peer};
+use softcm_cm_core::{CommId, DeviceId};
 use softcm_verbs::Header;
 use softcm_wire::cm::MadBytes;
 use std::net::{IpAddr, Ipv6Addr};
@@ -12,11 +12,21 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 pub enum Record<'a> {
     Packet(Header, &'a [u8]),
     CmMessage(CmMessage),
+    /// A QP that the receiver is connected to has been offered to the sender.
+    StaleQp {
+        guid: u64,
+        qp_num: u32,
+    },
+    /// The sender's backlog had no room for the receiver's request.
+    RequestIgnored(CommId),
 }
 
 impl<'a> Record<'a> {
     pub const PACKET: u8 = 1;
     pub const CM_MESSAGE: u8 = 2;
+    /// Its body is two words: the GUID and the number.
+    pub const STALE_QP: u8 = 3;
+    pub const REQUEST_IGNORED: u8 = 4;
 
     #[inline]
     pub fn parse(kind: u8, body: &'a [u8]) -> Option<Self> {
@@ -25,6 +35,12 @@ impl<'a> Record<'a> {
                 .ok()
                 .map(|(header, payload)| Self::Packet(header, payload)),
             Self::CM_MESSAGE => CmMessage::read_from_bytes(body).ok().map(Self::CmMessage),
+            Self::STALE_QP => <[u64; 2]>::read_from_bytes(body)
+                .ok()
+                .map(|[guid, qp_num]| Self::StaleQp { guid, qp_num: qp_num as u32 }),
+            Self::REQUEST_IGNORED => {
+                u32::read_from_bytes(body).ok().map(CommId).map(Self::RequestIgnored)
+            }
             _ => None,
         }
     }

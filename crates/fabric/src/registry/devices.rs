@@ -84,7 +84,7 @@ impl Registry {
             })
     }
 
-    fn guid_at(&self, position: usize) -> u64 {
+    pub(super) fn guid_at(&self, position: usize) -> u64 {
         GUID_PREFIX | self.word(at::SEED).load(Relaxed) << 16 >> 8 | position as u64
     }
 

@@ -5,6 +5,7 @@
 
 mod devices;
 mod gid_indices;
+mod offers;
 mod outages;
 mod ports;
 mod processes;
@@ -45,7 +46,8 @@ mod at {
     pub(super) const GID_INDICES: usize = DEVICES + super::devices::WORDS;
     pub(super) const PROCESSES: usize = GID_INDICES + super::gid_indices::WORDS.next_multiple_of(8);
     pub(super) const BLOCKS: usize = PROCESSES + super::processes::SLOT_TABLE_WORDS;
-    pub(super) const PORTS: usize = BLOCKS + super::processes::BLOCKS;
+    pub(super) const OFFERS: usize = BLOCKS + super::processes::BLOCKS;
+    pub(super) const PORTS: usize = OFFERS + super::offers::WORDS;
     /// From here on, the file takes space only as it is used.
     pub(super) const CLAIMS: usize = PORTS + LARGEST.entry_word(0);
     pub(super) const LEAST_END: usize = PORTS + LARGEST.entry_word(RESERVED_AT_ONCE);
@@ -102,13 +104,7 @@ impl Registry {
     }
 
     fn map(folder: &Folder) -> Result<Self> {
-        let open = || {
-            rustix::fs::open(
-                folder.path().join(FILE_NAME),
-                OFlags::RDWR | OFlags::CLOEXEC,
-                Mode::empty(),
-            )
-        };
+        let open = || folder.open_file(FILE_NAME, OFlags::RDWR);
         let mapped = open()?;
         let words = rustix::fs::fstat(&mapped)?.st_size as usize / 8;
         if !(at::LEAST_END..=at::END).contains(&words) {
