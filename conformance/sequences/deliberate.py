@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 from itertools import groupby
 
-from transcript import Sequence
+from sequences.transcript import Sequence
 
 FLUSH_ACCESS = 0x300
 

@@ -7,8 +7,8 @@ stories (listen, connect, join a group) shuffled together, with steps left out a
 import random
 from collections.abc import Iterator
 
-from deliberate import avoid_kernel_faults
-from transcript import Sequence
+from sequences.deliberate import avoid_kernel_faults
+from sequences.transcript import Sequence
 
 CHANNELS = "ABC"
 HOSTS = ["dev", "dev", "dev6", "any", "any6", "foreign", "unscoped6"]

@@ -11,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import runner
-from transcript import Sequence, parse, render
+from sequences.transcript import Sequence, parse, render
 
 HERE = Path(__file__).resolve().parent
 GUEST_SECONDS = 4 * 3600
@@ -21,10 +21,6 @@ Machine = Callable[[list[Sequence]], list[Sequence]]
 
 class Refused(runner.Failed):
     """The player could not read a sequence, or could not run at all."""
-
-
-def build_player() -> Path:
-    return runner.compile_c("player", sorted(HERE.glob("player/*.c")), ["-std=gnu2x"], libraries=[])
 
 
 def answered(sequences: list[Sequence], output: str) -> list[Sequence]:
@@ -38,7 +34,7 @@ def answered(sequences: list[Sequence], output: str) -> list[Sequence]:
     ]
 
 
-def wrapped(wrapper: list[str]) -> Machine:
+def wrapped(wrapper: list[str], build_player: Callable[[], Path]) -> Machine:
     def play(sequences: list[Sequence]) -> list[Sequence]:
         steps = render(sequences, with_answers=False)
         done = runner.run([*wrapper, build_player()], text=steps, errors_apart=True)
@@ -61,7 +57,7 @@ done
 
 
 @contextlib.contextmanager
-def kernel() -> Iterator[Machine]:
+def kernel(build_player: Callable[[], Path]) -> Iterator[Machine]:
     """One boot serves every batch."""
     with tempfile.TemporaryDirectory(prefix="sequences-") as folder:
         out = Path(folder)

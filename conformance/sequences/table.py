@@ -1,6 +1,6 @@
 """Every command against every state of an id: the sequences, and docs/commands.md."""
 
-from transcript import Sequence
+from sequences.transcript import Sequence
 
 LISTENER = ["create l B", "bind l dev:1", "listen l"]
 ROUTED = ["create a", "resolve a dev:1", "route a"]

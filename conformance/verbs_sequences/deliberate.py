@@ -10,9 +10,10 @@ from dataclasses import dataclass, replace
 
 from sequences.transcript import Sequence
 
-FLUSH_ACCESS = 0x300
 SOFT_ROCE_READ_LIMIT = 128
 OWN_QKEY = 0x80000000
+SMALLEST_MTU = 256
+SENDING = r"(send|write|read|add|swap|bind|invalidate)\S*"
 
 
 @dataclass
@@ -31,6 +32,12 @@ class Step:
     def subject(self) -> str:
         return "".join(self.text.split()[1:2])
 
+    @property
+    def length(self) -> int:
+        """Of a step that posts work."""
+        found = re.match(r"\S+ \S+ (\d+)", self.text)
+        return int(found[1]) if found else 0
+
     def key(self, name: str) -> str | None:
         found = re.search(rf" {name}=(\S+)", self.text)
         return found[1] if found else None
@@ -41,6 +48,17 @@ class Step:
     def only_softcm(self, pattern: str) -> list[re.Match[str]]:
         matches = (re.fullmatch(pattern, part) for part in self.softcm if part not in self.linux)
         return [match for match in matches if match]
+
+    def only_linux(self, pattern: str) -> list[re.Match[str]]:
+        matches = (re.fullmatch(pattern, part) for part in self.linux if part not in self.softcm)
+        return [match for match in matches if match]
+
+    def differs_only_in(self, pattern: str) -> bool:
+        left, right = (
+            [part for part in answer if not re.fullmatch(pattern, part)]
+            for answer in (self.linux, self.softcm)
+        )
+        return left == right
 
     def statuses(self, queue: str, linux: str, softcm: str) -> list[str]:
         """The requests, such as `a send 3`, that completed with these two statuses."""
@@ -65,11 +83,35 @@ def state_before(steps: list[Step], qp: str) -> str:
 # ---- Rewrites. Each is given the steps up to the one to rewrite, which is the last.
 
 
-def right_to_flush(steps: list[Step]) -> None:
+def history(steps: list[Step], pattern: str) -> bool:
+    """Whether any of the steps matches from its start."""
+    return any(re.match(pattern, step.text) for step in steps)
+
+
+def repeated_events(steps: list[Step]) -> None:
+    """Soft-RoCE raises these two again for each later completion."""
     step = steps[-1]
-    for part in step.linux if step.command == "query" else []:
-        if found := re.fullmatch(r"(\S+ access=)(\d+)", part):
-            step.correct_linux(part, f"{found[1]}{int(found[2]) & ~FLUSH_ACCESS}")
+    for part in list(step.linux):
+        if part.endswith(("event CQ_ERR", "event QP_LAST_WQE_REACHED")):
+            is_extra = step.linux.count(part) > step.softcm.count(part)
+            if is_extra and any(part in s.softcm for s in steps):
+                step.linux.remove(part)
+
+
+def drained_unasked(steps: list[Step]) -> None:
+    step = steps[-1]
+    for found in step.only_linux(r"(\S+) event SQ_DRAINED"):
+        drains = [s for s in steps if s.text.startswith(f"modify {found[1]} SQD")]
+        if drains and not drains[-1].number("notify"):
+            step.linux.remove(found[0])
+
+
+def numbers_after_failure(steps: list[Step]) -> None:
+    """How far a failed QP's packets had got is a matter of timing."""
+    step = steps[-1]
+    if step.command == "query" and state_before(steps, step.subject) == "ERR":
+        for answer in step.linux, step.softcm:
+            answer[:] = [part for part in answer if "-psn=" not in part]
 
 
 def events_of_hardware(steps: list[Step]) -> None:
@@ -83,12 +125,47 @@ def events_of_hardware(steps: list[Step]) -> None:
             step.softcm.remove(found[0])
 
 
-def bad_local_key(steps: list[Step]) -> None:
+def local_errors(steps: list[Step]) -> None:
+    """Soft-RoCE flushes a request that its own end finds wrong. Each status needs its cause."""
     step = steps[-1]
-    for request in step.statuses("send", "WR_FLUSH_ERR", "LOC_PROT_ERR"):
-        qp = request.split()[0]
-        if any(s.subject == qp and re.search(" (bad-lkey|mr=|at=)", s.text) for s in steps):
-            step.correct_linux(f"{request} WR_FLUSH_ERR", f"{request} LOC_PROT_ERR")
+    causes = {
+        "LOC_PROT_ERR": r"\S+ {qp} .*(bad-lkey|mr=|at=)",
+        "MW_BIND_ERR": r"bind {qp} ",
+        "LOC_QP_OP_ERR": r"invalidate {qp} |send\S* {qp} .*ah=",
+    }
+    for status, cause in causes.items():
+        for request in step.statuses("send", "WR_FLUSH_ERR", status):
+            qp = request.split()[0]
+            is_lacking = status == "LOC_QP_OP_ERR" and posted_lacking_opcode(steps, qp)
+            if is_lacking or history(steps, cause.format(qp=qp)):
+                step.correct_linux(f"{request} WR_FLUSH_ERR", f"{request} {status}")
+
+
+def posted_lacking_opcode(steps: list[Step], qp: str) -> bool:
+    lacking = {"uc": "read|add|swap|send-inv", "ud": r"read|add|swap|send-inv|write\S*"}
+    return any(
+        history(steps, f"qp {qp} {service}") and history(steps, f"({opcodes}) {qp} ")
+        for service, opcodes in lacking.items()
+    )
+
+
+def bad_receive_key(steps: list[Step]) -> None:
+    step = steps[-1]
+    if history(steps, r"recv .*(bad-lkey|mr=|at=)"):
+        for request in step.statuses("recv", "LOC_QP_OP_ERR", "LOC_PROT_ERR"):
+            step.correct_linux(f"{request} LOC_QP_OP_ERR", f"{request} LOC_PROT_ERR")
+
+
+def bytes_of_failed_message(steps: list[Step]) -> None:
+    """Linux delivers the packets ahead of the one that fails. UC does not say that one did."""
+    step = steps[-1]
+    has_failed = any(part.endswith("ERR") for part in step.linux)
+    is_dropped = step.command in ("send", "send-imm", "write-imm") and not any(
+        re.search(" recv .* RECV", part) for part in step.linux
+    )
+    if step.length > SMALLEST_MTU and (has_failed or is_dropped):
+        for answer in step.linux, step.softcm:
+            answer[:] = [part for part in answer if " bytes " not in part]
 
 
 def invalidation_flag(steps: list[Step]) -> None:
@@ -110,9 +187,13 @@ def removal(steps: list[Step]) -> None:
 
 
 REWRITES: tuple[Callable[[list[Step]], None], ...] = (
-    right_to_flush,
+    repeated_events,
+    drained_unasked,
+    numbers_after_failure,
     events_of_hardware,
-    bad_local_key,
+    local_errors,
+    bad_receive_key,
+    bytes_of_failed_message,
     invalidation_flag,
     removal,
 )
@@ -162,17 +243,154 @@ def error_woke_solicited_cq(steps: list[Step]) -> bool:
     )
 
 
-def wrote_past_window(steps: list[Step]) -> bool:
+def ran_past_window(steps: list[Step]) -> bool:
     step = steps[-1]
     binds = [s.text.split() for s in steps if s.command == "bind"]
     sizes = [int(words[3], 0) for words in binds if words[2] == step.key("to")]
     return (
-        step.command.startswith("write")
+        step.command in ("write", "read", "add", "swap")
         and sizes != []
-        and step.number("offset") + int(step.text.split()[2], 0) > sizes[-1]
-        and any(" bytes " in part for part in step.linux)
+        and step.number("offset") + step.length > sizes[-1]
+        and not any("REM_ACCESS_ERR" in part for part in step.linux)
         and not any(" bytes " in part for part in step.softcm)
     )
+
+
+def receive_posted_in_error(steps: list[Step]) -> bool:
+    """A held CQ shows the flush later, or only by an overrun or a wake-up."""
+    late = {
+        s.subject
+        for index, s in enumerate(steps)
+        if s.command == "recv" and state_before(steps[:index], s.subject) == "ERR"
+    }
+    step = steps[-1]
+    effects = rf"({'|'.join(late)}) recv \d+ WR_FLUSH_ERR|\S+ (wakes|event CQ_ERR)"
+    is_about_room = step.command in ("recv", "resize") and step.linux[0] != step.softcm[0]
+    overran = step.command == "poll" and any("CQ_ERR" in "".join(s.softcm) for s in steps)
+    return bool(late) and (step.differs_only_in(effects) or is_about_room or overran)
+
+
+def completions_kept_after_reset(steps: list[Step]) -> bool:
+    step = steps[-1]
+    reset = "|".join(s.subject for s in steps if re.match(r"modify \S+ RESET", s.text))
+    effects = rf"({reset}) (send|recv) \d+ .*|\S+ event CQ_ERR"
+    return (
+        bool(reset)
+        and history(steps, "cq .* held")
+        and (step.command == "poll" or step.only_linux(r"\S+ event CQ_ERR") != [])
+        and step.differs_only_in(effects)
+    )
+
+
+def send_refused_before_rts(steps: list[Step]) -> bool:
+    """The provider has queued it, so it runs or is flushed later, or the queue stays stuck."""
+    return any(
+        re.fullmatch(SENDING, s.command)
+        and s.linux[0].startswith("EINVAL")
+        and state_before(steps[:index], s.subject) in ("RESET", "INIT", "RTR")
+        for index, s in enumerate(steps[:-1])
+    )
+
+
+def work_posted_while_drained(steps: list[Step]) -> bool:
+    return any(
+        re.fullmatch(SENDING, s.command)
+        and state_before(steps[:index], s.subject) == "SQD"
+        and history(steps[index:], f"modify {s.subject} RTS")
+        for index, s in enumerate(steps)
+    )
+
+
+def unchecked_attribute(steps: list[Step]) -> bool:
+    step = steps[-1]
+    is_without_state = step.command == "modify" and "=" in step.text.split()[2]
+    return (step.linux[0], step.softcm[0]) == ("ok", "EINVAL") and (
+        is_without_state or step.number("pkey") > 0 or step.key("mtu") == "0"
+    )
+
+
+def inline_read(steps: list[Step]) -> bool:
+    step = steps[-1]
+    return history([step], "(read|add|swap) .* inline") and step.softcm[0].startswith("EINVAL")
+
+
+def read_of_other_mtu(steps: list[Step]) -> bool:
+    mtus = {s.key("mtu") or "3" for s in steps if s.command in ("ready", "rtr")}
+    failed = steps[-1].only_softcm(r"\S+ (send \d+ BAD_RESP_ERR|is ERR)")
+    return len(mtus) > 1 and history(steps[-1:], "read ") and failed != []
+
+
+def number_behind(steps: list[Step]) -> bool:
+    """Soft-RoCE acknowledges a request that it takes for a repeat, with a number of its own."""
+    starts = [s for s in steps if s.command in ("ready", "rtr", "rts")]
+    sent, expected = ({s.key(name) or "100" for s in starts} for name in ("sq-psn", "rq-psn"))
+    gave_up = steps[-1].only_softcm(r"\S+ (send \d+ RETRY_EXC_ERR|is ERR)")
+    return len(sent | expected) > 1 and gave_up != []
+
+
+def fenced_read_retried(steps: list[Step]) -> bool:
+    step = steps[-1]
+    gave_up = step.only_softcm(rf"{step.subject} is ERR")
+    return history([step], "(read|add|swap) .* fence") and gave_up != []
+
+
+def local_error_overtook(steps: list[Step]) -> bool:
+    """Linux fails the QP at once, where softcm lets earlier work end first."""
+    step = steps[-1]
+    is_suspect = history([step], r".*(bad-lkey|mr=|at=)|bind |invalidate ")
+    earlier_waits = history(steps[:-1], rf"{SENDING} {step.subject} ") and step.softcm == ["ok"]
+    return is_suspect and earlier_waits and f"{step.subject} is ERR" in step.linux
+
+
+def uc_receive_too_small(steps: list[Step]) -> bool:
+    step = steps[-1]
+    failed = [found[1] for found in step.only_linux(r"(\S+) is ERR")]
+    shortest = min((s.length for s in steps if s.command == "recv"), default=step.length)
+    is_too_long = shortest < step.length or history(steps, "recv .* sges=0")
+    return (
+        step.command.startswith("send")
+        and is_too_long
+        and any(history(steps, f"qp {qp} uc") for qp in failed)
+    )
+
+
+def uc_invalidation(steps: list[Step]) -> bool:
+    step = steps[-1]
+    return (
+        step.command == "invalidate"
+        and history(steps, f"qp {step.subject} uc")
+        and step.only_linux(f"{step.subject} is ERR") != []
+    )
+
+
+def failed_invalidation(steps: list[Step]) -> bool:
+    step = steps[-1]
+    return step.command == "send-inv" and step.only_softcm(f"{step.subject} is ERR") != []
+
+
+def srq_of_other_domain(steps: list[Step]) -> bool:
+    return history(steps, "srq .* pd=") and history(steps[-1:], "send")
+
+
+REASONS: dict[Callable[[list[Step]], bool], str] = {
+    error_woke_solicited_cq: "Soft-RoCE's errors do not wake a CQ that is armed for solicited"
+    " completions",
+    ran_past_window: "Soft-RoCE lets an access run past the end of a memory window",
+    unchecked_attribute: "Soft-RoCE accepts an attribute that cards refuse",
+    inline_read: "Soft-RoCE accepts a read or an atomic that is marked inline",
+    receive_posted_in_error: "Soft-RoCE does not flush a receive that is posted in the error state",
+    completions_kept_after_reset: "Soft-RoCE leaves a QP's completions on its CQs after RESET",
+    read_of_other_mtu: "Soft-RoCE completes some reads between two path MTUs",
+    number_behind: "Soft-RoCE acknowledges a request whose PSN is behind, without running it",
+    fenced_read_retried: "Soft-RoCE never retries a fenced read or atomic",
+    local_error_overtook: "Soft-RoCE lets a local error overtake work that waits",
+    uc_receive_too_small: "Soft-RoCE fails a UC QP whose receive is too small",
+    uc_invalidation: "Soft-RoCE has no local invalidation on UC",
+    failed_invalidation: "Soft-RoCE acknowledges a send that could not invalidate its key",
+    srq_of_other_domain: "Soft-RoCE checks a shared receive against the QP's domain",
+    work_posted_while_drained: "Soft-RoCE does not start waiting work on the return to RTS",
+    send_refused_before_rts: "Soft-RoCE keeps a send that it refused before RTS",
+}
 
 
 def listed(linux: Sequence, softcm: Sequence, index: int) -> str | None:
@@ -181,10 +399,9 @@ def listed(linux: Sequence, softcm: Sequence, index: int) -> str | None:
     if len(steps) <= index:
         return None
     step = steps[-1]
-    if error_woke_solicited_cq(steps):
-        return "Soft-RoCE's errors do not wake a CQ that is armed for solicited completions"
-    if wrote_past_window(steps):
-        return "Soft-RoCE lets a write run past the end of a memory window"
+    for applies, reason in REASONS.items():
+        if applies(steps):
+            return reason
     if step.number("resources") > SOFT_ROCE_READ_LIMIT and (
         (step.linux[0], step.softcm[0]) == ("ok", "EINVAL")
     ):
