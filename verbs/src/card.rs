@@ -3,7 +3,8 @@
 use crate::limits::{MAX_INLINE, MAX_RD_ATOMIC, MAX_SGE};
 use crate::{Error, Result};
 use softcm_abi::{
-    AtomicCap, DeviceCaps, QpType, SendOps, ibv_device_attr, ibv_device_attr_ex, ibv_qp_cap,
+    AtomicCap, DeviceCaps, FLUSH_AND_ATOMIC_WRITE_CAPS, QpType, SendOps, ibv_device_attr,
+    ibv_device_attr_ex, ibv_qp_cap,
 };
 use std::ffi::c_char;
 
@@ -60,7 +61,7 @@ impl Card {
         max_cq_depth: (1 << 22) - 1,
         max_sge: MAX_SGE,
         max_inline: MAX_INLINE,
-        max_message: 1 << 30,
+        max_message: 1 << 31,
         max_rd_atomic: MAX_RD_ATOMIC,
         max_multicast_groups: 8192,
         max_group_members: 56,
@@ -110,7 +111,7 @@ impl Card {
         };
         ibv_device_attr_ex {
             orig_attr,
-            device_cap_flags_ex: DeviceCaps::all().bits().into(),
+            device_cap_flags_ex: u64::from(DeviceCaps::all().bits()) | FLUSH_AND_ATOMIC_WRITE_CAPS,
             phys_port_cnt_ex: 1,
             ..ibv_device_attr_ex::default()
         }

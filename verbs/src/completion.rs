@@ -155,13 +155,14 @@ impl<H: Host> Engine<H> {
 }
 
 impl<H: Host> Resources<H> {
-    /// A completion with an error counts as solicited.
+    /// Returns whether it fitted. A completion with an error counts as solicited.
     #[inline(always)]
-    pub(crate) fn complete(&mut self, id: CqId, completion: ibv_wc, solicited: bool) {
+    pub(crate) fn complete(&mut self, id: CqId, completion: ibv_wc, solicited: bool) -> bool {
         let cq = &mut self.cqs[id];
         if cq.entries.len() >= cq.capacity as usize {
             self.host.observe(Observation::Lost { cq: id, completion: &completion });
-            return self.overrun(id);
+            self.overrun(id);
+            return false;
         }
         self.host.observe(Observation::Completed { cq: id, completion: &completion });
         cq.entries.push_back(completion);
@@ -170,6 +171,7 @@ impl<H: Host> Resources<H> {
         if cq.armed >= if urgent { Armed::ForSolicited } else { Armed::ForAny } {
             self.notify(id);
         }
+        true
     }
 
     #[inline]

@@ -33,6 +33,8 @@ impl<H: Host> Engine<H> {
         self.resources.contexts.get(context)?;
         for qpn in self.qps.numbers_where(|qp| qp.context == context) {
             self.detach_everywhere(qpn);
+            // Its windows go too.
+            self.qps.get_mut(qpn)?.has_bound = false;
             self.retire_qp(qpn)?;
             self.qps.remove(qpn);
         }

@@ -92,14 +92,18 @@ impl<H: Host> Engine<H> {
             Ok(qp) if qp.accepts(from, header) => {
                 if op.is_for_requester() {
                     qp.take_response(&mut self.resources, op, header, payload);
-                } else if op != Op::Send
+                    return true;
+                }
+                qp.follow_copies(header);
+                if op != Op::Send
                     || qp.try_receive_whole(&mut self.resources, header, payload).is_none()
                 {
                     qp.take_request(&mut self.resources, op, header, payload);
                 }
                 true
             }
-            _ => {
+            Ok(qp) => qp.take_unexpected(&mut self.resources, from, op, header, payload),
+            Err(_) => {
                 responder::report_drop(&mut self.resources.host, from, op, header);
                 false
             }

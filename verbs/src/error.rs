@@ -47,6 +47,10 @@ pub enum Error {
     NotAttached,
     #[error("remote writes and atomics need IBV_ACCESS_LOCAL_WRITE too")]
     RemoteWithoutLocalWrite,
+    #[error("IBV_ACCESS_FLUSH_PERSISTENT needs persistent memory")]
+    NotPersistent,
+    #[error("one of the source and destination GIDs is an IPv4 address, and the other is not")]
+    GidFamiliesDiffer,
     #[error("the memory window is of the wrong type, or is already bound")]
     WrongWindow,
     #[error(transparent)]
@@ -78,6 +82,8 @@ impl Error {
             | Self::HasSharedQueue
             | Self::NotAttached
             | Self::RemoteWithoutLocalWrite
+            | Self::NotPersistent
+            | Self::GidFamiliesDiffer
             | Self::WrongWindow
             | Self::Key(_) => libc::EINVAL,
             Self::WrongHandle => libc::ENOENT,

@@ -1,7 +1,7 @@
 //! Why work failed. A reason becomes a status, a NAK or an event only at the edge.
 
 use crate::{Error, Syndrome};
-use softcm_abi::{Access, EventType, WcStatus};
+use softcm_abi::{Access, EventType, Mtu, QpType, WcStatus, WrOpcode};
 
 /// An access that a key does not allow.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -52,6 +52,10 @@ pub enum SendFailure {
     Bind(Error),
     #[error("the key cannot be invalidated: {0}")]
     Invalidate(Error),
+    #[error("a {} QP cannot carry {}", .service.name(), .opcode.c_name())]
+    OpcodeNotOffered { opcode: WrOpcode, service: QpType },
+    #[error("the path MTU is {} here and {} at the peer", .own.bytes(), .peer.bytes())]
+    MtuMismatch { own: Mtu, peer: Mtu },
     #[error("the response does not fit the request")]
     BadResponse,
     /// The responder's [`RequestFailure`] says more, in these three.
@@ -73,9 +77,12 @@ impl SendFailure {
             Self::Flushed => WcStatus::WrFlushErr,
             Self::Injected(status) => status,
             Self::Key(_) | Self::Unmapped => WcStatus::LocProtErr,
-            Self::BadAddressHandle | Self::NoPath | Self::Invalidate(_) => WcStatus::LocQpOpErr,
+            Self::BadAddressHandle
+            | Self::NoPath
+            | Self::Invalidate(_)
+            | Self::OpcodeNotOffered { .. } => WcStatus::LocQpOpErr,
             Self::Bind(_) => WcStatus::MwBindErr,
-            Self::BadResponse => WcStatus::BadRespErr,
+            Self::BadResponse | Self::MtuMismatch { .. } => WcStatus::BadRespErr,
             Self::PeerFoundInvalid => WcStatus::RemInvReqErr,
             Self::PeerRefusedAccess => WcStatus::RemAccessErr,
             Self::PeerFailed => WcStatus::RemOpErr,
@@ -94,6 +101,14 @@ pub enum RequestFailure {
     CannotFetch,
     #[error("the packet's length, flags or opcode do not fit its message")]
     Malformed,
+    #[error("the sender's packets are not cut to this QP's path MTU of {}", .own.bytes())]
+    MtuMismatch { own: Mtu },
+    #[error("the sender's GIDs are not the two that this QP was given")]
+    GidMismatch,
+    #[error("the receive's completion did not fit its CQ")]
+    CqOverrun,
+    #[error("max_dest_rd_atomic is 0")]
+    NoReadResources,
     #[error("an atomic's address is not a multiple of 8")]
     Misaligned,
     #[error("too many reads and atomics are outstanding")]
@@ -124,7 +139,10 @@ impl RequestFailure {
         match self {
             Self::NoReceive => Syndrome::NotReady(min_rnr_timer),
             Self::CannotFetch => Syndrome::SendByValue,
+            Self::GidMismatch | Self::CqOverrun => Syndrome::Dropped,
             Self::Malformed
+            | Self::MtuMismatch { .. }
+            | Self::NoReadResources
             | Self::Misaligned
             | Self::TooManyReads
             | Self::NotEnabled(_)
@@ -149,6 +167,15 @@ impl RequestFailure {
             Self::InjectedAtReceive(status) => Some(status),
             _ => None,
         }
+    }
+
+    /// The status of a receive that the request had taken, whoever is at fault.
+    pub(crate) fn status_of_taken_receive(self) -> Option<WcStatus> {
+        self.receive_status().or(match self.syndrome(0) {
+            Syndrome::InvalidRequest => Some(WcStatus::RemInvReqErr),
+            Syndrome::AccessError => Some(WcStatus::RemAccessErr),
+            _ => None,
+        })
     }
 
     /// The event by which a reliable responder's program hears of it, if no receive can tell it.

@@ -28,8 +28,11 @@ pub struct Claimant {
     pub need: Access,
 }
 
-pub(crate) const REMOTE_ACCESS: Access =
-    Access::REMOTE_READ.union(Access::REMOTE_WRITE).union(Access::REMOTE_ATOMIC);
+pub(crate) const REMOTE_ACCESS: Access = Access::REMOTE_READ
+    .union(Access::REMOTE_WRITE)
+    .union(Access::REMOTE_ATOMIC)
+    .union(Access::FLUSH_GLOBAL)
+    .union(Access::FLUSH_PERSISTENT);
 
 impl Grant {
     /// How far into the memory `length` bytes at `iova` lie, if this grant gives them to the claimant.

@@ -1,8 +1,8 @@
 //! What the engine needs from the world. A host never calls back into the engine from these.
 
 use crate::{
-    Card, CqId, Grant, Header, Path, PdId, Plug, Port, Psn, Qpn, RequestFailure, Result, Route,
-    SendFailure,
+    Card, CopyMark, CqId, Grant, Header, Path, PathSummary, PdId, Plug, Port, Psn, Qpn,
+    RequestFailure, Result, Route, SendFailure,
 };
 use smallvec::SmallVec;
 use softcm_abi::{Access, QpState, QpType, Span, ibv_ah_attr, ibv_wc};
@@ -62,6 +62,13 @@ pub trait Host {
     fn publish_qp(&mut self, qp: Qpn, published_qp: &PublishedQp);
     /// When this returns, no peer is reaching memory through the QP or will again.
     fn withdraw_qp(&mut self, qp: Qpn);
+    /// Lets a local peer see how far a QP's copies have got.
+    #[inline(always)]
+    fn publish_copies(&mut self, _qp: Qpn, _mark: Option<CopyMark>) {}
+    /// What a local peer last published for its QP.
+    fn copies_of(&self, _peer: Route, _qp: Qpn) -> Option<CopyMark> {
+        None
+    }
 
     #[inline(always)]
     fn observe(&mut self, _observation: Observation<'_>) {}
@@ -166,6 +173,8 @@ pub struct PublishedQp {
     pub service: QpType,
     pub peer: Qpn,
     pub first_psn: Psn,
+    /// As the peer must see it.
+    pub path: PathSummary,
     pub pd: PdId,
     pub access: Access,
 }
@@ -187,6 +196,7 @@ pub struct Transfer<'a> {
     pub service: QpType,
     pub own_qp: Qpn,
     pub peer_qp: Qpn,
+    pub path: PathSummary,
     pub key: u32,
     pub address: u64,
     pub length: u32,
@@ -213,7 +223,10 @@ impl Transfer<'_> {
             }
             Direction::Fetch => (Access::empty(), true),
         };
-        let connected = published_qp.peer == self.own_qp && published_qp.service == self.service;
+        let connected = published_qp.peer == self.own_qp
+            && published_qp.service == self.service
+            && published_qp.path.gids == self.path.gids
+            && published_qp.path.cuts_alike(self.path.mtu, self.length);
         if !(connected && in_sequence && published_qp.access.contains(need)) {
             return None;
         }

@@ -97,6 +97,11 @@ impl Keys {
             .collect()
     }
 
+    /// The address that work requests use for the first byte of a key's memory.
+    pub(crate) fn first_address(&self, key: u32) -> Option<u64> {
+        Some(self.get(KeyId::of(key)).ok()?.grant?.iova)
+    }
+
     #[inline(always)]
     pub(crate) fn locate(
         &self,
@@ -119,7 +124,7 @@ impl Keys {
     }
 
     /// The memory that holds `length` bytes from `offset` on in a list, which must be long enough.
-    /// An element is checked whole, however little of it is used.
+    /// Only the bytes that are used are checked.
     #[inline]
     pub(crate) fn resolve(
         &self,
@@ -138,9 +143,13 @@ impl Keys {
                 skip -= size;
                 continue;
             }
-            let whole = self.locate(claimant, element.lkey, element.addr, size)?;
             let length = wanted.min(size - skip);
-            spans.extend(whole.part(skip, length));
+            spans.push(self.locate(
+                claimant,
+                element.lkey,
+                element.addr.wrapping_add(skip),
+                length,
+            )?);
             (skip, wanted) = (0, wanted - length);
         }
         let too_short =

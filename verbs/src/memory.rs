@@ -36,6 +36,7 @@ impl RegionSpec {
             Error::BadArgument("length"),
         )?;
         require(!access.contains(Access::ON_DEMAND), Error::Unsupported("on-demand paging"))?;
+        require(!access.contains(Access::FLUSH_PERSISTENT), Error::NotPersistent)?;
         Ok(access)
     }
 }

@@ -2,6 +2,7 @@
 //! they are or translate them one for one to RoCEv2.
 
 use crate::Psn;
+use softcm_abi::Mtu;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 /// Any bytes are a valid header, since it may come from a broken peer.
@@ -20,14 +21,18 @@ pub struct Header {
     /// Known on local links, and for datagrams.
     pub src_qp: u32,
     pub psn: Psn,
-    /// Immediate data as the program gave it, a key to invalidate, or in a response the count of
-    /// messages received.
+    /// Immediate data as the program gave it, a key to invalidate, a flush's scope, or in a response
+    /// the count of messages received.
     pub word: u32,
     /// The remote key, or a datagram's Q_Key.
     pub key: u32,
     pub length: u32,
     /// Local links: counts retransmissions, so that a stale refusal is recognised.
-    pub attempt: u32,
+    pub attempt: u8,
+    /// Local links: the sender's path MTU in three bits, below the number of its last run of copies.
+    pub mtu_and_run: u8,
+    /// Local links: the sender's [`PathSummary::gids`](crate::PathSummary::gids).
+    pub gids: u16,
     pub address: u64,
 }
 
@@ -35,6 +40,17 @@ impl Header {
     #[inline]
     pub fn has(&self, flags: Flags) -> bool {
         self.flags & flags.bits() != 0
+    }
+
+    /// `None` from another host, whose packets are themselves no longer than its MTU.
+    #[inline(always)]
+    pub(crate) fn sender_mtu(&self) -> Option<Mtu> {
+        Mtu::from_raw((self.mtu_and_run & 7).into())
+    }
+
+    #[inline(always)]
+    pub(crate) fn copy_run(&self) -> u8 {
+        self.mtu_and_run >> 3
     }
 }
 
@@ -58,13 +74,14 @@ pub enum Op {
     Resume,
     /// Local links: the requester has reached the responder's memory without a packet.
     Touch,
+    Flush,
 }
 
 impl Op {
     #[inline]
     pub fn from_raw(raw: u8) -> Option<Self> {
         use Op::*;
-        const ALL: [Op; 11] = [
+        const ALL: [Op; 12] = [
             Send,
             Write,
             Read,
@@ -76,6 +93,7 @@ impl Op {
             Ack,
             Resume,
             Touch,
+            Flush,
         ];
         ALL.get(usize::from(raw)).copied()
     }
@@ -158,10 +176,4 @@ pub(crate) struct Reference {
     pub address: u64,
     pub length: u32,
     pub key: u32,
-}
-
-/// How many packets carry `length` bytes. An empty message takes one.
-#[inline]
-pub(crate) fn packets_for(length: u32, segment: u32) -> u32 {
-    if length <= segment { 1 } else { length.div_ceil(segment) }
 }

@@ -9,7 +9,7 @@ pub struct SendRequest {
     pub wr_id: u64,
     pub opcode: WrOpcode,
     pub flags: SendFlags,
-    /// Immediate data, or the key to invalidate.
+    /// Immediate data, the key to invalidate, or a [`FlushScope`].
     pub word: u32,
     pub target: Target,
     pub data: SendData,
@@ -29,6 +29,12 @@ pub enum Target {
         operand: u64,
         compare: u64,
     },
+    /// What to flush.
+    Range {
+        address: u64,
+        key: u32,
+        length: u32,
+    },
     Datagram {
         ah: AhId,
         qp: Qpn,
@@ -43,6 +49,28 @@ pub enum SendData {
     /// A list of any length. One element goes faster as [`One`](Self::One).
     Registered(SmallVec<[ibv_sge; 2]>),
     Inline(SmallVec<[u8; 32]>),
+}
+
+/// How far a flush takes earlier writes, and which. It is laid out as on the wire.
+#[derive(Clone, Copy, Debug)]
+pub struct FlushScope(pub u32);
+
+impl FlushScope {
+    /// From a set of `ibv_placement_type` and an `ibv_selectivity_level`.
+    pub fn new(placement: u8, selectivity: u8) -> Self {
+        Self(u32::from(placement & 0xf | (selectivity & 3) << 4))
+    }
+
+    pub(crate) fn needs(self) -> Access {
+        let mut need = Access::empty();
+        need.set(Access::FLUSH_GLOBAL, self.0 & 1 != 0);
+        need.set(Access::FLUSH_PERSISTENT, self.0 & 2 != 0);
+        need
+    }
+
+    pub(crate) fn is_whole_region(self) -> bool {
+        self.0 >> 4 & 3 == 1
+    }
 }
 
 /// Points a memory window at part of a region.
@@ -78,20 +106,19 @@ impl SendRequest {
         }
     }
 
-    /// Whether a QP of this type can carry the request, and it names what its opcode needs.
+    /// Whether the request can be posted: it names what its opcode needs. An opcode that the
+    /// service lacks is found only when its turn comes.
     #[inline(always)]
     pub(crate) fn suits(&self, service: QpType) -> bool {
         use WrOpcode::*;
         let inline = matches!(self.data, SendData::Inline(_));
         match (self.opcode, &self.target, service) {
             (Send | SendWithImm, Target::Datagram { .. }, QpType::UD) => true,
-            (_, _, QpType::UD) => false,
-            (Send | SendWithImm | LocalInv, ..) => true,
-            (Write | WriteWithImm, Target::Memory { .. }, _) | (BindMw, Target::Window(_), _) => {
-                true
-            }
-            (_, _, QpType::UC) => false,
-            (SendWithInv, ..) => true,
+            (Send | SendWithImm | BindMw, _, QpType::UD) => false,
+            (_, _, QpType::UD) | (Send | SendWithImm | SendWithInv | LocalInv, ..) => true,
+            (Write | WriteWithImm, Target::Memory { .. }, _)
+            | (BindMw, Target::Window(_), _)
+            | (Flush, Target::Range { .. }, _) => true,
             (Read, Target::Memory { .. }, _) => !inline,
             (AtomicWrite, Target::Memory { .. }, _) => self.length() == 8,
             (CompareSwap | FetchAdd, Target::Atomic { address, .. }, _) => {
@@ -101,11 +128,21 @@ impl SendRequest {
         }
     }
 
+    #[inline]
+    pub(crate) fn is_offered_by(&self, service: QpType) -> bool {
+        use WrOpcode::*;
+        match self.opcode {
+            Send | SendWithImm => true,
+            Write | WriteWithImm | BindMw | LocalInv => service != QpType::UD,
+            _ => service == QpType::RC,
+        }
+    }
+
     /// Whether only a response, and no plain acknowledgement, completes it.
     #[inline]
     pub(crate) fn needs_response(&self) -> bool {
         use WrOpcode::*;
-        matches!(self.opcode, Read | CompareSwap | FetchAdd | AtomicWrite)
+        matches!(self.opcode, Read | CompareSwap | FetchAdd | AtomicWrite | Flush)
     }
 
     #[inline]
@@ -118,6 +155,7 @@ impl SendRequest {
             WrOpcode::FetchAdd => WcOpcode::FetchAdd,
             WrOpcode::LocalInv => WcOpcode::LocalInv,
             WrOpcode::BindMw => WcOpcode::BindMw,
+            WrOpcode::Flush => WcOpcode::Flush,
             WrOpcode::AtomicWrite => WcOpcode::AtomicWrite,
         }
     }

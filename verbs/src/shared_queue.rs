@@ -58,7 +58,7 @@ impl<H: Host> Engine<H> {
                 resources.card.depth_for(wanted.max_wr),
                 wanted.max_sge.max(1),
             ),
-            limit: 0,
+            limit: wanted.srq_limit,
         })?;
         resources.pds[pd].users += 1;
         Ok((id, resources.srqs[id].attributes()))

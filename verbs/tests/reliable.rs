@@ -67,7 +67,7 @@ fn immediate_and_inline_data_arrive() {
         pair.settle();
         assert_eq!(pair.a.outcomes(), [(2, Success)], "the first was not signalled");
         let seen = |wc: &ibv_wc| (wc.opcode, wc.byte_len, wc.imm_data, wc.wc_flags);
-        let flags = WcFlags::WITH_IMM.bits();
+        let flags = (WcFlags::GRH | WcFlags::WITH_IMM).bits();
         assert_eq!(
             pair.b.completions().iter().map(seen).collect::<Vec<_>>(),
             [
@@ -277,7 +277,10 @@ fn a_window_opens_part_of_a_region_until_the_peer_invalidates_it() {
         pair.settle();
         assert_eq!(pair.a.outcomes(), [(1, Success), (2, Success), (3, RemAccessErr)]);
         let closed = pair.b.completions()[1];
-        assert_eq!((closed.wc_flags, closed.imm_data), (WcFlags::WITH_INV.bits(), key));
+        assert_eq!(
+            (closed.wc_flags, closed.imm_data),
+            ((WcFlags::GRH | WcFlags::WITH_INV).bits(), key)
+        );
         assert_eq!(pair.b.bytes((100, 50)), bytes);
     });
 }

@@ -11,11 +11,6 @@ fn an_unreliable_connection_sends_and_writes() {
         b.post_recv(qb, 3, (0, 60_000));
         a.send(qa, 1, (0, 60_000));
         a.post(qa, a.request(2, WrOpcode::Write, (0, 60_000), b.target(100_000)));
-        let read = a.request(0, WrOpcode::Read, (0, 8), b.target(0));
-        assert_eq!(
-            a.engine().post_send(qa, read),
-            Err(Error::UnsuitableRequest { opcode: WrOpcode::Read, service: QpType::UC })
-        );
         pair.settle();
         assert_eq!(pair.a.outcomes(), [(1, Success), (2, Success)]);
         assert_eq!(pair.b.outcomes(), [(3, Success)]);

@@ -1,8 +1,6 @@
 //! Enumerations and flag sets. Only the values that softcm produces or accepts are here.
 
 c_enums! {
-
-
     enum QpState {
         Reset = 0 as IBV_QPS_RESET,
         Init = 1 as IBV_QPS_INIT,
@@ -24,6 +22,7 @@ c_enums! {
         LocalInv = 7 as IBV_WR_LOCAL_INV,
         BindMw = 8 as IBV_WR_BIND_MW,
         SendWithInv = 9 as IBV_WR_SEND_WITH_INV,
+        Flush = 14 as IBV_WR_FLUSH,
         AtomicWrite = 15 as IBV_WR_ATOMIC_WRITE,
     }
 
@@ -35,6 +34,7 @@ c_enums! {
         FetchAdd = 4 as IBV_WC_FETCH_ADD,
         BindMw = 5 as IBV_WC_BIND_MW,
         LocalInv = 6 as IBV_WC_LOCAL_INV,
+        Flush = 8 as IBV_WC_FLUSH,
         AtomicWrite = 9 as IBV_WC_ATOMIC_WRITE,
         Recv = 128 as IBV_WC_RECV,
         RecvWriteWithImm = 129 as IBV_WC_RECV_RDMA_WITH_IMM,
@@ -108,7 +108,7 @@ impl Mtu {
 c_flags! {
     flags Access "IBV_ACCESS_" {
         LOCAL_WRITE = 0, REMOTE_WRITE = 1, REMOTE_READ = 2, REMOTE_ATOMIC = 3, MW_BIND = 4,
-        ZERO_BASED = 5, ON_DEMAND = 6, HUGETLB = 7,
+        ZERO_BASED = 5, ON_DEMAND = 6, HUGETLB = 7, FLUSH_GLOBAL = 8, FLUSH_PERSISTENT = 9,
     }
     flags SendFlags "IBV_SEND_" { FENCE = 0, SIGNALED = 1, SOLICITED = 2, INLINE = 3 }
     flags WcFlags "IBV_WC_" { GRH = 0, WITH_IMM = 1, WITH_INV = 3 }
@@ -122,7 +122,7 @@ c_flags! {
     flags SendOps "IBV_QP_EX_WITH_" {
         RDMA_WRITE = 0, RDMA_WRITE_WITH_IMM = 1, SEND = 2, SEND_WITH_IMM = 3, RDMA_READ = 4,
         ATOMIC_CMP_AND_SWP = 5, ATOMIC_FETCH_AND_ADD = 6, LOCAL_INV = 7, BIND_MW = 8,
-        SEND_WITH_INV = 9, ATOMIC_WRITE = 12,
+        SEND_WITH_INV = 9, FLUSH = 11, ATOMIC_WRITE = 12,
     }
     flags SrqMask "IBV_SRQ_" { MAX_WR = 0, LIMIT = 1 }
     flags CqInitMask "IBV_CQ_INIT_ATTR_MASK_" { FLAGS = 0 }
@@ -138,6 +138,9 @@ c_flags! {
     flags PortFlags "IBV_QPF_" { GRH_REQUIRED = 0 }
     flags Rereg "IBV_REREG_MR_CHANGE_" { TRANSLATION = 0, PD = 1, ACCESS = 2 }
 }
+
+/// The bits of `device_cap_flags_ex` for a FLUSH to global visibility, and for atomic writes.
+pub const FLUSH_AND_ATOMIC_WRITE_CAPS: u64 = 1 << 38 | 1 << 40;
 
 /// Access bits that a device may ignore, such as relaxed ordering.
 pub const OPTIONAL_ACCESS: u32 = 0x3ff0_0000;

@@ -131,7 +131,7 @@ impl Work {
         match opcode {
             Send | SendWithImm | SendWithInv => Some(Self::Send),
             Write | WriteWithImm => Some(Self::Write),
-            Read => Some(Self::Read),
+            Read | Flush => Some(Self::Read),
             CompareSwap | FetchAdd | AtomicWrite => Some(Self::Atomic),
             LocalInv | BindMw => None,
         }

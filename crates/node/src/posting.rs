@@ -4,7 +4,7 @@ use crate::{Node, VerbsHost, receive};
 use softcm_abi::{WcStatus, ibv_sge};
 use softcm_hooks::{Address, Attempt, Call, Hooks, Notice, Request};
 use softcm_sync::BiasedGuard;
-use softcm_verbs::{Engine, Qpn, ReceiveTarget, Result, SendRequest};
+use softcm_verbs::{Engine, Qpn, ReceiveTarget, Result, Room, SendRequest};
 
 /// Posts the requests of one call.
 pub struct Poster<'a>(Mode<'a>);
@@ -55,6 +55,17 @@ impl Node {
 }
 
 impl Poster<'_> {
+    /// The room that `of` finds in a queue, before a list is posted to it.
+    pub fn room(
+        &mut self,
+        of: impl FnOnce(&mut Engine<VerbsHost>) -> Result<Room>,
+    ) -> Result<Room> {
+        match &mut self.0 {
+            Mode::Plain(engine) => of(engine),
+            Mode::Watched(watched) => watched.node.with_engine(of),
+        }
+    }
+
     pub fn send(&mut self, qp: Qpn, request: SendRequest) -> Result<()> {
         match &mut self.0 {
             Mode::Plain(engine) => engine.post_send(qp, request),

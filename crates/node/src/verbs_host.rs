@@ -18,8 +18,8 @@ use softcm_shm::published::Withdrawn;
 use softcm_shm::wake_policy::WakePolicy;
 use softcm_sync::Arc;
 use softcm_verbs::{
-    AtomicOp, Card, Error, Fault, Flags, Grant, Header, Host, Incident, Observation, Part, Path,
-    Plug, PublishedQp, Qpn, Refused, Result, Route, Transfer,
+    AtomicOp, Card, CopyMark, Error, Fault, Flags, Grant, Header, Host, Incident, Observation,
+    Part, Path, Plug, PublishedQp, Qpn, Refused, Result, Route, Transfer,
 };
 use softcm_verbs::{Op, PortCounter};
 use std::net::{IpAddr, Ipv6Addr};
@@ -50,8 +50,9 @@ impl VerbsHost {
         Ok(Self { links, wake_policy, roce, groups: 0, counters, common })
     }
 
-    fn is_local(&self, gid: Ipv6Addr) -> bool {
-        self.common.network.gid_index(gid.into(), 0).is_some()
+    /// A link-local address is this host's only on the interface `scope`, unless that is 0.
+    fn is_local(&self, gid: Ipv6Addr, scope: u32) -> bool {
+        self.common.network.gid_index(gid.into(), scope).is_some()
             || self.common.registry.devices().any(|device| default_gid(device.guid) == gid)
     }
 
@@ -142,13 +143,25 @@ impl Host for VerbsHost {
         if destination.is_unspecified() {
             return Err(Error::BadArgument("ah_attr.grh.dgid"));
         }
-        if !Path::is_multicast(destination) && !self.is_local(destination) {
-            self.add_remote_host(source.to_canonical(), destination.to_canonical())?;
+        Path::check_families(source, destination)?;
+        self.common.open_path(device, grh.sgid_index)?;
+        let mut hop_limit = grh.hop_limit;
+        if !Path::is_multicast(destination) {
+            let network = &self.common.network;
+            // Linux replaces the program's with the route's.
+            hop_limit = network.hop_limit(grh.sgid_index);
+            let scope = (destination.is_unicast_link_local())
+                .then(|| network.view().gid(guid, grh.sgid_index.into()))
+                .flatten()
+                .map_or(0, |entry| entry.interface);
+            if !self.is_local(destination, scope) {
+                self.add_remote_host(source.to_canonical(), destination.to_canonical())?;
+            }
         }
         Ok(Path {
             source,
             destination,
-            hop_limit: grh.hop_limit,
+            hop_limit,
             traffic_class: grh.traffic_class,
             flow_label: grh.flow_label,
         })
@@ -261,6 +274,16 @@ impl Host for VerbsHost {
 
     fn publish_qp(&mut self, qp: Qpn, published_qp: &PublishedQp) {
         self.links.own.table.publish_qp(qp, published_qp);
+    }
+
+    #[inline(always)]
+    fn publish_copies(&mut self, qp: Qpn, mark: Option<CopyMark>) {
+        self.links.own.table.publish_copies(qp, mark);
+    }
+
+    fn copies_of(&self, peer: Route, qp: Qpn) -> Option<CopyMark> {
+        let Route::Local(peer) = peer else { return None };
+        self.links.published_by(ProcessId(peer))?.table.copies_of(qp)
     }
 
     fn withdraw_qp(&mut self, qp: Qpn) {

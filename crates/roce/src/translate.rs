@@ -56,6 +56,7 @@ operations! {
     AtomicAcknowledge = AtomicResponse, ONLY;
     CompareSwap = CompareSwap, ONLY;
     FetchAdd = FetchAdd, ONLY;
+    Flush = Flush, ONLY;
     AtomicWrite = AtomicWrite, ONLY;
 }
 
@@ -89,6 +90,7 @@ pub(crate) fn to_wire<'a, 'b>(
         msn: header.word,
         immediate_data: u32::from_be(header.word),
         invalidate_r_key: header.word,
+        flush_scope: header.word,
         ..Headers::new(opcode, header.dest_qp, header.psn.get())
     };
     match (op, parts) {
@@ -130,11 +132,14 @@ pub(crate) fn from_wire<'a>(
         src_qp: headers.src_qp,
         psn: Psn::new(headers.psn),
         // The fields that the packet lacks are zero.
-        word: headers.immediate_data.to_be() | headers.invalidate_r_key | headers.msn,
+        word: headers.immediate_data.to_be()
+            | headers.invalidate_r_key
+            | headers.msn
+            | headers.flush_scope,
         key: headers.q_key | headers.r_key,
         length: headers.dma_length,
-        attempt: 0,
         address: headers.virtual_address,
+        ..Header::default()
     };
     scratch.clear();
     match op {
@@ -187,6 +192,7 @@ mod tests {
                 immediate_data: 9,
                 invalidate_r_key: 13,
                 original_remote_data: 14,
+                flush_scope: 17,
                 ..Headers::new(opcode, 10, 11)
             };
             let payload: &[u8] = if opcode.has_payload() { b"payload" } else { b"" };

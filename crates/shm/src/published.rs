@@ -7,10 +7,10 @@
 //! thus copies nothing, and the owner waits only for one that may be inside the kernel.
 
 use crate::Words;
-use softcm_abi::{Access, QpType};
+use softcm_abi::{Access, Mtu, QpType};
 use softcm_sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use softcm_sync::atomic::fence;
-use softcm_verbs::{Grant, KeyId, PdId, Psn, PublishedQp, Qpn, Transfer};
+use softcm_verbs::{CopyMark, Grant, KeyId, PathSummary, PdId, Psn, PublishedQp, Qpn, Transfer};
 use std::ops::Range;
 
 const KEY_WORDS: usize = 8;
@@ -35,7 +35,13 @@ pub struct Shape {
 
 impl Shape {
     pub const fn words(self) -> usize {
-        self.keys * KEY_WORDS + self.qps * QP_WORDS
+        self.keys * KEY_WORDS + self.qps * (QP_WORDS + 1)
+    }
+
+    /// Apart from the QP's entry, which the peer reads for each of its own copies.
+    #[inline]
+    fn copy_mark(self, qp: Qpn) -> usize {
+        self.keys * KEY_WORDS + self.qps * QP_WORDS + qp.0 as usize % self.qps
     }
 
     #[inline]
@@ -96,7 +102,10 @@ impl<W: Words> Table<W> {
     }
 
     pub fn publish_qp(&self, qp: Qpn, published_qp: &PublishedQp) {
-        let rights = pack(published_qp.service.0.into(), published_qp.access.bits());
+        let PathSummary { gids, mtu } = published_qp.path;
+        let [low, high] = gids.to_le_bytes();
+        let kind = u32::from_le_bytes([published_qp.service.0, mtu as u8, low, high]);
+        let rights = pack(kind, published_qp.access.bits());
         self.publish(
             self.shape.qp_entry(qp),
             &[
@@ -105,6 +114,23 @@ impl<W: Words> Table<W> {
                 rights,
             ],
         );
+    }
+
+    #[inline]
+    pub fn publish_copies(&self, qp: Qpn, mark: Option<CopyMark>) {
+        let encode =
+            |mark: CopyMark| pack(mark.peer.0, u32::from(mark.run) << 24 | mark.next.get());
+        self.words.store(self.shape.copy_mark(qp), mark.map_or(0, encode), Relaxed);
+    }
+
+    /// It may be the mark of another QP that shares the word, so see which peer it names.
+    pub fn copies_of(&self, qp: Qpn) -> Option<CopyMark> {
+        let (peer, rest) = unpack(self.words.load(self.shape.copy_mark(qp), Relaxed));
+        (peer != 0).then_some(CopyMark {
+            peer: Qpn(peer),
+            run: (rest >> 24) as u8,
+            next: Psn::new(rest),
+        })
     }
 
     fn publish(&self, entry: usize, fields: &[u64]) {
@@ -188,13 +214,17 @@ fn decode_grant([name, access, window, iova, base, length]: [u64; 6]) -> Grant {
 
 #[inline]
 fn decode_qp([name, connection, rights]: [u64; 3], wanted: Qpn) -> Option<PublishedQp> {
-    let ((pd, qp), (peer, first_psn), (service, access)) =
+    let ((pd, qp), (peer, first_psn), (kind, access)) =
         (unpack(name), unpack(connection), unpack(rights));
-    let (service, access) = (QpType::from_raw(service)?, Access::from_bits_truncate(access));
+    let [service, mtu, low, high] = kind.to_le_bytes();
+    let path =
+        PathSummary { gids: u16::from_le_bytes([low, high]), mtu: Mtu::from_raw(mtu.into())? };
+    let (service, access) = (QpType::from_raw(service.into())?, Access::from_bits_truncate(access));
     (qp == wanted.0).then_some(PublishedQp {
         service,
         peer: Qpn(peer),
         first_psn: Psn::new(first_psn),
+        path,
         pd: PdId(pd),
         access,
     })

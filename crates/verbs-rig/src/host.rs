@@ -19,6 +19,13 @@ pub struct Packet {
     pub payload: Vec<u8>,
 }
 
+#[derive(Clone, Copy, Default)]
+pub struct Published {
+    grant: Option<Grant>,
+    qp: Option<PublishedQp>,
+    mark: Option<CopyMark>,
+}
+
 pub struct TestHost {
     pub memory: Vec<u8>,
     pub now: Duration,
@@ -29,6 +36,11 @@ pub struct TestHost {
     pub incidents: Vec<Incident>,
     pub send_failures: Vec<SendFailure>,
     pub request_failures: Vec<RequestFailure>,
+    /// The last key and QP that this side published, and how far its copies have got.
+    pub published: Published,
+    /// What it has been shown of the other side's.
+    pub peers: Published,
+    pub copies: usize,
     /// To the other side.
     pub route: Route,
     side: usize,
@@ -51,6 +63,9 @@ impl TestHost {
             incidents,
             send_failures,
             request_failures,
+            published: Published::default(),
+            peers: Published::default(),
+            copies: 0,
             route,
             side,
         }
@@ -103,7 +118,8 @@ impl Host for TestHost {
     }
 
     fn resolve(&mut self, _device: Plug, address: &ibv_ah_attr) -> Result<Path> {
-        let (source, destination) = (gid(self.side), address.grh.dgid.0.into());
+        let source = gid(self.side + 2 * usize::from(address.grh.sgid_index));
+        let destination = address.grh.dgid.0.into();
         Ok(Path { source, destination, hop_limit: 64, traffic_class: 0, flow_label: 0 })
     }
 
@@ -143,15 +159,38 @@ impl Host for TestHost {
         matches!(peer, Route::Local(_))
     }
 
-    /// As in a sandbox that refuses the system call, so that the engine falls back on packets.
-    fn transfer(&mut self, _peer: Route, _transfer: &Transfer<'_>) -> bool {
-        false
+    /// Moves no bytes. Until [`Pair::show_published`](crate::Pair::show_published) it refuses, as a
+    /// sandbox would, so that the engine falls back on packets.
+    fn transfer(&mut self, _peer: Route, transfer: &Transfer<'_>) -> bool {
+        let Published { grant: Some(grant), qp: Some(qp), .. } = &self.peers else { return false };
+        let is_allowed = transfer.authorise(qp, grant).is_some();
+        self.copies += usize::from(is_allowed);
+        is_allowed
     }
 
-    fn publish_key(&mut self, _grant: &Grant) {}
-    fn withdraw_key(&mut self, _key: u32) {}
-    fn publish_qp(&mut self, _qp: Qpn, _advert: &PublishedQp) {}
-    fn withdraw_qp(&mut self, _qp: Qpn) {}
+    fn publish_key(&mut self, grant: &Grant) {
+        self.published.grant = Some(*grant);
+    }
+
+    fn withdraw_key(&mut self, _key: u32) {
+        self.published.grant = None;
+    }
+
+    fn publish_qp(&mut self, _qp: Qpn, published_qp: &PublishedQp) {
+        self.published.qp = Some(*published_qp);
+    }
+
+    fn withdraw_qp(&mut self, _qp: Qpn) {
+        self.published.qp = None;
+    }
+
+    fn publish_copies(&mut self, _qp: Qpn, mark: Option<CopyMark>) {
+        self.published.mark = mark;
+    }
+
+    fn copies_of(&self, _peer: Route, _qp: Qpn) -> Option<CopyMark> {
+        self.peers.mark
+    }
 
     fn observe(&mut self, observation: Observation<'_>) {
         match observation {

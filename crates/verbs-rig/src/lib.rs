@@ -77,9 +77,24 @@ impl Pair {
     }
 
     pub fn connect_with(&self, service: QpType, attributes: ibv_qp_attr) -> (Qpn, Qpn) {
+        self.connect_unlike(service, attributes, attributes)
+    }
+
+    /// Lets each side see what the other has published so far.
+    pub fn show_published(&self) {
+        let (mut a, mut b) = (self.a.engine(), self.b.engine());
+        (a.host().peers, b.host().peers) = (b.host().published, a.host().published);
+    }
+
+    pub fn connect_unlike(
+        &self,
+        service: QpType,
+        at_a: ibv_qp_attr,
+        at_b: ibv_qp_attr,
+    ) -> (Qpn, Qpn) {
         let (first, second) = (self.a.create_qp(service, None), self.b.create_qp(service, None));
-        self.a.start_qp(first, service, second, attributes);
-        self.b.start_qp(second, service, first, attributes);
+        self.a.start_qp(first, service, second, at_a);
+        self.b.start_qp(second, service, first, at_b);
         (first, second)
     }
 

@@ -12,6 +12,7 @@ pub const EVERYTHING: Access = Access::LOCAL_WRITE
     .union(Access::REMOTE_WRITE)
     .union(Access::REMOTE_READ)
     .union(Access::REMOTE_ATOMIC)
+    .union(Access::FLUSH_GLOBAL)
     .union(Access::MW_BIND);
 
 struct Mute;
@@ -103,8 +104,9 @@ impl Side {
     /// Takes a new QP to RTS.
     pub fn start_qp(&self, qp: Qpn, service: QpType, peer: Qpn, attributes: ibv_qp_attr) {
         use QpMask as M;
-        let attributes =
-            ibv_qp_attr { dest_qp_num: peer.0, ah_attr: self.address_of_peer(), ..attributes };
+        let mut ah_attr = self.address_of_peer();
+        ah_attr.grh.sgid_index = attributes.ah_attr.grh.sgid_index;
+        let attributes = ibv_qp_attr { dest_qp_num: peer.0, ah_attr, ..attributes };
         let path = M::AV | M::PATH_MTU | M::DEST_QPN | M::RQ_PSN;
         let [init, rtr, rts] = match service {
             QpType::UC => [M::ACCESS_FLAGS, path, M::empty()],
@@ -207,6 +209,14 @@ impl Side {
     pub fn events(&self) -> Vec<EventType> {
         let next = || self.engine().take_async_event(self.context).ok().map(|event| event.kind);
         std::iter::from_fn(next).collect()
+    }
+
+    pub fn send_failures(&self) -> Vec<SendFailure> {
+        std::mem::take(&mut self.engine().host().send_failures)
+    }
+
+    pub fn request_failures(&self) -> Vec<RequestFailure> {
+        std::mem::take(&mut self.engine().host().request_failures)
     }
 
     pub fn incidents(&self) -> Vec<Incident> {

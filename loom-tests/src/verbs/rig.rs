@@ -5,9 +5,10 @@ use softcm_abi::{
 };
 use softcm_sync::Arc;
 use softcm_verbs::{
-    Backlog, ChannelId, CqId, Direction, Engine, Flags, Header, Local, Notifier, Op, Plug, Psn,
-    QpSpec, Qpn, ReceiveTarget, RegionSpec, SharedEngine, Transfer,
+    Backlog, ChannelId, CqId, Direction, Engine, Flags, Header, Local, Notifier, Op, PathSummary,
+    Plug, Psn, QpSpec, Qpn, ReceiveTarget, RegionSpec, SharedEngine, Transfer,
 };
+use std::net::Ipv6Addr;
 
 use super::host::{Exposed, PEER, Process};
 use crate::model::{Log, Unseen};
@@ -121,6 +122,7 @@ impl Rig {
             service: QpType::RC,
             own_qp: PEER_QP,
             peer_qp: self.qp,
+            path: PathSummary::new(Ipv6Addr::LOCALHOST, Ipv6Addr::LOCALHOST, Mtu::B256),
             key: self.key,
             address: REGION.address(),
             length: REGION.length() as u32,

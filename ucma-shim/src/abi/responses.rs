@@ -39,7 +39,8 @@ pub(super) fn qp_attr(state: u32, attr: &QpAttr) -> layout::QpAttr {
             out.port = PORT;
             let mut access = Access::empty();
             access.set(Access::REMOTE_WRITE, remote_write);
-            access.set(Access::REMOTE_READ | Access::REMOTE_ATOMIC, remote_read);
+            let flush = Access::FLUSH_GLOBAL | Access::FLUSH_PERSISTENT;
+            access.set(Access::REMOTE_READ | Access::REMOTE_ATOMIC | flush, remote_read);
             out.access = access.bits();
         }
         QpAttr::Datagram { qkey } => {

@@ -9,12 +9,13 @@ pub(crate) use table::QpTable;
 use crate::engine::Resources;
 use crate::error::{require, unused, within};
 use crate::events::Tally;
+use crate::keys::Entry;
 use crate::network::PathState;
 use crate::requester::Requester;
 use crate::responder::Responder;
 use crate::{
     Card, Claimant, ContextId, CqId, Engine, Error, EventSource, Header, Host, Observation, Path,
-    PdId, Plug, Qpn, Result, Route, SrqId,
+    PathSummary, PdId, Plug, Qpn, Result, Route, SrqId,
 };
 use softcm_abi::{Access, EventType, Mtu, QpState, QpType, ibv_qp_attr, ibv_qp_cap};
 
@@ -59,6 +60,14 @@ pub(crate) struct Qp {
     pub route: Route,
     /// The largest payload of one packet.
     pub segment: u32,
+    /// Of the packets that this QP sends.
+    pub summary: PathSummary,
+    /// The digest of the GIDs in the packets that it takes.
+    peer_gids: u16,
+    /// It was connected before its last reset, so a peer's sequence numbers may be from then.
+    pub is_reused: bool,
+    /// A type 2 window may be bound to it.
+    pub has_bound: bool,
     /// Whether the QP is in the queue for room on some route.
     pub blocked: bool,
     pub requester: Requester,
@@ -123,6 +132,10 @@ impl<H: Host> Engine<H> {
             path_state: PathState::Open,
             route: Route::Nowhere,
             segment: Route::Nowhere.segment(Mtu::B4096),
+            summary: PathSummary::UNSET,
+            peer_gids: 0,
+            is_reused: false,
+            has_bound: false,
             blocked: false,
             requester: Requester::default(),
             responder: Responder::new(&cap),
@@ -141,6 +154,10 @@ impl<H: Host> Engine<H> {
         let qp = self.qps.get_mut(qpn)?;
         if self.resources.live_context(qp.context).is_ok() {
             unused(qp.groups)?;
+            if qp.has_bound {
+                let is_its = |entry: &Entry| entry.grant.is_some_and(|it| it.only_qp == Some(qpn));
+                unused(self.resources.keys.ids_where(is_its).len() as u32)?;
+            }
         } else if qp.groups > 0 {
             self.detach_everywhere(qpn);
         }
@@ -192,17 +209,37 @@ impl Qp {
     /// Whether a connected packet is from this QP's peer, and the QP is ready for it.
     #[inline]
     pub(crate) fn accepts(&self, from: Route, header: &Header) -> bool {
-        self.is_receiving()
-            && header.service == self.service.0
+        self.listens_to(header)
             && from == self.route
-            && (from.is_lossy() || header.src_qp == self.attributes.dest_qp_num)
+            && (from.is_lossy()
+                || header.src_qp == self.attributes.dest_qp_num && self.has_gids_of(header))
+    }
+
+    #[inline]
+    pub(crate) fn listens_to(&self, header: &Header) -> bool {
+        self.is_receiving() && header.service == self.service.0
+    }
+
+    /// A packet that reports a drop is from no QP, and has no GIDs.
+    #[inline]
+    pub(crate) fn has_gids_of(&self, header: &Header) -> bool {
+        header.gids == self.peer_gids || header.gids == 0
     }
 
     /// A header addressed to the peer.
     #[inline]
     pub(crate) fn header(&self, op: crate::Op) -> Header {
         let (dest_qp, src_qp) = (self.attributes.dest_qp_num, self.number.0);
-        Header { op: op as u8, service: self.service.0, dest_qp, src_qp, ..Header::default() }
+        let mtu_and_run = self.summary.mtu as u8 | self.requester.copies.run << 3;
+        Header {
+            op: op as u8,
+            service: self.service.0,
+            dest_qp,
+            src_qp,
+            mtu_and_run,
+            gids: self.summary.gids,
+            ..Header::default()
+        }
     }
 
     pub(crate) fn raise<H: Host>(&self, resources: &mut Resources<H>, kind: EventType) {
@@ -234,6 +271,9 @@ impl Qp {
             return;
         }
         self.stop(resources);
+        if let Some(next) = self.after_untold_copies(resources) {
+            self.responder.expect(next);
+        }
         self.state = QpState::Err;
         resources.host.observe(Observation::QpChanged { qp: self.number, state: self.state });
         self.flush_sends(resources);
@@ -246,17 +286,23 @@ impl Qp {
     /// Forgets all work, with no completions.
     fn reset<H: Host>(&mut self, resources: &mut Resources<H>) {
         self.stop(resources);
+        self.is_reused |= self.path.is_some();
         self.state = QpState::Reset;
         self.route = Route::Nowhere;
         self.path = None;
         self.blocked = false;
+        // A query still shows where the sequence numbers stood.
+        let (sent, received) = (self.requester.next(), self.responder.shown_psn());
         self.requester = Requester::default();
         self.responder = Responder::new(&self.attributes.cap);
+        self.requester.skip_to(sent);
+        self.responder.expect(received);
     }
 
     fn stop<H: Host>(&mut self, resources: &mut Resources<H>) {
         self.withdraw(resources);
         self.abandon_replies(resources);
+        self.end_copies(resources);
         self.leave_window(resources);
         resources.set_timer(self.number, &mut self.requester.deadline, None);
     }

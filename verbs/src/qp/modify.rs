@@ -4,8 +4,10 @@ use super::{Qp, transitions};
 use crate::engine::Resources;
 use crate::error::{require, within};
 use crate::network::PathState;
-use crate::{Card, Engine, Error, Host, Observation, Path, Psn, PublishedQp, Qpn, Result};
-use softcm_abi::{Access, Mtu, PORT, QpMask, QpState, QpType, ibv_qp_attr};
+use crate::{
+    Card, Engine, Error, Host, Observation, Path, PathSummary, Psn, PublishedQp, Qpn, Result,
+};
+use softcm_abi::{Access, Mtu, OPTIONAL_ACCESS, PORT, QpMask, QpState, QpType, ibv_qp_attr};
 
 impl<H: Host> Engine<H> {
     /// Changes nothing unless it can change everything. Returns the new state.
@@ -32,7 +34,10 @@ impl<H: Host> Engine<H> {
         let qp = self.qps.get_mut(qpn)?;
         self.resources.live_context(qp.context)?;
         let sq_draining = u8::from(qp.state == QpState::Sqd && !qp.requester.is_idle());
+        let received = qp.after_untold_copies(&self.resources);
         Ok(ibv_qp_attr {
+            sq_psn: qp.requester.next().get(),
+            rq_psn: received.unwrap_or(qp.responder.shown_psn()).get(),
             qp_state: qp.state as u32,
             cur_qp_state: qp.state as u32,
             sq_draining,
@@ -58,6 +63,12 @@ impl Qp {
         require(!self.retired, Error::NoSuchObject)?;
         transitions::check(self.state, next, self.service, mask)?;
         require(!mask.contains(QpMask::ALT_PATH), Error::Unsupported("alternate paths"))?;
+        if mask.contains(QpMask::ACCESS_FLAGS) {
+            let for_regions = Access::ZERO_BASED | Access::HUGETLB;
+            Access::from_bits(wanted.qp_access_flags & !OPTIONAL_ACCESS)
+                .filter(|access| !access.intersects(for_regions))
+                .ok_or(Error::BadArgument("qp_access_flags"))?;
+        }
         let (port, reads) = (u32::from(PORT), u32::from(card.max_rd_atomic));
         let ranges = [
             (QpMask::PORT, "port_num", wanted.port_num.into(), port..=port),
@@ -89,11 +100,16 @@ impl Qp {
         }
         store! {
             ACCESS_FLAGS => qp_access_flags, PKEY_INDEX => pkey_index, PORT => port_num, QKEY => qkey,
-            AV => ah_attr, PATH_MTU => path_mtu, TIMEOUT => timeout, RETRY_CNT => retry_cnt & 7,
-            RNR_RETRY => rnr_retry & 7, RQ_PSN => rq_psn & 0xff_ffff, SQ_PSN => sq_psn & 0xff_ffff,
+            AV => ah_attr, PATH_MTU => path_mtu, TIMEOUT => timeout, RETRY_CNT => retry_cnt,
+            RNR_RETRY => rnr_retry, RQ_PSN => rq_psn & 0xff_ffff, SQ_PSN => sq_psn & 0xff_ffff,
             MAX_QP_RD_ATOMIC => max_rd_atomic, MAX_DEST_RD_ATOMIC => max_dest_rd_atomic,
-            MIN_RNR_TIMER => min_rnr_timer & 0x1f, PATH_MIG_STATE => path_mig_state,
+            MIN_RNR_TIMER => min_rnr_timer, PATH_MIG_STATE => path_mig_state,
             DEST_QPN => dest_qp_num & 0xff_ffff
+        }
+        // Soft-RoCE and mlx5 keep these as powers of two.
+        let attributes = &mut self.attributes;
+        for depth in [&mut attributes.max_rd_atomic, &mut attributes.max_dest_rd_atomic] {
+            *depth = if *depth == 0 { 0 } else { depth.next_power_of_two() };
         }
     }
 
@@ -103,6 +119,9 @@ impl Qp {
         self.route = resources.host.route(path, self.peer());
         let mtu = Mtu::from_raw(self.attributes.path_mtu).unwrap_or(Mtu::B256);
         self.segment = self.route.segment(mtu);
+        self.summary = PathSummary::new(path.source, path.destination, mtu);
+        self.peer_gids = PathSummary::new(path.destination, path.source, mtu).gids;
+        self.attributes.ah_attr.grh.hop_limit = path.hop_limit;
     }
 
     fn enter<H: Host>(&mut self, resources: &mut Resources<H>, next: QpState, mask: QpMask) {
@@ -116,7 +135,10 @@ impl Qp {
                 return self.reset(resources);
             }
             (_, QpState::Err) => return self.fail(resources),
-            (QpState::Init, QpState::Rtr) => self.responder.start(Psn::new(self.attributes.rq_psn)),
+            (QpState::Init, QpState::Rtr) => {
+                self.responder.expect(Psn::new(self.attributes.rq_psn));
+                self.responder.peer_run = (!self.is_reused).then_some(0);
+            }
             (QpState::Rtr, QpState::Rts) => self.requester.start(Psn::new(self.attributes.sq_psn)),
             _ => {}
         }
@@ -131,7 +153,7 @@ impl Qp {
         self.transmit(resources);
     }
 
-    fn publish<H: Host>(&mut self, resources: &mut Resources<H>) {
+    pub(crate) fn publish<H: Host>(&mut self, resources: &mut Resources<H>) {
         self.withdraw(resources);
         if self.is_receiving() && self.service != QpType::UD && self.route.allows_direct_copies() {
             let first_psn = Psn::new(self.attributes.rq_psn);
@@ -139,20 +161,26 @@ impl Qp {
                 service: self.service,
                 peer: self.peer(),
                 first_psn,
+                path: PathSummary { gids: self.peer_gids, ..self.summary },
                 pd: self.pd,
-                access: self.remote_access(),
+                access: self.access_by_copy(),
             };
             resources.host.publish_qp(self.number, &published_qp);
             self.published = true;
         }
     }
 
-    /// Reads and atomics also need resources at the responder.
     #[inline]
     pub(crate) fn remote_access(&self) -> Access {
-        let allowed = Access::from_bits_truncate(self.attributes.qp_access_flags);
+        Access::from_bits_truncate(self.attributes.qp_access_flags)
+    }
+
+    /// Reads also need resources at the responder.
+    fn access_by_copy(&self) -> Access {
+        let allowed = self.remote_access();
         match self.attributes.max_dest_rd_atomic {
-            0 => allowed - Access::REMOTE_READ - Access::REMOTE_ATOMIC,
+            _ if self.responder.peer_run.is_none() => Access::empty(),
+            0 => allowed - Access::REMOTE_READ,
             _ => allowed,
         }
     }

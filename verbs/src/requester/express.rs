@@ -20,7 +20,7 @@ pub(super) enum Express {
 impl Qp {
     #[inline(always)]
     pub(super) fn try_express<H: Host>(
-        &self,
+        &mut self,
         resources: &mut Resources<H>,
         request: &SendRequest,
         length: u32,
@@ -55,10 +55,14 @@ impl Qp {
             WrOpcode::Send | WrOpcode::SendWithImm => Op::Send,
             WrOpcode::WriteWithImm => Op::Write,
             WrOpcode::Write | WrOpcode::Read
-                if requester.has_touched_peer && requester.queue.is_empty() && length > 0 =>
+                if requester.copies.have_begun
+                    && requester.queue.is_empty()
+                    && length > 0
+                    && !self.lacks_depth_for(request) =>
             {
-                let copied = self.copy_with_peer(resources, request, length, local);
-                copied.then(|| self.report(resources, request, length, WcStatus::Success))?;
+                self.copy_with_peer(resources, request, length, local).then_some(())?;
+                self.count_copy(resources, length);
+                self.report(resources, request, length, WcStatus::Success);
                 return Some(Express::Complete);
             }
             _ => return None,

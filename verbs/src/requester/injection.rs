@@ -2,7 +2,7 @@
 
 use crate::engine::Resources;
 use crate::qp::Qp;
-use crate::{Engine, Header, Host, Op, Qpn, Result, SendFailure, SendRequest, Syndrome};
+use crate::{Engine, Host, Qpn, Result, SendFailure, SendRequest, Syndrome};
 use softcm_abi::{QpType, WcStatus};
 
 impl<H: Host> Engine<H> {
@@ -32,7 +32,7 @@ impl Qp {
     /// sent can have one only by injection.
     #[cold]
     pub(super) fn share_injected_failure<H: Host>(
-        &self,
+        &mut self,
         resources: &mut Resources<H>,
         status: WcStatus,
     ) {
@@ -43,8 +43,7 @@ impl Qp {
             _ => return,
         };
         if self.service == QpType::RC && self.route.allows_direct_copies() {
-            let header = Header { syndrome: syndrome.to_raw(), ..self.header(Op::Touch) };
-            resources.host.send_control(self.route, &header, &[]);
+            self.touch_peer(resources, syndrome.to_raw());
         }
     }
 }

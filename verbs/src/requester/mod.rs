@@ -6,14 +6,16 @@ mod pacing;
 mod responses;
 mod transmit;
 
+use crate::copies::Copies;
 use crate::engine::Resources;
 use crate::error::{require, within};
 use crate::qp::Qp;
 use crate::{
-    Card, Engine, Error, Host, Observation, Psn, Qpn, Result, SendData, SendFailure, SendRequest,
+    Card, Engine, Error, Host, Observation, Psn, Qpn, Result, Room, SendData, SendFailure,
+    SendRequest,
 };
 use express::Express;
-use softcm_abi::{QpState, SendFlags, WcStatus, ibv_wc};
+use softcm_abi::{QpState, SendFlags, WcFlags, WcStatus, WrOpcode, ibv_wc};
 use std::collections::VecDeque;
 use std::time::Duration;
 
@@ -57,22 +59,33 @@ pub(crate) struct Requester {
     pause: Option<Pause>,
     retries: u8,
     rnr_retries: u8,
-    attempt: u32,
+    attempt: u8,
     /// Something was acknowledged since the timer was set.
     progressed: bool,
     /// Nothing was acknowledged since the last rewind.
     recovering: bool,
     /// The peer cannot fetch from this process.
     by_value_only: bool,
-    has_touched_peer: bool,
+    pub copies: Copies,
     pub announce_drained: bool,
     pub deadline: Option<Duration>,
 }
 
 impl Requester {
     pub(crate) fn start(&mut self, first: Psn) {
-        (self.unacked, self.next, self.highest) = (first, first, first);
+        self.skip_to(first);
         self.window = pacing::LOCAL_WINDOW;
+    }
+
+    /// Nothing may be in flight.
+    #[inline(always)]
+    pub(crate) fn skip_to(&mut self, next: Psn) {
+        (self.unacked, self.next, self.highest) = (next, next, next);
+    }
+
+    #[inline(always)]
+    pub(crate) fn next(&self) -> Psn {
+        self.next
     }
 
     /// Whether all work that has begun has completed.
@@ -101,6 +114,12 @@ impl<H: Host> Engine<H> {
             None => qp.queue_behind(resources, build(), length, None),
         }
         Ok(())
+    }
+
+    /// How many more requests the send queue has room for.
+    pub fn send_room(&mut self, qpn: Qpn) -> Result<Room> {
+        let qp = self.qps.get_mut(qpn)?;
+        Ok(Room::new(qp.attributes.cap.max_send_wr, qp.requester.queue.len()))
     }
 
     /// Whether the QP would take all of these requests.
@@ -163,13 +182,14 @@ impl Qp {
     /// The request has gone as one packet.
     #[inline(always)]
     fn await_ack(&mut self, build: impl FnOnce() -> SendRequest, length: u32) {
-        let requester = &mut self.requester;
+        let (packets, requester) = (self.summary.packets_for(length), &mut self.requester);
         let first_psn = requester.next;
-        let work = || Work { request: build(), length, first_psn, packets: 1, failure: None };
+        let work = || Work { request: build(), length, first_psn, packets, failure: None };
         // A place is made first, so that the work is written once and never moved.
         requester.queue.extend(std::iter::once_with(work));
         requester.cursor += 1;
-        (requester.next, requester.highest) = (first_psn.plus(1), first_psn.plus(1));
+        (requester.next, requester.highest) = (first_psn.plus(packets), first_psn.plus(packets));
+        requester.copies.is_untold = false;
     }
 
     #[inline(never)]
@@ -201,14 +221,20 @@ impl Qp {
             || self.signal_all
             || request.flags.contains(SendFlags::SIGNALED)
         {
-            let completion = ibv_wc {
+            let mut completion = ibv_wc {
                 wr_id: request.wr_id,
                 status: status as u32,
-                opcode: request.completion_opcode() as u32,
-                byte_len: if status == WcStatus::Success { length } else { 0 },
                 qp_num: self.number.0,
                 ..ibv_wc::default()
             };
+            // No other field of a failed completion means anything, and Linux leaves them zero.
+            if status == WcStatus::Success {
+                completion.opcode = request.completion_opcode() as u32;
+                completion.byte_len = length;
+                if matches!(request.opcode, WrOpcode::SendWithImm | WrOpcode::WriteWithImm) {
+                    completion.wc_flags = WcFlags::WITH_IMM.bits();
+                }
+            }
             resources.complete(self.send_cq, completion, false);
         }
     }

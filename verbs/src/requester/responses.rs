@@ -61,7 +61,7 @@ impl Qp {
                 }
                 _ => return,
             },
-            _ => self.take_data(resources, op, header.psn, payload),
+            _ => self.take_data(resources, op, header, payload),
         }
         self.transmit(resources);
     }
@@ -98,11 +98,11 @@ impl Qp {
         &mut self,
         resources: &mut Resources<H>,
         op: Op,
-        psn: Psn,
+        header: &Header,
         payload: &[u8],
     ) {
-        if self.reaches(resources, psn)
-            && let Err(failure) = self.store_response(resources, op, payload)
+        if self.reaches(resources, header.psn)
+            && let Err(failure) = self.store_response(resources, op, header, payload)
         {
             self.fail_oldest(resources, failure);
         }
@@ -112,15 +112,27 @@ impl Qp {
         &mut self,
         resources: &mut Resources<H>,
         op: Op,
+        header: &Header,
         payload: &[u8],
     ) -> Result<(), SendFailure> {
         let work = self.requester.queue.front().ok_or(SendFailure::BadResponse)?;
         let index = self.requester.unacked.since(work.first_psn);
-        let offset = index * self.segment;
+        let own = self.summary.mtu;
+        if let Some(peer) = header.sender_mtu()
+            && !self.summary.cuts_alike(peer, work.length)
+        {
+            return Err(SendFailure::MtuMismatch { own, peer });
+        }
+        let offset = index * own.bytes();
         let length = match (work.request.opcode, op) {
-            (WrOpcode::Read, Op::ReadResponse) => self.segment.min(work.length - offset),
+            (WrOpcode::Read, Op::ReadResponse) => {
+                let piece_end = self.requester.awaited.front().ok_or(SendFailure::BadResponse)?;
+                let left_of_piece =
+                    piece_end.since(self.requester.unacked).saturating_mul(own.bytes());
+                self.segment.min(work.length - offset).min(left_of_piece)
+            }
             (WrOpcode::CompareSwap | WrOpcode::FetchAdd, Op::AtomicResponse) => 8,
-            (WrOpcode::AtomicWrite, Op::ReadResponse) => 0,
+            (WrOpcode::AtomicWrite | WrOpcode::Flush, Op::ReadResponse) => 0,
             _ => return Err(SendFailure::BadResponse),
         };
         if payload.len() != length as usize {
@@ -134,8 +146,9 @@ impl Qp {
         );
         resources.scatter(&spans?, payload).map_err(|_| SendFailure::Unmapped)?;
 
-        let finished = index + 1 == work.packets;
-        let reached = self.requester.unacked.plus(1);
+        let packets = self.summary.packets_for(length);
+        let finished = index + packets == work.packets;
+        let reached = self.requester.unacked.plus(packets);
         self.requester.progress_to(reached);
         if self.requester.awaited.front() == Some(&reached) {
             self.requester.awaited.pop_front();

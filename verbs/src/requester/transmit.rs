@@ -4,7 +4,7 @@ use super::Work;
 use crate::engine::Resources;
 use crate::host::Spans;
 use crate::network::PathState;
-use crate::packet::{Reference, packets_for};
+use crate::packet::Reference;
 use crate::qp::Qp;
 use crate::{
     Direction, Flags, Header, Host, Local, Op, Part, Path, Psn, Refused, Route, SendData,
@@ -91,10 +91,11 @@ impl Qp {
                 return Ok(());
             }
             let work = &mut self.requester.queue[self.requester.cursor];
-            let is_atomic = work.request.needs_response() && work.request.opcode != WrOpcode::Read;
-            work.length = if is_atomic { 8 } else { work.length };
+            if matches!(work.request.target, Target::Atomic { .. }) {
+                work.length = 8;
+            }
             (work.first_psn, work.packets) =
-                (self.requester.next, packets_for(work.length, self.segment));
+                (self.requester.next, self.summary.packets_for(work.length));
         }
         if self.requester.room() == 0 {
             return Err(if self.shares_window() { Stop::Full(self.route) } else { Stop::Wait });
@@ -107,7 +108,15 @@ impl Qp {
         Ok(())
     }
 
-    /// Does work that takes no sequence numbers, and returns whether this was such work.
+    /// A read or atomic of a QP with a `max_rd_atomic` of 0 waits for ever.
+    #[inline(always)]
+    pub(super) fn lacks_depth_for(&self, request: &SendRequest) -> bool {
+        self.attributes.max_rd_atomic == 0
+            && request.needs_response()
+            && request.opcode != WrOpcode::Flush
+    }
+
+    /// Does work that needs no answer from the peer, and returns whether this was such work.
     #[inline]
     fn finish_without_connection<H: Host>(
         &mut self,
@@ -118,15 +127,24 @@ impl Qp {
         if request.flags.contains(SendFlags::FENCE) && !self.requester.awaited.is_empty() {
             return Err(Stop::Wait);
         }
+        if !request.is_offered_by(self.service) {
+            let (opcode, service) = (request.opcode, self.service);
+            return Err(Stop::Failed(SendFailure::OpcodeNotOffered { opcode, service }));
+        }
+        if self.lacks_depth_for(request) {
+            return Err(Stop::Wait);
+        }
+        // After a reset, only an acknowledgement shows that the peer expects these numbers.
+        let is_in_step = !self.is_reused || self.requester.progressed || self.service != QpType::RC;
         let outcome = match (request.opcode, &request.target) {
             (_, Target::Datagram { .. }) => self.send_datagram(resources),
             (WrOpcode::Write | WrOpcode::Read, _)
-                if *length > 0 && resources.host.can_transfer(self.route) =>
+                if *length > 0 && is_in_step && resources.host.can_transfer(self.route) =>
             {
                 // A large read is worth a wait for its turn: as packets it would be copied twice.
                 let worth_waiting = request.opcode == WrOpcode::Read && *length > LARGE;
                 return if alone {
-                    self.transfer(resources)
+                    Ok(self.transfer(resources))
                 } else if worth_waiting {
                     Err(Stop::Wait)
                 } else {
@@ -136,6 +154,7 @@ impl Qp {
             (WrOpcode::BindMw | WrOpcode::LocalInv, _) if !alone => Err(Stop::Wait),
             (WrOpcode::BindMw, Target::Window(binding)) => resources
                 .bind(self.pd, self.number, binding)
+                .map(|()| self.has_bound = true)
                 .map_err(|error| Stop::Failed(SendFailure::Bind(error))),
             (WrOpcode::LocalInv, _) => resources
                 .invalidate(self.pd, request.word)
@@ -146,7 +165,7 @@ impl Qp {
     }
 
     /// Tries a write or read without the responder's help.
-    fn transfer<H: Host>(&mut self, resources: &mut Resources<H>) -> Result<bool, Stop> {
+    fn transfer<H: Host>(&mut self, resources: &mut Resources<H>) -> bool {
         let Work { request, length, .. } = self.current();
         let need =
             if request.opcode == WrOpcode::Read { Access::LOCAL_WRITE } else { Access::empty() };
@@ -154,15 +173,22 @@ impl Qp {
         let local = match &request.data {
             SendData::Inline(bytes) => Local::Inline(bytes),
             SendData::One(_) | SendData::Registered(_) => {
-                memory = self.local_memory(resources, need, 0, *length)?;
+                // Packets find a bad key at the right moment: a read's, only when the answer comes.
+                let Ok(spans) = self.local_memory(resources, need, 0, *length) else {
+                    return false;
+                };
+                memory = spans;
                 Local::Memory(&memory)
             }
         };
-        let done = self.copy_with_peer(resources, request, *length, local);
-        if done && !std::mem::replace(&mut self.requester.has_touched_peer, true) {
-            resources.host.send_control(self.route, &self.header(Op::Touch), &[]);
+        let (done, length) = (self.copy_with_peer(resources, request, *length, local), *length);
+        if done {
+            self.count_copy(resources, length);
+            if !std::mem::replace(&mut self.requester.copies.have_begun, true) {
+                self.touch_peer(resources, 0);
+            }
         }
-        Ok(done)
+        done
     }
 
     #[inline(always)]
@@ -180,8 +206,17 @@ impl Qp {
             _ => Direction::Write { first_psn },
         };
         let (service, own_qp, peer_qp) = (self.service, self.number, self.peer());
-        let transfer =
-            Transfer { direction, service, own_qp, peer_qp, key, address, length, local };
+        let transfer = Transfer {
+            direction,
+            service,
+            own_qp,
+            peer_qp,
+            path: self.summary,
+            key,
+            address,
+            length,
+            local,
+        };
         resources.host.transfer(self.route, &transfer)
     }
 
@@ -253,9 +288,12 @@ impl Qp {
         op: Op,
         flags: Flags,
     ) -> Header {
-        let (address, key) = match request.target {
-            Target::Memory { address, key } | Target::Atomic { address, key, .. } => (address, key),
-            _ => (0, 0),
+        let (address, key, length) = match request.target {
+            Target::Memory { address, key } | Target::Atomic { address, key, .. } => {
+                (address, key, length)
+            }
+            Target::Range { address, key, length } => (address, key, length),
+            _ => (0, 0, length),
         };
         let mut closing = match request.opcode {
             WrOpcode::SendWithImm | WrOpcode::WriteWithImm => Flags::IMMEDIATE,
@@ -316,15 +354,16 @@ impl Qp {
         if index == 0 && work.length > LARGE && self.send_by_reference(resources, op)? {
             return Ok(work.packets);
         }
+        let offset = index * self.summary.mtu.bytes();
+        let size = self.segment.min(work.length - offset);
         let mut flags = Flags::empty();
         flags.set(Flags::FIRST, index == 0);
-        flags.set(Flags::LAST, index + 1 == work.packets);
+        flags.set(Flags::LAST, offset + size == work.length);
         if self.route.is_lossy() && self.service == QpType::RC {
             flags.set(Flags::ACK_WANTED, self.requester.wants_ack(index));
         }
-        let offset = index * self.segment;
-        let range = (offset, self.segment.min(work.length - offset));
-        self.emit(resources, self.route, &self.request_header(op, flags), &[], range).map(|()| 1)
+        self.emit(resources, self.route, &self.request_header(op, flags), &[], (offset, size))?;
+        Ok(self.summary.packets_for(size))
     }
 
     fn send_by_reference<H: Host>(
@@ -335,6 +374,7 @@ impl Qp {
         let [element] = self.current().request.list() else { return Ok(false) };
         if self.service != QpType::RC
             || self.requester.by_value_only
+            || self.current().packets > self.requester.room()
             || !resources.host.can_transfer(self.route)
         {
             return Ok(false);
@@ -362,6 +402,10 @@ impl Qp {
                 &[],
                 (0, 8),
             )?,
+            (WrOpcode::Flush, _) => {
+                let header = self.request_header(Op::Flush, whole);
+                self.emit(resources, self.route, &header, &[], (0, 0))?
+            }
             (opcode, Target::Atomic { operand, compare, .. }) => {
                 let op = if opcode == WrOpcode::FetchAdd { Op::FetchAdd } else { Op::CompareSwap };
                 self.emit(
@@ -375,10 +419,11 @@ impl Qp {
             _ => {
                 let index = self.requester.next.since(work.first_psn);
                 responses = self.read_piece(work.packets - index).ok_or(Stop::Wait)?;
-                let offset = index * self.segment;
+                let mtu = self.summary.mtu.bytes();
+                let offset = index * mtu;
                 let mut header = self.request_header(Op::Read, whole);
                 header.address = header.address.wrapping_add(offset.into());
-                header.length = (work.length - offset).min(responses * self.segment);
+                header.length = (work.length - offset).min(responses * mtu);
                 self.emit(resources, self.route, &header, &[], (0, 0))?;
             }
         }
@@ -394,6 +439,7 @@ impl Qp {
     fn advance<H: Host>(&mut self, resources: &mut Resources<H>, packets: u32) {
         let requester = &mut self.requester;
         requester.next = requester.next.plus(packets);
+        requester.copies.is_untold = false;
         if requester.highest.is_before(requester.next) {
             requester.highest = requester.next;
         }

@@ -3,11 +3,11 @@
 use super::replies::Reply;
 use crate::engine::Resources;
 use crate::limits::MAX_RD_ATOMIC;
-use crate::packet::{Reference, packets_for};
+use crate::packet::Reference;
 use crate::qp::Qp;
 use crate::{
-    AtomicOp, Claimant, Direction, Flags, Header, Host, Local, Op, Qpn, RequestFailure, Transfer,
-    require,
+    AtomicOp, Claimant, Direction, Flags, FlushScope, Header, Host, Local, Op, RequestFailure,
+    Transfer, require,
 };
 use softcm_abi::{Access, QpType, Span, WcFlags, WcOpcode, ibv_wc};
 use zerocopy::FromBytes;
@@ -57,7 +57,7 @@ impl Qp {
                     Op::Send => self.execute_send(resources, header, content)?,
                     _ => self.execute_write(resources, header, content)?,
                 }
-                packets_for(content.length(), self.segment)
+                self.summary.packets_for(content.length())
             }
             _ => self.execute_query(resources, op, header, payload)?,
         };
@@ -85,12 +85,18 @@ impl Qp {
             )?;
             return Ok(Content::AtSender(reference));
         }
-        let segment = self.segment as usize;
-        require(
-            payload.len() == segment || payload.len() < segment && header.has(Flags::LAST),
-            RequestFailure::Malformed,
-        )?;
         Ok(Content::Here(payload))
+    }
+
+    /// Only a message's last packet may be shorter than the path MTU, and none longer.
+    #[inline]
+    fn check_size(&self, header: &Header, content: Content<'_>) -> Result<(), RequestFailure> {
+        let (length, segment) = (content.length(), self.segment);
+        let is_cut_right = matches!(content, Content::AtSender(_))
+            || length == segment
+            || length < segment && header.has(Flags::LAST);
+        let agrees = header.sender_mtu().is_none_or(|mtu| self.summary.cuts_alike(mtu, length));
+        require(is_cut_right && agrees, RequestFailure::MtuMismatch { own: self.summary.mtu })
     }
 
     /// Copies the content to `spans`. `fault` is the refusal if they are no longer mapped.
@@ -111,6 +117,7 @@ impl Qp {
                     service,
                     own_qp,
                     peer_qp,
+                    path: self.summary,
                     key,
                     address,
                     length,
@@ -149,8 +156,9 @@ impl Qp {
             Some(Message::Write { .. }) => return Err(RequestFailure::Malformed),
         };
         self.take_receive(resources)?;
+        self.check_size(header, content)?;
         let receive = self.responder.filling.as_ref().ok_or(RequestFailure::NoReceive)?;
-        let received = offset + content.length();
+        let received = offset.saturating_add(content.length());
         let capacity = receive.capacity().min(resources.card.max_message.into());
         require(
             u64::from(received) <= capacity,
@@ -173,8 +181,7 @@ impl Qp {
         if header.has(Flags::INVALIDATE) {
             resources.invalidate(self.pd, header.word).map_err(RequestFailure::Invalidate)?;
         }
-        self.complete_receive(resources, header, WcOpcode::Recv, received);
-        Ok(())
+        self.complete_receive(resources, header, WcOpcode::Recv, received)
     }
 
     fn execute_write<H: Host>(
@@ -190,14 +197,21 @@ impl Qp {
             }
             Some(Message::Send { .. }) => return Err(RequestFailure::Malformed),
         };
-        let received = offset + content.length();
+        let received = offset.saturating_add(content.length());
+        self.check_enabled(Access::REMOTE_WRITE)?;
+        // The packet with the immediate data takes a receive before it is checked. Where a local
+        // packet stands for several, the first of those would have been checked before that.
+        let notifies = header.has(Flags::IMMEDIATE) && header.has(Flags::LAST);
+        if notifies && header.sender_mtu().is_none_or(|mtu| content.length() <= mtu.bytes()) {
+            self.take_receive(resources)?;
+        }
+        self.check_size(header, content)?;
         let adds_up = if header.has(Flags::LAST) { received == length } else { received < length };
         require(
             adds_up && length <= resources.card.max_message && !header.has(Flags::INVALIDATE),
             RequestFailure::Malformed,
         )?;
         let whole = self.remote_memory(resources, Access::REMOTE_WRITE, key, address, length)?;
-        let notifies = header.has(Flags::IMMEDIATE) && header.has(Flags::LAST);
         if notifies {
             self.take_receive(resources)?;
         }
@@ -209,9 +223,14 @@ impl Qp {
         }
         self.responder.message = Some(Message::Write { received, length, key, address });
         if notifies {
-            self.complete_receive(resources, header, WcOpcode::RecvWriteWithImm, length);
+            self.complete_receive(resources, header, WcOpcode::RecvWriteWithImm, length)?;
         }
         Ok(())
+    }
+
+    #[inline]
+    fn check_enabled(&self, need: Access) -> Result<(), RequestFailure> {
+        require(self.remote_access().contains(need), RequestFailure::NotEnabled(need))
     }
 
     /// The bytes that a peer names. No key is checked for none at all.
@@ -223,7 +242,7 @@ impl Qp {
         address: u64,
         length: u32,
     ) -> Result<Span, RequestFailure> {
-        require(self.remote_access().contains(need), RequestFailure::NotEnabled(need))?;
+        self.check_enabled(need)?;
         if length == 0 {
             return Ok(Span::EMPTY);
         }
@@ -233,7 +252,7 @@ impl Qp {
             .map_err(RequestFailure::Key)
     }
 
-    /// Queues the response to a read or an atomic.
+    /// Queues the response to a read, an atomic or a flush.
     fn execute_query<H: Host>(
         &mut self,
         resources: &mut Resources<H>,
@@ -247,6 +266,11 @@ impl Qp {
             self.responder.replies.len() <= MAX_RD_ATOMIC.into(),
             RequestFailure::TooManyReads,
         )?;
+        if op == Op::Flush {
+            self.check_flush(resources, header)?;
+            return Ok(self.answer_once(op, header, 0));
+        }
+        require(self.attributes.max_dest_rd_atomic > 0, RequestFailure::NoReadResources)?;
         let (need, atomic) =
             match (op, <[u64; 2]>::read_from_bytes(payload), u64::read_from_bytes(payload)) {
                 (Op::Read, ..)
@@ -260,7 +284,7 @@ impl Qp {
                         header.length,
                     )?;
                     self.responder.replies.push_back(Reply::read(header));
-                    return Ok(packets_for(header.length, self.segment));
+                    return Ok(self.summary.packets_for(header.length));
                 }
                 (Op::CompareSwap, Ok([swap, compare]), _) => {
                     (Access::REMOTE_ATOMIC, AtomicOp::CompareSwap { compare, swap })
@@ -274,13 +298,34 @@ impl Qp {
         let word = self.remote_memory(resources, need, header.key, header.address, 8)?;
         require(word.address().is_multiple_of(8), RequestFailure::Misaligned)?;
         let old = resources.host.atomic(word, atomic).map_err(|_| RequestFailure::Unmapped)?;
+        Ok(self.answer_once(op, header, old))
+    }
+
+    /// Earlier writes are visible as soon as they are carried out, so a flush has only to be allowed.
+    fn check_flush<H: Host>(
+        &self,
+        resources: &Resources<H>,
+        header: &Header,
+    ) -> Result<(), RequestFailure> {
+        let (scope, keys) = (FlushScope(header.word), &resources.keys);
+        self.check_enabled(scope.needs())?;
+        let (address, length) = match scope.is_whole_region() {
+            true => (keys.first_address(header.key).unwrap_or(0), 0),
+            false => (header.address, header.length.into()),
+        };
+        let located = keys.locate(self.claim(scope.needs()), header.key, address, length);
+        located.map(drop).map_err(RequestFailure::Key)
+    }
+
+    /// Queues the one response to a request that must not run twice.
+    fn answer_once(&mut self, op: Op, header: &Header, old: u64) -> u32 {
         if self.route.is_lossy() {
             let results = &mut self.responder.atomic_results;
             results.truncate(usize::from(MAX_RD_ATOMIC) - 1);
             results.push_front((header.psn, old));
         }
         self.responder.replies.push_back(Reply::atomic(op, header, old));
-        Ok(1)
+        1
     }
 
     #[inline]
@@ -290,10 +335,9 @@ impl Qp {
         header: &Header,
         opcode: WcOpcode,
         length: u32,
-    ) {
-        if let Some(receive) = self.responder.filling.take() {
-            self.report_receive(resources, receive.wr_id, header, opcode, length);
-        }
+    ) -> Result<(), RequestFailure> {
+        let receive = self.responder.filling.take().ok_or(RequestFailure::NoReceive)?;
+        self.report_receive(resources, receive.wr_id, header, opcode, length)
     }
 
     #[inline(always)]
@@ -304,10 +348,9 @@ impl Qp {
         header: &Header,
         opcode: WcOpcode,
         length: u32,
-    ) {
-        let is_datagram = self.service == QpType::UD;
-        let mut flags = WcFlags::empty();
-        flags.set(WcFlags::GRH, is_datagram);
+    ) -> Result<(), RequestFailure> {
+        // Every RoCE packet has a network header, though only a datagram's is in the buffer.
+        let mut flags = WcFlags::GRH;
         flags.set(WcFlags::WITH_IMM, header.has(Flags::IMMEDIATE));
         flags.set(WcFlags::WITH_INV, header.has(Flags::INVALIDATE));
         let completion = ibv_wc {
@@ -320,10 +363,11 @@ impl Qp {
                 0
             },
             qp_num: self.number.0,
-            src_qp: if is_datagram { Qpn(header.src_qp) } else { self.peer() }.0,
+            src_qp: if self.service == QpType::UD { header.src_qp } else { 0 },
             wc_flags: flags.bits(),
             ..ibv_wc::default()
         };
-        resources.complete(self.recv_cq, completion, header.has(Flags::SOLICITED));
+        let fitted = resources.complete(self.recv_cq, completion, header.has(Flags::SOLICITED));
+        require(fitted, RequestFailure::CqOverrun)
     }
 }

@@ -7,7 +7,7 @@ use crate::{Flags, Header, Host};
 use softcm_abi::{Access, QpState, QpType, WcOpcode};
 
 impl Qp {
-    /// Gives `None`, with nothing changed, unless the send was received.
+    /// Gives `None`, with nothing changed, unless the send took a receive.
     #[inline(always)]
     pub(crate) fn try_receive_whole<H: Host>(
         &mut self,
@@ -25,6 +25,8 @@ impl Qp {
             && (self.state == QpState::Rts || responder.established)
             && self.service == QpType::RC
             && header.psn == responder.expected
+            && responder.peer_run.is_some()
+            && header.sender_mtu().is_none_or(|mtu| mtu == self.summary.mtu)
             && responder.message.is_none()
             && responder.filling.is_none()
             && receive.failure.is_none()
@@ -37,12 +39,17 @@ impl Qp {
             resources.keys.locate(claimant, only.lkey, only.addr, only.length.into()).ok()?;
         resources.host.write(buffer, payload).ok()?;
 
+        self.responder.receives.posted.pop_front();
+        let length = payload.len() as u32;
+        if let Err(failure) = self.report_receive(resources, wr_id, header, WcOpcode::Recv, length)
+        {
+            self.refuse(resources, failure, header);
+            return Some(());
+        }
         let responder = &mut self.responder;
-        responder.receives.posted.pop_front();
         (responder.refused, responder.starved) = (false, false);
-        responder.expected = responder.expected.plus(1);
+        responder.expected = responder.expected.plus(self.summary.packets_for(length));
         responder.messages_received = responder.messages_received.wrapping_add(1);
-        self.report_receive(resources, wr_id, header, WcOpcode::Recv, payload.len() as u32);
         self.owe_ack(resources);
         Some(())
     }

@@ -2,8 +2,8 @@
 
 mod execute;
 mod express;
-
 mod replies;
+mod unexpected;
 
 pub(crate) use replies::report_drop;
 
@@ -13,11 +13,11 @@ use crate::qp::Qp;
 use crate::receive_queue::{Receive, ReceiveQueue};
 use crate::{
     Engine, Error, Flags, Header, Host, Incident, Observation, Op, Psn, ReceiveTarget,
-    RequestFailure, Result, Syndrome,
+    RequestFailure, Result, Room, Syndrome,
 };
 use execute::Message;
 use replies::Reply;
-use softcm_abi::{EventType, QpState, QpType, WcOpcode, WcStatus, ibv_qp_cap, ibv_sge, ibv_wc};
+use softcm_abi::{EventType, QpState, QpType, WcStatus, ibv_qp_cap, ibv_sge, ibv_wc};
 use std::collections::VecDeque;
 
 pub(crate) struct Responder {
@@ -27,6 +27,12 @@ pub(crate) struct Responder {
     /// Begun, and not yet finished.
     message: Option<Message>,
     expected: Psn,
+    /// What was expected before the unreliable packets that have been dropped since.
+    dropping_since: Option<Psn>,
+    /// The peer's last run of copies. `None` until the peer is known to be in step.
+    pub peer_run: Option<u8>,
+    /// The peer has made a copy.
+    pub is_touched: bool,
     messages_received: u32,
     /// The expected packet was refused or missed, and the requester has been told once.
     refused: bool,
@@ -48,6 +54,9 @@ impl Responder {
             filling: None,
             message: None,
             expected: Psn::default(),
+            dropping_since: None,
+            peer_run: None,
+            is_touched: false,
             messages_received: 0,
             refused: false,
             starved: false,
@@ -58,8 +67,14 @@ impl Responder {
         }
     }
 
-    pub(crate) fn start(&mut self, first: Psn) {
-        self.expected = first;
+    #[inline]
+    pub(crate) fn expect(&mut self, next: Psn) {
+        (self.expected, self.dropping_since) = (next, None);
+    }
+
+    /// One past the last packet that was carried out.
+    pub(crate) fn shown_psn(&self) -> Psn {
+        self.dropping_since.unwrap_or(self.expected)
     }
 }
 
@@ -70,6 +85,15 @@ impl<H: Host> Engine<H> {
             ReceiveTarget::Qp(qpn) => self.qps.get_mut(qpn)?.own_receives()?.check(list),
             ReceiveTarget::Srq(id) => self.resources.srqs.get(id)?.queue.check(list),
         }
+    }
+
+    /// How many more receives the queue has room for.
+    pub fn receive_room(&mut self, queue: ReceiveTarget) -> Result<Room> {
+        let queue = match queue {
+            ReceiveTarget::Qp(qpn) => &self.qps.get_mut(qpn)?.responder.receives,
+            ReceiveTarget::Srq(id) => &self.resources.srqs.get(id)?.queue,
+        };
+        Ok(Room::new(queue.depth, queue.posted.len()))
     }
 
     /// With a `failure`, the receive completes with that status when a message comes for it.
@@ -116,7 +140,7 @@ impl Qp {
         match self.service {
             _ if op == Op::Touch => self.take_touch(resources, header),
             QpType::RC if header.psn != self.responder.expected => {
-                self.take_out_of_order(resources, op, header)
+                self.take_out_of_order(resources, op, header, payload)
             }
             QpType::RC => self.take_reliable(resources, op, header, payload),
             _ => self.take_unreliable(resources, op, header, payload),
@@ -135,6 +159,7 @@ impl Qp {
             Ok(packets) => {
                 (self.responder.refused, self.responder.starved) = (false, false);
                 self.responder.expected = self.responder.expected.plus(packets);
+                self.note_in_step(resources, header);
                 if !matches!(op, Op::Send | Op::Write) {
                     self.send_replies(resources);
                 } else if header.has(Flags::ACK_WANTED | Flags::LAST) {
@@ -145,10 +170,20 @@ impl Qp {
         }
     }
 
+    /// A QP that was used before allows copies only once a packet has come in sequence.
+    #[inline]
+    fn note_in_step<H: Host>(&mut self, resources: &mut Resources<H>, header: &Header) {
+        if self.responder.peer_run.is_none() {
+            self.responder.peer_run = Some(header.copy_run());
+            self.publish(resources);
+        }
+    }
+
     /// A touch carries a syndrome only to share the failure that a rule gave the peer's request.
     #[cold]
     fn take_touch<H: Host>(&mut self, resources: &mut Resources<H>, header: &Header) {
         use Syndrome::{AccessError, InvalidRequest, OperationError};
+        self.responder.is_touched = true;
         if let Some(syndrome @ (InvalidRequest | AccessError | OperationError)) =
             Syndrome::from_raw(header.syndrome)
         {
@@ -165,7 +200,13 @@ impl Qp {
     ) {
         self.responder.refused = true;
         self.note_failure(resources, failure);
-        self.nak(resources, failure.syndrome(self.attributes.min_rnr_timer), header.attempt);
+        match failure.syndrome(self.attributes.min_rnr_timer) {
+            Syndrome::Dropped => {
+                self.pay_ack(resources);
+                replies::turn_back(&mut resources.host, self.route, header, Syndrome::Dropped);
+            }
+            syndrome => self.nak(resources, syndrome, header.attempt),
+        }
         match failure {
             RequestFailure::CannotFetch => {}
             RequestFailure::NoReceive => self.starve(resources),
@@ -175,8 +216,10 @@ impl Qp {
 
     /// Tells the program, and enters the error state.
     fn fail_for<H: Host>(&mut self, resources: &mut Resources<H>, failure: RequestFailure) {
-        failure.event().inspect(|event| self.raise(resources, *event));
-        failure.receive_status().inspect(|status| self.fail_receive(resources, *status));
+        match failure.status_of_taken_receive().filter(|_| self.responder.filling.is_some()) {
+            Some(status) => _ = self.fail_receive(resources, status),
+            None => _ = failure.event().inspect(|event| self.raise(resources, *event)),
+        }
         self.fail(resources);
     }
 
@@ -199,12 +242,16 @@ impl Qp {
         resources: &mut Resources<H>,
         op: Op,
         header: &Header,
+        payload: &[u8],
     ) {
         let repeated = header.psn.is_before(self.responder.expected);
         let incident = if repeated { Incident::Duplicate } else { Incident::OutOfSequence };
         resources.host.note(self.route, incident);
         if !repeated && self.responder.refused {
             // It follows the packet that was refused, and will come again.
+        } else if repeated && self.spans_expected(op, header, payload) {
+            // On a wire, a packet from the middle of the message would be the one expected.
+            self.refuse(resources, RequestFailure::Malformed, header);
         } else if !self.route.is_lossy() {
             // A local link loses nothing, so the two QPs were given different numbers.
             report_drop(&mut resources.host, self.route, op, header);
@@ -214,6 +261,14 @@ impl Qp {
             self.responder.refused = true;
             self.nak(resources, Syndrome::OutOfSequence, header.attempt);
         }
+    }
+
+    fn spans_expected(&self, op: Op, header: &Header, payload: &[u8]) -> bool {
+        let length =
+            if header.has(Flags::BY_REFERENCE) { header.length } else { payload.len() as u32 };
+        matches!(op, Op::Send | Op::Write)
+            && !self.route.is_lossy()
+            && self.responder.expected.since(header.psn) < self.summary.packets_for(length)
     }
 
     /// A gap or a bad packet costs the message that it is part of, and the sender is not told.
@@ -231,13 +286,14 @@ impl Qp {
         if header.has(Flags::FIRST) || !in_sequence {
             self.responder.message = None;
         }
-        self.responder.expected = header.psn.plus(1);
-        if matches!(op, Op::Send | Op::Write)
+        let next = header.psn.plus(self.summary.packets_for(payload.len() as u32));
+        let is_done = matches!(op, Op::Send | Op::Write)
             && (header.has(Flags::FIRST) || self.responder.message.is_some())
             && !header.has(Flags::BY_REFERENCE | Flags::INVALIDATE)
-        {
-            self.execute_unreliably(resources, op, header, payload);
-        }
+            && self.execute_unreliably(resources, op, header, payload);
+        self.responder.dropping_since = (!is_done).then(|| self.responder.shown_psn());
+        self.responder.expected = next;
+        self.note_in_step(resources, header);
     }
 
     /// Returns whether the datagram was delivered. The payload starts with its GRH.
@@ -247,15 +303,21 @@ impl Qp {
         header: &Header,
         payload: &[u8],
     ) -> bool {
-        let acceptable = self.service == QpType::UD && self.is_receiving();
-        if acceptable && header.key != self.attributes.qkey {
+        if self.service != QpType::UD || !self.is_receiving() {
+            return false;
+        }
+        if header.key != self.attributes.qkey {
             resources.host.count(crate::PortCounter::QkeyViolations);
             return false;
         }
         let flags = header.flags & (Flags::IMMEDIATE | Flags::SOLICITED).bits()
             | (Flags::FIRST | Flags::LAST).bits();
-        acceptable
-            && self.execute_unreliably(resources, Op::Send, &Header { flags, ..*header }, payload)
+        let header = Header { flags, mtu_and_run: 0, ..*header };
+        let is_delivered = self.execute_unreliably(resources, Op::Send, &header, payload);
+        if is_delivered {
+            self.responder.expect(header.psn.plus(1));
+        }
+        is_delivered
     }
 
     fn execute_unreliably<H: Host>(
@@ -268,14 +330,22 @@ impl Qp {
         let Err(failure) = self.execute(resources, op, header, payload) else { return true };
         self.responder.message = None;
         self.note_failure(resources, failure);
-        match failure {
+        let is_fatal = match failure {
+            RequestFailure::ReceiveTooShort { .. } => false,
+            RequestFailure::CqOverrun => true,
+            _ => failure.receive_status().is_some(),
+        };
+        if is_fatal {
+            self.fail_for(resources, failure);
+        } else if self.srq.is_some() {
             // A receive cannot go back to a shared queue, so it ends. The QP goes on.
-            RequestFailure::ReceiveTooShort { .. } if self.srq.is_some() => {
-                self.fail_receive(resources, WcStatus::RemInvReqErr)
+            let status = match failure.syndrome(0) {
+                Syndrome::AccessError => WcStatus::RemAccessErr,
+                _ => WcStatus::RemInvReqErr,
+            };
+            if !self.fail_receive(resources, status) {
+                self.fail(resources);
             }
-            RequestFailure::ReceiveTooShort { .. } => {}
-            _ if failure.receive_status().is_some() => self.fail_for(resources, failure),
-            _ => {}
         }
         false
     }
@@ -302,16 +372,16 @@ impl Qp {
         is_waiting
     }
 
-    /// Ends the receive being filled, if there is one.
-    fn fail_receive<H: Host>(&mut self, resources: &mut Resources<H>, status: WcStatus) {
-        if let Some(Receive { wr_id, .. }) = self.responder.filling.take() {
-            let (status, opcode, qp_num) = (status as u32, WcOpcode::Recv as u32, self.number.0);
-            resources.complete(
-                self.recv_cq,
-                ibv_wc { wr_id, status, opcode, qp_num, ..ibv_wc::default() },
-                false,
-            );
-        }
+    /// Ends the receive being filled, if there is one. Returns false if that overran the CQ.
+    fn fail_receive<H: Host>(&mut self, resources: &mut Resources<H>, status: WcStatus) -> bool {
+        let Some(Receive { wr_id, .. }) = self.responder.filling.take() else { return true };
+        // As on Linux, the opcode does not say that it was a receive.
+        let (status, qp_num) = (status as u32, self.number.0);
+        resources.complete(
+            self.recv_cq,
+            ibv_wc { wr_id, status, qp_num, ..ibv_wc::default() },
+            false,
+        )
     }
 
     pub(crate) fn flush_receives<H: Host>(&mut self, resources: &mut Resources<H>) {

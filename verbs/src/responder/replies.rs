@@ -2,7 +2,6 @@
 
 use crate::engine::Resources;
 use crate::limits::MAX_RD_ATOMIC;
-use crate::packet::packets_for;
 use crate::qp::Qp;
 use crate::{
     Flags, Header, Host, Observation, Op, Part, Psn, Refused, RequestFailure, Route, Syndrome,
@@ -13,7 +12,7 @@ use softcm_abi::{Access, EventType, QpType};
 pub(super) struct Reply {
     psn: Psn,
     /// Of the request.
-    attempt: u32,
+    attempt: u8,
     kind: Kind,
 }
 
@@ -27,7 +26,8 @@ enum Kind {
         begun: bool,
     },
     Atomic(u64),
-    AtomicWrite,
+    /// To an atomic write or a flush.
+    Empty,
     Nak(Syndrome),
     Resume,
 }
@@ -39,25 +39,29 @@ impl Reply {
     }
 
     pub(super) fn atomic(op: Op, request: &Header, old: u64) -> Self {
-        let kind = if op == Op::AtomicWrite { Kind::AtomicWrite } else { Kind::Atomic(old) };
+        let kind =
+            if matches!(op, Op::AtomicWrite | Op::Flush) { Kind::Empty } else { Kind::Atomic(old) };
         Self { psn: request.psn, attempt: request.attempt, kind }
     }
 }
 
 /// Tells a local RC requester that its packet met no QP that would take it.
 pub(crate) fn report_drop(host: &mut impl Host, from: Route, op: Op, request: &Header) {
-    let awaits_answer =
-        request.service == QpType::RC.0 && !op.is_for_requester() && op != Op::Touch;
-    if awaits_answer && !from.is_lossy() {
+    if !op.is_for_requester() && op != Op::Touch {
+        turn_back(host, from, request, Syndrome::Dropped);
+    }
+}
+
+/// Answers whichever local RC requester sent the packet, in the name of no QP.
+pub(super) fn turn_back(host: &mut impl Host, from: Route, request: &Header, syndrome: Syndrome) {
+    if request.service == QpType::RC.0 && !from.is_lossy() {
         let (dest_qp, src_qp) = (request.src_qp, request.dest_qp);
-        let header = Header {
-            op: Op::Ack as u8,
-            syndrome: Syndrome::Dropped.to_raw(),
-            dest_qp,
-            src_qp,
-            ..*request
-        };
-        host.send_control(from, &header, &[]);
+        let (op, syndrome) = (Op::Ack as u8, syndrome.to_raw());
+        host.send_control(
+            from,
+            &Header { op, syndrome, dest_qp, src_qp, gids: 0, ..*request },
+            &[],
+        );
     }
 }
 
@@ -91,7 +95,7 @@ impl Qp {
         &mut self,
         resources: &mut Resources<H>,
         syndrome: Syndrome,
-        attempt: u32,
+        attempt: u8,
     ) {
         let replies = &mut self.responder.replies;
         replies.retain(|reply| !matches!(reply.kind, Kind::Nak(_)));
@@ -123,8 +127,8 @@ impl Qp {
         let reply = match op {
             Op::Send | Op::Write => return self.owe_ack(resources),
             Op::Read => {
-                let carried_out = packets_for(header.length, self.segment)
-                    <= responder.expected.since(header.psn);
+                let carried_out =
+                    self.summary.packets_for(header.length) <= responder.expected.since(header.psn);
                 carried_out.then(|| Reply::read(header))
             }
             _ => {
@@ -147,7 +151,7 @@ impl Qp {
             };
             match kind {
                 Kind::Atomic(old) => reply(Op::AtomicResponse, Syndrome::Ack, &old.to_ne_bytes()),
-                Kind::AtomicWrite => reply(Op::ReadResponse, Syndrome::Ack, &[]),
+                Kind::Empty => reply(Op::ReadResponse, Syndrome::Ack, &[]),
                 Kind::Nak(syndrome) => reply(Op::Ack, syndrome, &[]),
                 Kind::Resume => {
                     resources.host.send_control(self.route, &self.header(Op::Resume), &[])
@@ -185,7 +189,8 @@ impl Qp {
                             let (address, length) =
                                 (address.wrapping_add(size.into()), length - size);
                             let kind = Kind::Read { key, address, length, begun: true };
-                            self.responder.replies[0] = Reply { psn: psn.plus(1), attempt, kind };
+                            let psn = psn.plus(self.summary.packets_for(size));
+                            self.responder.replies[0] = Reply { psn, attempt, kind };
                             continue;
                         }
                         Ok(()) | Err(Refused::Gone) => {}
@@ -200,7 +205,7 @@ impl Qp {
     fn fail_read<H: Host>(
         &mut self,
         resources: &mut Resources<H>,
-        (psn, attempt): (Psn, u32),
+        (psn, attempt): (Psn, u8),
         failure: RequestFailure,
     ) {
         resources.host.observe(Observation::RequestFailed { qp: self.number, failure });

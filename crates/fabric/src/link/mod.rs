@@ -286,6 +286,11 @@ impl Links {
         self.peers.get(peer).is_some_and(|peer| peer.peer_memory.is_some())
     }
 
+    /// What the peer has published, if copies with it are possible.
+    pub fn published_by(&self, peer: ProcessId) -> Option<&Published> {
+        Some(self.peers.get(peer)?.peer_memory.as_ref()?.published())
+    }
+
     /// Whether the peer has dealt with everything sent to it.
     pub fn is_drained(&self, peer: ProcessId) -> bool {
         self.peers

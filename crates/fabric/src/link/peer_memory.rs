@@ -44,6 +44,10 @@ impl PeerMemory {
         Self { published, slots: slots_in(link) }
     }
 
+    pub(super) fn published(&self) -> &Published {
+        &self.published
+    }
+
     /// Copies `part` of a transfer, if the peer allows the whole. The end of a write lands last.
     #[inline]
     pub(super) fn copy(

@@ -6,7 +6,7 @@ use super::tracking;
 use super::{Handled, Head, destroy, handled};
 use crate::boundary::{Error, Result, flag, require, status};
 use crate::process::Owner;
-use softcm_abi::{WcFlags, ibv_ah, ibv_ah_attr, ibv_wc};
+use softcm_abi::{WcFlags, ibv_ah, ibv_ah_attr, ibv_global_route, ibv_wc};
 use softcm_entry_point::entry_point;
 use softcm_hooks::Call;
 use softcm_verbs::{AhId, GRH_LEN, Path};
@@ -58,7 +58,10 @@ fn reply_address(
     )?;
     let grh = grh
         .and_then(Path::from_grh)
-        .and_then(|path| node.route_back(context.device.guid, &path))
+        .and_then(|path| {
+            let back = node.route_back(context.device.guid, &path)?;
+            Some(ibv_global_route { hop_limit: path.hop_limit, ..back })
+        })
         .ok_or(Error::BadArgument("grh"))?;
     Ok(ibv_ah_attr { grh, sl: completion.sl, is_global: 1, port_num, ..ibv_ah_attr::default() })
 }

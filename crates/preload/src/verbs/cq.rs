@@ -1,7 +1,7 @@
 //! Completion queues.
 
 use super::context::ContextPtr;
-use super::events::CompChannel;
+use super::events::{CompChannel, count_users};
 use super::tracking;
 use super::{Handled, Head, Section, create_at, destroy, handled};
 use crate::boundary::{Result, caught, data_status, status};
@@ -43,6 +43,8 @@ impl Cq {
                 engine.create_cq(context_id, capacity, channel_id, address)
             })?;
             let channel = channel.map_or(std::ptr::null_mut(), |channel| channel.head.as_ptr());
+            // SAFETY: the channel is the one that the program passed.
+            unsafe { count_users(channel, 1) };
             let _cq = ibv_cq {
                 context: context.as_ptr(),
                 channel,
@@ -101,14 +103,21 @@ unsafe extern "C" fn ibv_resize_cq(cq: &Cq, capacity: u32) -> c_int {
 #[entry_point]
 unsafe extern "C" fn ibv_destroy_cq(cq: *mut Cq) -> c_int {
     // SAFETY: the program has finished with it, once it has acknowledged its events.
-    unsafe { destroy(cq, |cq| cq.owner.destroy(|node| node.engine().destroy_cq(cq.id))) }
+    // Its channel cannot be destroyed until the count is lowered.
+    unsafe {
+        destroy(cq, |cq| {
+            cq.owner.destroy(|node| node.engine().destroy_cq(cq.id))?;
+            count_users((*cq.head.as_ptr())._cq.channel, -1);
+            Ok(())
+        })
+    }
 }
 
 #[entry_point]
 pub(super) unsafe extern "C" fn poll_cq(cq: &Cq, room: c_int, mut next: *mut ibv_wc) -> c_int {
     // SAFETY: the program says how many completions there is room for.
     let deliver = |completion| unsafe {
-        next.write(completion);
+        next.write_unaligned(completion);
         next = next.add(1);
     };
     cq.poll(room.max(0) as usize, deliver)

@@ -29,6 +29,20 @@ pub(super) struct CompChannel {
     notifier: ManuallyDrop<Arc<EventNotifier>>,
 }
 
+/// Adds to the number of CQs that a channel's `refcnt` shows, and returns the number before.
+///
+/// # Safety
+///
+/// `channel` is null, or has not been destroyed.
+pub(super) unsafe fn count_users(channel: *mut ibv_comp_channel, change: c_int) -> c_int {
+    if channel.is_null() {
+        return 0;
+    }
+    // SAFETY: as the caller promises, and only this function changes the field.
+    let count = unsafe { std::sync::atomic::AtomicI32::from_ptr(&raw mut (*channel).refcnt) };
+    count.fetch_add(change, std::sync::atomic::Ordering::AcqRel)
+}
+
 /// Unlike dropping it, this allows for a program that has closed it already.
 pub(super) fn close_program_descriptor(descriptor: OwnedFd) {
     // SAFETY: libibverbs would close this number now, whatever had become of it.
@@ -63,7 +77,10 @@ unsafe extern "C" fn ibv_destroy_comp_channel(channel: *mut CompChannel) -> c_in
     status(|| {
         // SAFETY: the channel lives until it is freed below.
         let (owner, id) = unsafe { ((*channel).owner, (*channel).id) };
+        // SAFETY: the same. A forked child's engine does not know of these users.
+        let users = unsafe { count_users(channel.cast(), 0) } as u32;
         tracking::unmake(channel, || {
+            softcm_verbs::require(users == 0, softcm_verbs::Error::InUse { users })?;
             owner.destroy(|node| node.with_engine(|engine| engine.destroy_channel(id)))
         })?;
         // SAFETY: the program has finished with it.

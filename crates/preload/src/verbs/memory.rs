@@ -11,8 +11,10 @@ use softcm_os::guard;
 use softcm_verbs::{Binding, KeyId, RegionSpec};
 use std::ffi::{c_int, c_uint, c_void};
 
-/// Says that the region is as it was.
+/// `ibv_rereg_mr`'s result for arguments that the library itself refuses.
 const REREG_BAD_INPUT: c_int = -1;
+/// Its result for any refusal by the device.
+const REREG_COMMAND_FAILED: c_int = -4;
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn softcm_recover(context: &mut libc::ucontext_t) -> bool {
@@ -104,13 +106,14 @@ unsafe extern "C" fn ibv_rereg_mr(
     length: usize,
     access: c_uint,
 ) -> c_int {
+    let mut failure = REREG_BAD_INPUT;
     uncancellable(|| {
-        let changes = Rereg::from_bits(flags)
-            .filter(|changes| !changes.is_empty())
-            .ok_or(Error::BadArgument("flags"))?;
+        let changes = Rereg::from_bits(flags).ok_or(Error::BadArgument("flags"))?;
         let moves = changes.contains(Rereg::TRANSLATION);
         require(!moves || (!addr.is_null() && length > 0), Error::BadArgument("addr or length"))?;
         require(access == 0 || changes.contains(Rereg::ACCESS), Error::BadArgument("access"))?;
+        failure = REREG_COMMAND_FAILED;
+        require(!changes.is_empty(), Error::BadArgument("flags"))?;
         let pd = if changes.contains(Rereg::PD) {
             Some(pd.ok_or(Error::BadArgument("pd"))?)
         } else {
@@ -138,7 +141,7 @@ unsafe extern "C" fn ibv_rereg_mr(
         }
         Ok(0)
     })
-    .or_else_report(|_| REREG_BAD_INPUT)
+    .or_else_report(|_| failure)
 }
 
 #[unsafe(no_mangle)]

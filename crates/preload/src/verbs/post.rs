@@ -14,7 +14,7 @@ use softcm_entry_point::entry_point;
 use softcm_hooks::{Address, Call};
 use softcm_node::Poster;
 use softcm_verbs::limits::{MAX_INLINE, MAX_SGE};
-use softcm_verbs::{Qpn, ReceiveTarget, SendData, SendRequest, Target, within};
+use softcm_verbs::{Qpn, ReceiveTarget, Room, SendData, SendRequest, Target, within};
 use std::ffi::c_int;
 
 /// # Safety
@@ -56,9 +56,9 @@ pub(super) unsafe fn request_of(wr: *const ibv_send_wr, service: QpType) -> Resu
     // SAFETY: as the caller promises.
     unsafe {
         let opcode = WrOpcode::from_raw((*wr).opcode).ok_or(Error::BadArgument("opcode"))?;
-        let (flags, to) = (SendFlags::from_bits_truncate((*wr).send_flags), &(*wr).wr);
+        let (flags, to) = (SendFlags::from_bits_truncate((*wr).send_flags), (*wr).wr);
         let target = match opcode {
-            _ if service == QpType::UD => {
+            WrOpcode::Send | WrOpcode::SendWithImm if service == QpType::UD => {
                 let ah = to.ud.ah.cast::<Ah>().as_ref().ok_or(Error::BadArgument("wr.ud.ah"))?;
                 Target::Datagram { ah: ah.id, qp: Qpn(to.ud.remote_qpn), qkey: to.ud.remote_qkey }
             }
@@ -78,7 +78,7 @@ pub(super) unsafe fn request_of(wr: *const ibv_send_wr, service: QpType) -> Resu
                 compare: 0,
             },
             WrOpcode::BindMw => {
-                let bind = &(*wr).bind_mw;
+                let bind = (*wr).bind_mw;
                 Target::Window(
                     bind.mw
                         .cast::<Mw>()
@@ -87,9 +87,12 @@ pub(super) unsafe fn request_of(wr: *const ibv_send_wr, service: QpType) -> Resu
                         .binding(bind.rkey, &bind.bind_info),
                 )
             }
-            WrOpcode::Send | WrOpcode::SendWithImm | WrOpcode::SendWithInv | WrOpcode::LocalInv => {
-                Target::None
-            }
+            // Only `ibv_wr_flush` can say what to flush.
+            WrOpcode::Send
+            | WrOpcode::SendWithImm
+            | WrOpcode::SendWithInv
+            | WrOpcode::LocalInv
+            | WrOpcode::Flush => Target::None,
         };
         let list = list_of((*wr).sg_list, (*wr).num_sge as usize)?;
         let data = match flags.contains(SendFlags::INLINE) {
@@ -141,10 +144,14 @@ unsafe fn plain(wr: *const ibv_send_wr, service: QpType) -> Option<impl Fn() -> 
 #[inline(never)]
 unsafe fn post_any(poster: &mut Poster<'_>, qp: &Qp, wr: *const ibv_send_wr) -> Result<()> {
     // SAFETY: as the caller promises.
-    poster.send(qp.number, unsafe { request_of(wr, qp.service) }?)
+    let (request, parts) = unsafe { (request_of(wr, qp.service)?, (*wr).num_sge) };
+    // The engine does not learn how many parts inline data had.
+    within("num_sge", parts, 0..=qp.max_send_sge())?;
+    poster.send(qp.number, request)
 }
 
-/// Posts each request of a list until one fails, which is stored in `refused`. `post` gives the next.
+/// Posts each request of a list until one fails, which is stored in `refused`. `post` gives the next,
+/// and `room` the room in the queue if the first request is not the only one.
 ///
 /// # Safety
 ///
@@ -154,14 +161,20 @@ unsafe fn post_each<W>(
     (call, owner, queue): (Call, Owner, Address),
     mut next: *mut W,
     refused: *mut *mut W,
+    room: impl FnOnce(&mut Poster<'_>, *mut W) -> Option<Result<Room>>,
     mut post: impl FnMut(&mut Poster<'_>, *mut W) -> Result<*mut W>,
 ) -> c_int {
     let status = data_status(|| {
         owner.node()?.post(call, queue, |poster| {
-            while !next.is_null() {
-                next = post(poster, next)?;
+            if next.is_null() {
+                return Ok(());
             }
-            Ok(())
+            let (room, mut posted) = (room(poster, next).transpose()?, 0);
+            loop {
+                (next, posted) = (post(poster, next)?, posted + 1);
+                let Some(room) = room.filter(|_| !next.is_null()) else { return Ok(()) };
+                room.check(posted)?;
+            }
         })
     });
     if status != 0 && !refused.is_null() {
@@ -180,13 +193,22 @@ pub(super) unsafe extern "C" fn post_send(
     // SAFETY: these are the program's arguments.
     unsafe {
         softcm_os::guest::order_at(qp);
-        post_each((Call::PostSend, qp.owner, Address::of(qp)), first, refused, |poster, wr| {
-            match plain(wr, qp.service) {
-                Some(build) => poster.send_built(qp.number, build)?,
-                None => post_any(poster, qp, wr)?,
-            }
-            Ok((*wr).next)
-        })
+        let room = |poster: &mut Poster<'_>, wr: *mut ibv_send_wr| {
+            (!(*wr).next.is_null()).then(|| poster.room(|engine| engine.send_room(qp.number)))
+        };
+        post_each(
+            (Call::PostSend, qp.owner, Address::of(qp)),
+            first,
+            refused,
+            room,
+            |poster, wr| {
+                match plain(wr, qp.service) {
+                    Some(build) => poster.send_built(qp.number, build)?,
+                    None => post_any(poster, qp, wr)?,
+                }
+                Ok((*wr).next)
+            },
+        )
     }
 }
 
@@ -202,7 +224,10 @@ pub(super) unsafe fn post_receives(
 ) -> c_int {
     // SAFETY: as the caller promises.
     unsafe {
-        post_each(call, first, refused, |poster, wr| {
+        let room = |poster: &mut Poster<'_>, wr: *mut ibv_recv_wr| {
+            (!(*wr).next.is_null()).then(|| poster.room(|engine| engine.receive_room(queue)))
+        };
+        post_each(call, first, refused, room, |poster, wr| {
             poster.receive(queue, (*wr).wr_id, list_of((*wr).sg_list, (*wr).num_sge as usize)?)?;
             Ok((*wr).next)
         })

@@ -11,7 +11,7 @@ use crate::boundary::{Error, Result, data_status};
 use softcm_abi::{SendFlags, WrOpcode, ibv_data_buf, ibv_mw_bind_info, ibv_qp_ex, ibv_sge};
 use softcm_entry_point::entry_point;
 use softcm_hooks::{Address, Call};
-use softcm_verbs::{Qpn, SendData, SendRequest, Target};
+use softcm_verbs::{FlushScope, Qpn, SendData, SendRequest, Target};
 use std::ffi::c_int;
 
 #[derive(Default)]
@@ -26,6 +26,7 @@ pub(super) fn table() -> ibv_qp_ex {
         wr_atomic_cmp_swp: slot!(compare_swap(_, _, _, _, _)),
         wr_atomic_fetch_add: slot!(fetch_add(_, _, _, _)),
         wr_atomic_write: slot!(atomic_write(_, _, _, _)),
+        wr_flush: slot!(flush(_, _, _, _, _, _)),
         wr_bind_mw: slot!(bind_mw(_, _, _, _)),
         wr_local_inv: slot!(local_inv(_, _)),
         wr_rdma_read: slot!(read(_, _, _)),
@@ -179,6 +180,19 @@ unsafe extern "C" fn atomic_write(qp: InBatch<'_>, key: u32, address: u64, value
     qp.begin(WrOpcode::AtomicWrite, 0, Target::Memory { address, key });
     // SAFETY: the program passes the address of eight bytes.
     qp.set_data(unsafe { inline([(value, size_of::<u64>())].into_iter()) });
+}
+
+#[entry_point]
+unsafe extern "C" fn flush(
+    qp: InBatch<'_>,
+    key: u32,
+    address: u64,
+    length: usize,
+    placement: u8,
+    selectivity: u8,
+) {
+    let range = Target::Range { address, key, length: length.try_into().unwrap_or(u32::MAX) };
+    qp.begin(WrOpcode::Flush, FlushScope::new(placement, selectivity).0, range);
 }
 
 #[entry_point]

@@ -31,6 +31,12 @@ pub(super) struct Qp {
 
 handled!(Qp: qp_base.handle == |qp| qp.number.0);
 
+impl Qp {
+    pub(super) fn max_send_sge(&self) -> u32 {
+        self.created_with.cap.max_send_sge
+    }
+}
+
 /// # Safety
 ///
 /// The queues that `wanted` names are ours, or null.

@@ -87,8 +87,11 @@ pub(super) unsafe extern "C" fn query_port(
     status(|| {
         let node = port_of(context, port.into())?;
         let port = node.port_of_plug(context.device.plug);
+        let violations = node.port_counter(softcm_verbs::PortCounter::QkeyViolations);
+        let qkey_viol_cntr = violations.try_into().unwrap_or(u32::MAX);
+        let known = ibv_port_attr { qkey_viol_cntr, ..port.attributes(node.card()) };
         // SAFETY: the program says how much room there is.
-        unsafe { fill(attributes, size, &port.attributes(node.card())) };
+        unsafe { fill(attributes, size, &known) };
         Ok(())
     })
 }

@@ -83,6 +83,7 @@ fits! {
     (A1 C1, A2 C2, A3 C3)
     (A1 C1, A2 C2, A3 C3, A4 C4)
     (A1 C1, A2 C2, A3 C3, A4 C4, A5 C5)
+    (A1 C1, A2 C2, A3 C3, A4 C4, A5 C5, A6 C6)
 }
 
 /// `slot!(poll_cq(_, _, _))` compiles only if the function's signature fits the slot's.

@@ -29,6 +29,8 @@ pub struct Headers {
     pub q_key: u32,
     /// DETH.
     pub src_qp: u32,
+    /// FETH: the selectivity level in bits 5 and 4, and the placement type below them.
+    pub flush_scope: u32,
     /// RETH and AtomicETH.
     pub virtual_address: u64,
     /// RETH and AtomicETH.
@@ -84,6 +86,7 @@ impl Headers {
             src_qp: 0,
             q_key: 0,
             r_key: 0,
+            flush_scope: 0,
             virtual_address: 0,
             dma_length: 0,
             swap_or_add_data: 0,
@@ -108,6 +111,7 @@ impl Headers {
         let only = |present: bool, length: usize| if present { length } else { 0 };
         BASE_LEN
             + only(opcode.has_deth(), 8)
+            + only(opcode.has_feth(), 4)
             + only(opcode.has_reth(), 16)
             + only(opcode.has_atomic_eth(), 28)
             + only(opcode.has_aeth(), 4)
@@ -153,6 +157,9 @@ impl Headers {
         let opcode = self.opcode;
         if opcode.has_deth() {
             (self.q_key, self.src_qp) = (reader.read_u32()?, reader.read_u32()? & LOW_24);
+        }
+        if opcode.has_feth() {
+            self.flush_scope = reader.read_u32()?;
         }
         if opcode.has_reth() {
             (self.virtual_address, self.r_key, self.dma_length) =
@@ -202,6 +209,9 @@ impl Headers {
         if opcode.has_deth() {
             put(&self.q_key.to_be_bytes());
             put(&tagged(0, self.src_qp));
+        }
+        if opcode.has_feth() {
+            put(&self.flush_scope.to_be_bytes());
         }
         if opcode.has_reth() || opcode.has_atomic_eth() {
             put(&self.virtual_address.to_be_bytes());

@@ -53,6 +53,7 @@ operations! {
     FetchAdd = 0x14,
     SendLastWithInvalidate = 0x16,
     SendOnlyWithInvalidate = 0x17,
+    Flush = 0x1c,
     AtomicWrite = 0x1d,
 }
 
@@ -104,7 +105,16 @@ impl Opcode {
 
     #[inline]
     pub const fn has_payload(self) -> bool {
-        !matches!(self.1, ReadRequest | Acknowledge | AtomicAcknowledge | CompareSwap | FetchAdd)
+        !matches!(
+            self.1,
+            ReadRequest | Acknowledge | AtomicAcknowledge | CompareSwap | FetchAdd | Flush
+        )
+    }
+
+    /// The flush extended transport header.
+    #[inline]
+    pub(super) const fn has_feth(self) -> bool {
+        matches!(self.1, Flush)
     }
 
     /// The datagram extended transport header.
@@ -118,7 +128,7 @@ impl Opcode {
     pub(super) const fn has_reth(self) -> bool {
         matches!(
             self.1,
-            WriteFirst | WriteOnly | WriteOnlyWithImmediate | ReadRequest | AtomicWrite
+            WriteFirst | WriteOnly | WriteOnlyWithImmediate | ReadRequest | AtomicWrite | Flush
         )
     }
 
