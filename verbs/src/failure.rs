@@ -74,13 +74,12 @@ pub enum SendFailure {
 impl SendFailure {
     pub fn status(self) -> WcStatus {
         match self {
-            Self::Flushed => WcStatus::WrFlushErr,
+            Self::Flushed | Self::NoPath => WcStatus::WrFlushErr,
             Self::Injected(status) => status,
             Self::Key(_) | Self::Unmapped => WcStatus::LocProtErr,
-            Self::BadAddressHandle
-            | Self::NoPath
-            | Self::Invalidate(_)
-            | Self::OpcodeNotOffered { .. } => WcStatus::LocQpOpErr,
+            Self::BadAddressHandle | Self::Invalidate(_) | Self::OpcodeNotOffered { .. } => {
+                WcStatus::LocQpOpErr
+            }
             Self::Bind(_) => WcStatus::MwBindErr,
             Self::BadResponse | Self::MtuMismatch { .. } => WcStatus::BadRespErr,
             Self::PeerFoundInvalid => WcStatus::RemInvReqErr,

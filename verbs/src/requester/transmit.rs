@@ -313,11 +313,11 @@ impl Qp {
         let failed = Stop::Failed(SendFailure::BadAddressHandle);
         let Target::Datagram { ah, qp, qkey } = work.request.target else { return Err(failed) };
         let ah = resources.ahs.get(ah).ok().filter(|ah| ah.pd == self.pd).ok_or(failed)?;
-        if ah.state != PathState::Open {
+        if ah.state.fails_work() {
             return Err(Stop::Failed(SendFailure::NoPath));
         }
-        let path = ah.path;
-        if work.length <= resources.host.port(self.device).mtu.bytes() {
+        let (path, is_lost) = (ah.path, ah.state.loses_packets());
+        if !is_lost && work.length <= resources.host.port(self.device).mtu.bytes() {
             let route = if Path::is_multicast(path.destination) {
                 Route::Multicast
             } else {
