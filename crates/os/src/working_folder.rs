@@ -54,7 +54,8 @@ fn swap_signal_mask(mask: u64) -> u64 {
 fn the_working_folder_changes_for_the_step_alone() {
     use rustix::fd::AsFd;
     let (root, before) = (std::fs::File::open("/").unwrap(), std::env::current_dir().unwrap());
-    assert_eq!(within(root.as_fd(), || rustix::process::getcwd(Vec::new())).unwrap(), c"/".into());
+    let inside = within(root.as_fd(), || rustix::process::getcwd(Vec::new())).unwrap();
+    assert_eq!(inside.as_bytes(), b"/");
     assert_eq!(within(root.as_fd(), || Err::<(), _>(Errno::DOM)), Err(Errno::DOM));
     assert_eq!(std::env::current_dir().unwrap(), before);
 }
