@@ -27,6 +27,15 @@ conformance-quick: setup-test
 	cargo build --package softcm
 	conformance/run --quick $(or $(CARGO_TARGET_DIR),target)/debug/softcm
 
+.PHONY: verbs-sequences
+SEED := $(shell date +%s)0000
+COUNT = 3000
+
+# Compares sequences that have not been run before with Linux. SEED=N repeats a run.
+verbs-sequences: release
+	@conformance/setup kernel
+	$(call ON_PATH,release) conformance/verbs_sequences/run compare --seed $(SEED) --count $(COUNT)
+
 .PHONY: interop interop-quick
 ON_PATH = PATH="$(abspath $(or $(CARGO_TARGET_DIR),target))/$(1):$$PATH"
 
