@@ -118,3 +118,23 @@ fn devices_come_and_go_on_one_fabric() {
     printed(&[device("add"), device("remove second")].join(" && "));
     assert_eq!(printed(&device("list")), at_first);
 }
+
+#[test]
+fn a_port_stays_down_until_it_is_brought_up_or_plugged_in_again() {
+    let fabric = Named::new();
+    let device = |action: &str| format!("softcm device {action} {}", fabric.flag);
+    let states_after = |action: &str| {
+        let files = "/sys/class/infiniband/{softcm0,second}/ports/1/state";
+        printed(&format!("{} && softcm run {} cat {files}", device(action), fabric.flag))
+    };
+    assert_eq!(states_after("add second"), "4: ACTIVE\n4: ACTIVE");
+    assert_eq!(states_after("down"), "1: DOWN\n4: ACTIVE");
+    assert_eq!(states_after("down"), "1: DOWN\n4: ACTIVE");
+    assert_eq!(states_after("down second"), "1: DOWN\n1: DOWN");
+    assert_eq!(states_after("up"), "4: ACTIVE\n1: DOWN");
+
+    printed(&device("remove second"));
+    assert_fails(&device("up second"), 125, "not plugged in");
+    assert_fails(&device("down third"), 125, "not plugged in");
+    assert_eq!(states_after("add second"), "4: ACTIVE\n4: ACTIVE");
+}

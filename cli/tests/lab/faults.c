@@ -1,6 +1,8 @@
 // What a program sees of each fault. faults.rs gives each case its rules.
 #include "support.h"
 
+#include <sys/wait.h>
+
 static void take_with(struct end end, enum rdma_cm_event_type type, int status) {
     struct rdma_cm_event *event = get(end, type);
     REQUIRE(event->status == status);
@@ -258,6 +260,98 @@ CASE(hundredth_send_fails_then_disconnected) {
     REQUIRE(qp_state(link.client) == IBV_QPS_ERR && qp_state(link.server) == IBV_QPS_RTS);
     hang_up(&link);
     release_link(&link);
+}
+
+static enum ibv_port_state port_state_of(struct ibv_context *verbs) {
+    struct ibv_port_attr port;
+    MUST(ibv_query_port(verbs, 1, &port));
+    return port.state;
+}
+
+static void take_port_event(struct ibv_context *verbs, enum ibv_event_type type) {
+    struct ibv_async_event event;
+    MUST(ibv_get_async_event(verbs, &event));
+    REQUIRE(event.event_type == type && event.element.port_num == 1);
+    ibv_ack_async_event(&event);
+}
+
+static void exchange(struct link link) {
+    MUST(receive_on(link.server));
+    MUST(send_from(link.client));
+    REQUIRE(next_completion(link.client).status == IBV_WC_SUCCESS);
+    REQUIRE(next_completion(link.server).status == IBV_WC_SUCCESS);
+}
+
+static void send_into_outage(struct link link) {
+    MUST(receive_on(link.server));
+    MUST(send_from(link.client));
+    REQUIRE(next_completion(link.client).status == IBV_WC_WR_FLUSH_ERR);
+    REQUIRE(next_completion(link.server).status == IBV_WC_WR_FLUSH_ERR);
+    take_port_event(link.client.id->verbs, IBV_EVENT_PORT_ERR);
+}
+
+static void recover_from_outage(struct link *link) {
+    take_port_event(link->client.id->verbs, IBV_EVENT_PORT_ACTIVE);
+    REQUIRE(port_state_of(link->client.id->verbs) == IBV_PORT_ACTIVE);
+    REQUIRE(qp_state(link->client) == IBV_QPS_ERR);
+    release_link(link);
+    *link = established();
+    exchange(*link);
+    release_link(link);
+}
+
+CASE(port_goes_down_at_a_send) {
+    struct link link = established();
+    exchange(link);
+    send_into_outage(link);
+    REQUIRE(port_state_of(link.client.id->verbs) == IBV_PORT_DOWN);
+    struct ibv_ah_attr path = {.is_global = 1, .port_num = 1};
+    MUST(ibv_query_gid(link.client.id->verbs, 1, 0, &path.grh.dgid));
+    REQUIRE(!ibv_create_ah(link.client.pd, &path) && errno == ENETUNREACH);
+    release_link(&link);
+}
+
+CASE(port_flaps_for_200_ms) {
+    struct link link = established();
+    double began = seconds();
+    send_into_outage(link);
+    REQUIRE(readable(link.client.id->verbs->async_fd, -1) && seconds() - began >= 0.2);
+    recover_from_outage(&link);
+}
+
+CASE(port_returns_though_its_process_ended) {
+    struct ibv_device **devices = ibv_get_device_list(NULL);
+    struct ibv_context *verbs = ibv_open_device(devices[0]);
+    if (fork() == 0) {
+        ibv_alloc_pd(ibv_open_device(ibv_get_device_list(NULL)[0]));
+        _exit(0);
+    }
+    take_port_event(verbs, IBV_EVENT_PORT_ERR);
+    take_port_event(verbs, IBV_EVENT_PORT_ACTIVE);
+    REQUIRE(wait(NULL) > 0);
+    MUST(ibv_close_device(verbs));
+    ibv_free_device_list(devices);
+}
+
+// The request is sent again. The client's QP was flushed, so it cannot use the reply.
+CASE(request_outlasts_an_outage) {
+    struct link link = {.listener = listener()};
+    link.client = dial(port_of(link.listener.id));
+    link.server = request_at(link.listener);
+    take_port_event(link.client.id->verbs, IBV_EVENT_PORT_ERR);
+    REQUIRE(port_state_of(link.client.id->verbs) == IBV_PORT_ACTIVE);
+    accept_request(&link.server);
+    take(link.client, RDMA_CM_EVENT_CONNECT_ERROR);
+    release_link(&link);
+}
+
+CASE(port_follows_the_command) {
+    struct link link = established();
+    MUST(system("softcm device down"));
+    REQUIRE(port_state_of(link.client.id->verbs) == IBV_PORT_DOWN);
+    send_into_outage(link);
+    MUST(system("softcm device up"));
+    recover_from_outage(&link);
 }
 
 // The server is a child, so that it can die alone.

@@ -47,6 +47,11 @@ faults! {
     confirming_fails: "--fault fail=ENOMEM:rdma_establish";
     second_post_is_refused: "--fault fail=ENOMEM:ibv_post_recv@2";
     hundredth_send_fails_then_disconnected: "--fault wc=RETRY_EXC_ERR:send@100";
+    port_goes_down_at_a_send: "--fault port-down:send@2";
+    port_flaps_for_200_ms: "--fault port-flap=200ms:send@1";
+    port_returns_though_its_process_ended: "--fault port-flap=200ms:ibv_alloc_pd@1";
+    request_outlasts_an_outage: "--time-scale 10 --fault port-flap=50ms:REQ@1";
+    port_follows_the_command: "";
     disconnected_then_send_fails: "--time-scale 50 --fault 'kill:ESTABLISHED in faults#1'";
     receive_is_too_short: "--fault wc=LOC_LEN_ERR:recv@1";
     refused_receives_do_not_count: "--fault wc=LOC_LEN_ERR:recv@1";
