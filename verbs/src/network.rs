@@ -80,6 +80,7 @@ impl<H: Host> Engine<H> {
             self.with_qp(qpn, |qp, resources| {
                 if let Some(path) = qp.path.filter(&is_on_link) {
                     qp.route = resources.host.route(&path, qp.peer());
+                    qp.publish(resources);
                 }
             });
         }
