@@ -57,6 +57,19 @@ static void holds_a_request(int fd) {
     MUST(rdma_accept(server, offering()));
 }
 
+CASE(host_qp_is_free_once_its_request_is_withdrawn) {
+    struct peer first = start_peer(holds_a_request), second = start_peer(same_qp_server);
+    int port = hear(second.fd);
+    struct rdma_cm_id *client = connecting(hear(first.fd));
+    hear(first.fd);
+    NEXT_EVENT(connecting(port)->channel);
+    MUST(kill(first.pid, SIGSTOP));
+    MUST(rdma_destroy_id(client));
+    settle();
+    NEXT_EVENT(connecting(port)->channel);
+    kill_peer(second);
+}
+
 CASE_WITH(host_request_outlives_its_listener, SLOW) {
     struct peer server = start_peer(holds_a_request);
     struct rdma_cm_id *client = connecting(hear(server.fd));
