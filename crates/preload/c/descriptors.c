@@ -51,7 +51,11 @@ int close(int fd) {
         pthread_testcancel();
         softcm_closed(fd, fd);
     }
-    return NEXT(close)(fd);
+    int result = NEXT(close)(fd);
+    // Asking forgets a closed one. That frees memory, so a signal handler's `write` must not be the first.
+    if (fd >= 0)
+        is_netlink(fd);
+    return result;
 }
 
 static int close_span(unsigned first, unsigned last, int flags) {

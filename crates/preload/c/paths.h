@@ -23,6 +23,9 @@ enum kind {
     CHANNEL,
 };
 
+// What sysfs gives as the size of each.
+enum { ATTRIBUTE_SIZE = 4096 };
+
 struct place {
     int error;
     int shown_at; // where, in `real`, the path starts that the program knows

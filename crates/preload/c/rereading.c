@@ -22,6 +22,20 @@ __attribute__((noinline)) static void renew(int fd) {
     errno = saved;
 }
 
+static bool is_by_size(int fd, int from) {
+    struct place place;
+    return (from == SEEK_END || from == SEEK_DATA || from == SEEK_HOLE) && softcm_may_hold_stand_in() &&
+           softcm_find_open(fd, &place) == ATTRIBUTE && !strncmp(place.real + place.shown_at, "/sys", 4);
+}
+
+// An attribute claims a size that it does not fill. If the rest were a hole, `cp` would copy zeros.
+static off_t seek_by_size(int fd, off_t offset, int from) {
+    if (from != SEEK_END && (size_t)offset >= ATTRIBUTE_SIZE)
+        return errno = ENXIO, -1;
+    size_t target = from == SEEK_DATA ? (size_t)offset : ATTRIBUTE_SIZE + (from == SEEK_END ? (size_t)offset : 0);
+    return syscall(SYS_lseek, fd, target, SEEK_SET);
+}
+
 #define REREADS(when, result, name, fd, is_at_start, parameters, ...)                              \
     when(name);                                                                                    \
     result name parameters {                                                                       \
@@ -31,8 +45,13 @@ __attribute__((noinline)) static void renew(int fd) {
     }
 
 #define REREADING(suffix)                                                                          \
-    REREADS(EARLY, off_t, lseek##suffix, fd, !offset && from == SEEK_SET,                          \
-            (int fd, off_t offset, int from), fd, offset, from)                                    \
+    EARLY(lseek##suffix)                                                                           \
+    off_t lseek##suffix(int fd, off_t offset, int from) {                                          \
+        if (!offset && from == SEEK_SET && softcm_may_hold_stand_in())                             \
+            renew(fd);                                                                             \
+        return is_by_size(fd, from) ? seek_by_size(fd, offset, from)                               \
+                                    : NEXT(lseek##suffix)(fd, offset, from);                       \
+    }                                                                                              \
     REREADS(EARLY, ssize_t, pread##suffix, fd, !offset,                                            \
             (int fd, void *bytes, size_t size, off_t offset), fd, bytes, size, offset)             \
     ssize_t __pread##suffix##_chk(int fd, void *bytes, size_t size, off_t offset, size_t room) {   \

@@ -19,7 +19,6 @@ enum kind softcm_find_open(int fd, struct place *place) {
 }
 
 void softcm_disguise(enum kind kind, const struct place *place, struct stat *status) {
-    enum { ATTRIBUTE_SIZE = 4096 };
     if (!is_stand_in(kind))
         return;
     status->st_uid = status->st_gid = status->st_size = status->st_blocks = 0;

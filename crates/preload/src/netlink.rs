@@ -12,7 +12,7 @@ mod resources;
 mod tests;
 
 use crate::boundary::{Report, caught, uncancellable};
-use rustix::fd::{BorrowedFd, IntoRawFd, OwnedFd};
+use rustix::fd::{AsFd, BorrowedFd, IntoRawFd, OwnedFd};
 use rustix::io::{Errno, Result};
 use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketAddrUnix, SocketFlags, SocketType};
 use softcm_entry_point::entry_point;
@@ -23,7 +23,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::sync::{Arc, Mutex, PoisonError};
 
-/// The descriptors that have been such sockets. Closing is not watched, so each use checks.
+/// The descriptors that have been such sockets. Not every close is seen, so each use checks.
 static SOCKETS: Mutex<BTreeMap<c_int, Arc<Socket>>> = Mutex::new(BTreeMap::new());
 
 /// The same as bits, for C to test on every socket call. High descriptors share the last bit.
@@ -32,7 +32,9 @@ static MARKS: [AtomicU64; MARKED / 64] = [const { AtomicU64::new(0) }; MARKED / 
 const MARKED: usize = 16384;
 
 struct Socket {
-    inode: u64,
+    identity: (u64, u64),
+    /// A `vfork` child shares this memory and not the descriptors, so it must forget nothing.
+    maker: u32,
     /// Zero until it is bound.
     port: AtomicU32,
     /// Replies for which the socket has no room yet.
@@ -60,11 +62,15 @@ fn assign(fd: c_int, socket: Option<Arc<Socket>>) {
     });
 }
 
+fn identity_of(fd: BorrowedFd<'_>) -> Result<(u64, u64)> {
+    rustix::fs::fstat(fd).map(|status| (status.st_dev, status.st_ino))
+}
+
 fn socket_at(fd: c_int) -> Option<Arc<Socket>> {
     let find = || SOCKETS.lock().unwrap_or_else(PoisonError::into_inner).get(&fd).cloned();
     let socket = fork::excluded(find)?;
-    let is_open = rustix::fs::fstat(borrow(fd)).is_ok_and(|status| status.st_ino == socket.inode);
-    if !is_open {
+    let is_open = identity_of(borrow(fd)) == Ok(socket.identity);
+    if !is_open && socket.maker == std::process::id() {
         assign(fd, None);
     }
     is_open.then_some(socket)
@@ -105,8 +111,8 @@ impl Socket {
 extern "C" fn softcm_open_netlink(flags: c_int) -> c_int {
     uncancellable(|| {
         let fd = open(SocketFlags::from_bits_retain(flags as u32))?;
-        let inode = rustix::fs::fstat(&fd)?.st_ino;
-        let socket = Socket { inode, port: AtomicU32::new(0), backlog: Mutex::default() };
+        let (identity, maker) = (identity_of(fd.as_fd())?, std::process::id());
+        let socket = Socket { identity, maker, port: AtomicU32::new(0), backlog: Mutex::default() };
         let fd = fd.into_raw_fd();
         assign(fd, Some(Arc::new(socket)));
         Ok(fd)

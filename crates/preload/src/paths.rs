@@ -248,3 +248,12 @@ unsafe extern "C" fn ibv_read_sysfs_file(
     })
     .or_minus_one()
 }
+
+/// The tests' program has the C entry points in place of the C library's.
+#[test]
+fn a_null_path_reaches_the_kernel() {
+    let null = std::hint::black_box(std::ptr::null());
+    // SAFETY: the kernel checks the pointers.
+    let result = unsafe { libc::statx(0, null, 0, libc::STATX_BASIC_STATS, std::ptr::null_mut()) };
+    assert_eq!((result, std::io::Error::last_os_error().raw_os_error()), (-1, Some(libc::EFAULT)));
+}
