@@ -104,6 +104,17 @@ fn only_the_bytes_that_arrive_must_lie_in_the_receives_region() {
     });
 }
 
+#[test]
+fn a_receive_that_an_unreliable_message_did_not_fit_keeps_its_place() {
+    let mut pair = Pair::new(Wire::Local);
+    let (qa, qb) = pair.connect(QpType::UC);
+    (0..255).for_each(|wr_id| pair.b.post_recv(qb, wr_id, (0, 7)));
+    pair.a.send(qa, 1, (0, 8));
+    pair.settle();
+    let posted = pair.b.engine().post_recv(ReceiveTarget::Qp(qb), 255, &[], None);
+    assert_eq!(posted, Err(Error::QueueFull { depth: 255 }));
+}
+
 fn flush(pair: &Pair, qp: Qpn, (address, key): (u64, u32), scope: FlushScope) {
     let target = Target::Range { address, key, length: 5000 };
     let request = pair.a.request(2, WrOpcode::Flush, (0, 0), target);

@@ -361,6 +361,9 @@ impl Qp {
         flags.set(Flags::LAST, offset + size == work.length);
         if self.route.is_lossy() && self.service == QpType::RC {
             flags.set(Flags::ACK_WANTED, self.requester.wants_ack(index));
+        } else if self.service == QpType::RC {
+            // At a small MTU, one message can fill even a local window.
+            flags.set(Flags::ACK_WANTED, self.requester.room() <= self.summary.packets_for(size));
         }
         self.emit(resources, self.route, &self.request_header(op, flags), &[], (offset, size))?;
         Ok(self.summary.packets_for(size))

@@ -346,6 +346,8 @@ impl Qp {
             if !self.fail_receive(resources, status) {
                 self.fail(resources);
             }
+        } else if let Some(unused) = self.responder.filling.take() {
+            self.responder.receives.posted.push_front(unused);
         }
         false
     }
