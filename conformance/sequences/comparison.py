@@ -112,7 +112,9 @@ class Comparison:
             safe = [s for s in shorter if s and s == self.rules.avoid_kernel_faults(s)]
             batch = [Sequence(name, s) for s in safe]
             played = self.paired(linux(batch), self.softcm(batch))
-            if still := [cut_after_difference(p) for p in played if self.has_unlisted_difference(p)]:
+            if still := [
+                cut_after_difference(p) for p in played if self.has_unlisted_difference(p)
+            ]:
                 pair = min(still, key=lambda p: len(p[0].steps))
             else:
                 length //= 2

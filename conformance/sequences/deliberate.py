@@ -1,17 +1,9 @@
 """Where softcm differs from Linux on purpose. docs/differences.md explains each."""
 
-import re
 from dataclasses import replace
 from itertools import groupby
 
 from sequences.transcript import Sequence
-
-FLUSH_ACCESS = 0x300
-
-
-def without_flush(answer: str) -> str:
-    """Linux grants the right to FLUSH only on a device that has the operation."""
-    return re.sub(r"(?<=access=)\d+", lambda bits: str(int(bits[0]) & ~FLUSH_ACCESS), answer)
 
 
 def with_timers_sorted(answer: str) -> str:
@@ -23,7 +15,7 @@ def with_timers_sorted(answer: str) -> str:
 def comparable(linux: Sequence, softcm: Sequence) -> tuple[Sequence, Sequence]:
     """Takes out the differences after which the comparison can go on."""
     return (
-        replace(linux, answers=tuple(with_timers_sorted(without_flush(a)) for a in linux.answers)),
+        replace(linux, answers=tuple(with_timers_sorted(a) for a in linux.answers)),
         replace(softcm, answers=tuple(map(with_timers_sorted, softcm.answers))),
     )
 
@@ -73,7 +65,9 @@ def sent_after_migrating(linux: Sequence, index: int) -> bool:
     return any(
         step.endswith(" migrated")
         and answer_word(linux, at) == "ok"
-        and any(s.startswith(("disconnect", "destroy", "close")) for s in linux.steps[at : index + 1])
+        and any(
+            s.startswith(("disconnect", "destroy", "close")) for s in linux.steps[at : index + 1]
+        )
         for at, step in enumerate(linux.steps[:index])
     )
 
