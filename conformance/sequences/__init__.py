@@ -1,0 +1,1 @@
+"""Sequences of connection manager commands, and what compares any two transcripts."""
