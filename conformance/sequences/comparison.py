@@ -12,6 +12,7 @@ from typing import Protocol
 
 import runner
 from runner import Case, Options
+
 from sequences import machines
 from sequences.machines import Machine
 from sequences.transcript import Sequence, first_difference, parse, side_by_side
