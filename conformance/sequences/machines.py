@@ -11,6 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import runner
+
 from sequences.transcript import Sequence, parse, render
 
 HERE = Path(__file__).resolve().parent
