@@ -117,7 +117,7 @@ def numbers_after_failure(steps: list[Step]) -> None:
 def events_of_hardware(steps: list[Step]) -> None:
     """Each is allowed only in the state of the QP in which hardware raises it."""
     step = steps[-1]
-    for found in step.only_softcm(r"(\S+) event (QP_ACCESS_ERR|QP_REQ_ERR|QP_LAST_WQE_REACHED)"):
+    for found in step.only_softcm(r"(\S+) event (QP_ACCESS_ERR|QP_REQ_ERR)"):
         if f"{found[1]} is ERR" in step.linux:
             step.softcm.remove(found[0])
     for found in step.only_softcm(r"(\S+) event COMM_EST"):
@@ -363,11 +363,6 @@ def uc_invalidation(steps: list[Step]) -> bool:
     )
 
 
-def failed_invalidation(steps: list[Step]) -> bool:
-    step = steps[-1]
-    return step.command == "send-inv" and step.only_softcm(f"{step.subject} is ERR") != []
-
-
 def srq_of_other_domain(steps: list[Step]) -> bool:
     return history(steps, "srq .* pd=") and history(steps[-1:], "send")
 
@@ -386,7 +381,6 @@ REASONS: dict[Callable[[list[Step]], bool], str] = {
     local_error_overtook: "Soft-RoCE lets a local error overtake work that waits",
     uc_receive_too_small: "Soft-RoCE fails a UC QP whose receive is too small",
     uc_invalidation: "Soft-RoCE has no local invalidation on UC",
-    failed_invalidation: "Soft-RoCE acknowledges a send that could not invalidate its key",
     srq_of_other_domain: "Soft-RoCE checks a shared receive against the QP's domain",
     work_posted_while_drained: "Soft-RoCE does not start waiting work on the return to RTS",
     send_refused_before_rts: "Soft-RoCE keeps a send that it refused before RTS",

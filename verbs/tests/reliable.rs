@@ -286,6 +286,21 @@ fn a_window_opens_part_of_a_region_until_the_peer_invalidates_it() {
 }
 
 #[test]
+fn a_send_that_cannot_invalidate_its_key_fails_only_the_receiver() {
+    for length in [4, 5_000, 40_000] {
+        on_sound_wires(|pair| {
+            let (qa, qb) = pair.connect(QpType::RC);
+            pair.b.post_recv(qb, 2, (0, length));
+            let send = pair.a.request(1, WrOpcode::SendWithInv, (0, length), Target::None);
+            pair.a.post(qa, SendRequest { word: pair.b.key, ..send });
+            pair.settle();
+            assert_eq!(pair.a.outcomes(), [(1, Success)]);
+            assert_eq!(pair.b.outcomes(), [(2, RemInvReqErr)]);
+        });
+    }
+}
+
+#[test]
 fn a_draining_queue_finishes_what_it_began_and_no_more() {
     on_every_wire(|pair| {
         let (qa, _) = pair.connect(QpType::RC);

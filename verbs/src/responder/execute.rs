@@ -68,6 +68,11 @@ impl Qp {
         Ok(packets)
     }
 
+    /// How many sequence numbers a packet of a send or a write covers.
+    pub(super) fn packets_in(&self, longest: u32, header: &Header, payload: &[u8]) -> u32 {
+        self.summary.packets_for(self.content(longest, header, payload).map_or(0, Content::length))
+    }
+
     #[inline]
     fn content<'a>(
         &self,

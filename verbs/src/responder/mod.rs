@@ -166,6 +166,15 @@ impl Qp {
                     self.owe_ack(resources);
                 }
             }
+            Err(failure @ RequestFailure::Invalidate(_)) => {
+                // The message itself has arrived, so its sender is told of success.
+                let packets = self.packets_in(resources.card.max_message, header, payload);
+                self.responder.expected = self.responder.expected.plus(packets);
+                self.owe_ack(resources);
+                self.pay_ack(resources);
+                self.note_failure(resources, failure);
+                self.fail_for(resources, failure);
+            }
             Err(failure) => self.refuse(resources, failure, header),
         }
     }
