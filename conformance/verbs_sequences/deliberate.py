@@ -288,7 +288,8 @@ def send_refused_before_rts(steps: list[Step]) -> bool:
         re.fullmatch(SENDING, s.command)
         and s.linux[0].startswith("EINVAL")
         and state_before(steps[:index], s.subject) in ("RESET", "INIT", "RTR")
-        for index, s in enumerate(steps[:-1])
+        and (s is not steps[-1] or s.differs_only_in(r"EINVAL posted=\d+"))
+        for index, s in enumerate(steps)
     )
 
 
@@ -325,13 +326,16 @@ def number_behind(steps: list[Step]) -> bool:
     starts = [s for s in steps if s.command in ("ready", "rtr", "rts")]
     sent, expected = ({s.key(name) or "100" for s in starts} for name in ("sq-psn", "rq-psn"))
     gave_up = steps[-1].only_softcm(r"\S+ (send \d+ RETRY_EXC_ERR|is ERR)")
-    return len(sent | expected) > 1 and gave_up != []
+    peers = [s.text.split()[2] for s in starts if s.command != "rts" and s.linux[0] == "ok"]
+    shares_peer = len(set(peers)) < len(peers)
+    return (len(sent | expected) > 1 or shares_peer) and gave_up != []
 
 
 def fenced_read_retried(steps: list[Step]) -> bool:
     step = steps[-1]
     gave_up = step.only_softcm(rf"{step.subject} is ERR")
-    return history([step], "(read|add|swap) .* fence") and gave_up != []
+    linux_stalled = step.only_softcm(rf"{step.subject} send \d+ (RDMA_READ|FETCH_ADD|COMP_SWAP)")
+    return history([step], "(read|add|swap) .* fence") and gave_up + linux_stalled != []
 
 
 def local_error_overtook(steps: list[Step]) -> bool:

@@ -157,6 +157,22 @@ fn copies_stop_when_only_one_end_starts_its_numbers_again() {
 }
 
 #[test]
+fn with_no_timer_new_work_brings_a_retry_of_what_was_lost() {
+    let mut pair = Pair::new(Wire::Local);
+    let [qa, qb] = [&pair.a, &pair.b].map(|side| side.create_qp(QpType::RC, None));
+    pair.a.start_qp(qa, QpType::RC, qb, ibv_qp_attr { timeout: 0, ..usual_attributes() });
+    pair.a.send(qa, 1, (0, 8));
+    pair.settle();
+    assert_eq!((pair.a.outcomes(), psns(&pair, (qa, qb))[0]), (vec![], 1));
+
+    pair.b.start_qp(qb, QpType::RC, qa, usual_attributes());
+    [1, 2].into_iter().for_each(|wr_id| pair.b.post_recv(qb, wr_id, (0, 8)));
+    pair.a.send(qa, 2, (0, 8));
+    pair.settle();
+    assert_eq!(pair.a.outcomes(), [(1, Success), (2, Success)]);
+}
+
+#[test]
 fn copies_begin_again_when_both_ends_start_again() {
     let mut pair = Pair::new(Wire::Local);
     let (qa, qb) = pair.connect(QpType::RC);

@@ -36,7 +36,7 @@ impl<H: Host> Engine<H> {
         let sq_draining = u8::from(qp.state == QpState::Sqd && !qp.requester.is_idle());
         let received = qp.after_untold_copies(&self.resources);
         Ok(ibv_qp_attr {
-            sq_psn: qp.requester.next().get(),
+            sq_psn: qp.requester.furthest().get(),
             rq_psn: received.unwrap_or(qp.responder.shown_psn()).get(),
             qp_state: qp.state as u32,
             cur_qp_state: qp.state as u32,

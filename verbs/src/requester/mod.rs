@@ -88,6 +88,11 @@ impl Requester {
         self.next
     }
 
+    /// The number after the last that was sent, even while work waits to be sent again.
+    pub(crate) fn furthest(&self) -> Psn {
+        self.highest
+    }
+
     /// Whether all work that has begun has completed.
     #[inline]
     pub(crate) fn is_idle(&self) -> bool {
@@ -204,7 +209,14 @@ impl Qp {
         self.requester.queue.push_back(work);
         match self.state {
             QpState::Err => self.flush_sends(resources),
-            _ => self.transmit(resources),
+            _ => {
+                // A card sends new work although earlier work is unanswered, and the peer's reply
+                // brings a retry. With no timer, nothing else would.
+                if self.requester.pause == Some(Pause::Dropped) && self.attributes.timeout == 0 {
+                    self.requester.pause = None;
+                }
+                self.transmit(resources)
+            }
         }
     }
 

@@ -310,6 +310,10 @@ impl Qp {
     /// A datagram longer than the MTU is dropped, and still succeeds.
     fn send_datagram<H: Host>(&mut self, resources: &mut Resources<H>) -> Step {
         let work = self.current();
+        if work.length > resources.host.port(self.device).mtu.bytes() {
+            self.requester.start(self.requester.next.plus(1));
+            return Ok(());
+        }
         let failed = Stop::Failed(SendFailure::BadAddressHandle);
         let Target::Datagram { ah, qp, qkey } = work.request.target else { return Err(failed) };
         let ah = resources.ahs.get(ah).ok().filter(|ah| ah.pd == self.pd).ok_or(failed)?;
@@ -317,7 +321,7 @@ impl Qp {
             return Err(Stop::Failed(SendFailure::NoPath));
         }
         let (path, is_lost) = (ah.path, ah.state.loses_packets());
-        if !is_lost && work.length <= resources.host.port(self.device).mtu.bytes() {
+        if !is_lost {
             let route = if Path::is_multicast(path.destination) {
                 Route::Multicast
             } else {
