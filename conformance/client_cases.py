@@ -406,7 +406,8 @@ def driven_cases() -> None:
         Case(
             f"app-iser-{name}",
             f"{tgt} {{port}} {target} {initiator}",
-            f"{command} -i {initiator} {url}",
+            # libiscsi reads a list from memory that it has not initialised. This makes that zero.
+            f"MALLOC_PERTURB_=255 {command} -i {initiator} {url}",
             says=[says],
             never="FAILED|SKIPPED",
             ready="^the target is ready$",

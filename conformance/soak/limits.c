@@ -6,6 +6,7 @@ struct maker new_maker(void) {
     struct ibv_context **devices = rdma_get_devices(NULL);
     CHECK(maker.channel && devices && (maker.pd = ibv_alloc_pd(devices[0])));
     CHECK((maker.cq = ibv_create_cq(devices[0], 1, NULL, NULL, 0)));
+    CHECK(!ibv_query_gid(devices[0], 1, 0, &maker.gid));
     rdma_free_devices(devices);
     return maker;
 }
@@ -22,7 +23,7 @@ static struct ibv_srq *make_srq(struct maker *maker, uint32_t depth, uint32_t el
 void *make(struct maker *maker, enum kind kind) {
     static char byte;
     struct rdma_cm_id *id;
-    struct ibv_ah_attr route = {.grh.dgid.raw = {[10] = 255, 255, 127, 0, 0, 1}, .is_global = 1, .port_num = 1};
+    struct ibv_ah_attr route = {.grh.dgid = maker->gid, .is_global = 1, .port_num = 1};
     switch (kind) {
     case ID: return rdma_create_id(maker->channel, &id, NULL, RDMA_PS_TCP) ? NULL : id;
     case PD: return ibv_alloc_pd(maker->pd->context);

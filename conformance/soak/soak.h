@@ -78,6 +78,7 @@ enum ibv_wc_status next_status(struct ibv_cq *cq);
 enum kind { ID, PD, CQ, QP, SRQ, AH, REGION_KEY, KINDS };
 
 struct maker {
+    union ibv_gid gid;
     struct rdma_event_channel *channel;
     struct ibv_pd *pd;
     struct ibv_cq *cq;

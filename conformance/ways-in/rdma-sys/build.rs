@@ -8,6 +8,9 @@ const GROWS_AT_END: &[&str] = &["ibv_port_attr", "ibv_qp_ex", "ibv_device_attr_e
 /// And at the front of this one, so its offsets count from its end.
 const GROWS_AT_FRONT: &str = "verbs_context";
 
+/// The last field of `ibv_qp_ex` is newer than the installed header.
+const NEWEST_FIELD: &str = "wr_flush";
+
 /// `rdma-sys` has its own names for keywords and anonymous unions.
 fn their_name<'a>(layout: &str, field: &'a str) -> &'a str {
     match (layout, field) {
@@ -22,11 +25,13 @@ fn main() {
     let mut source = String::new();
     let mut require = |claim: String| writeln!(source, "const _: () = assert!({claim});").unwrap();
     for layout in softcm_abi::layouts() {
-        let (name, size) = (layout.name, layout.size);
+        let newest = layout.fields.iter().find(|(field, _)| *field == NEWEST_FIELD);
+        let (name, size) = (layout.name, newest.map_or(layout.size, |(_, offset)| *offset));
         let their_size = format!("size_of::<rdma_sys::{name}>()");
         let grows = name == GROWS_AT_FRONT || GROWS_AT_END.contains(&name);
         require(format!("{their_size} {} {size}", if grows { ">=" } else { "==" }));
-        for (field, offset) in layout.fields.iter().filter(|(field, _)| !field.starts_with('_')) {
+        let known = layout.fields.iter().filter(|(field, _)| *field != NEWEST_FIELD);
+        for (field, offset) in known.filter(|(field, _)| !field.starts_with('_')) {
             let theirs =
                 format!("std::mem::offset_of!(rdma_sys::{name}, {})", their_name(name, field));
             require(match name {

@@ -151,9 +151,9 @@ fn character_device(request: &Request<'_>, fabric: &impl Fabric) -> Result<Body>
         Body::default().u64(NodeNumber, number).u64(NodeAbi, abi).text(NodeName, name)
     };
     match (kind.split(|byte| *byte == 0).next(), device) {
-        (Some(b"rdma_cm"), None) => {
-            Ok(node("rdma_cm", kernel_files::channel_device_number(), CHANNEL_ABI))
-        }
+        // Given a number, librdmacm looks in `/dev/char` when an open fails. That loses the reason,
+        // and could find the kernel's own device.
+        (Some(b"rdma_cm"), None) => Ok(node("rdma_cm", 0, CHANNEL_ABI)),
         (Some(b"uverbs"), Some(device)) => {
             let number = kernel_files::node_device_number(&device);
             Ok(node(&kernel_files::node_name(&device), number, DRIVER_ABI)

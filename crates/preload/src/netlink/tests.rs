@@ -95,9 +95,9 @@ fn numbers_tell_processes_apart_and_keys_need_privilege() {
 }
 
 #[test]
-fn the_channel_has_the_number_that_librdmacm_will_check() {
+fn the_channel_has_no_number_for_librdmacm_to_fall_back_on() {
     let replies = ask(command::GET_CHARDEV, 0, Body::default().text(NodeKind, "rdma_cm"));
-    let number = crate::kernel_files::channel_device_number().to_ne_bytes();
+    let number = 0_u64.to_ne_bytes();
     assert_eq!(parsed(&replies[0]).attribute(NodeNumber), Some(&number[..]));
 }
 
