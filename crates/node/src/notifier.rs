@@ -7,23 +7,31 @@ use rustix::event::epoll;
 use rustix::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use rustix::io::Result;
 use softcm_os::semaphore::Semaphore;
-use softcm_sync::atomic::{AtomicBool, Ordering};
-use softcm_sync::{Arc, Mutex};
+use softcm_sync::{Arc, EventFlag, Wakeups};
 
-pub struct EventNotifier {
-    has_event: AtomicBool,
-    state: Mutex<State>,
+pub struct EventNotifier(EventFlag<SystemWakeups>);
+
+struct SystemWakeups {
     readiness: Readiness,
     semaphore: Semaphore,
 }
 
-#[derive(Default)]
-struct State {
-    is_readable: bool,
-    /// An event came while a watcher was about to take it, so the descriptor was spared.
-    owes_edge: bool,
-    watchers: u32,
-    sleepers: u32,
+impl Wakeups for SystemWakeups {
+    fn set_readable(&self) {
+        self.readiness.set();
+    }
+
+    fn clear_readable(&self) {
+        self.readiness.clear();
+    }
+
+    fn post_for(&self, sleepers: u32) {
+        self.semaphore.post_for(sleepers);
+    }
+
+    fn drain_posts(&self) {
+        self.semaphore.drain();
+    }
 }
 
 impl EventNotifier {
@@ -38,18 +46,13 @@ impl EventNotifier {
     }
 
     fn with((readiness, descriptor): (Readiness, OwnedFd)) -> (Arc<Self>, OwnedFd) {
-        let notifier = Self {
-            has_event: AtomicBool::new(false),
-            state: Mutex::new(State::default()),
-            readiness,
-            semaphore: Semaphore::default(),
-        };
-        (Arc::new(notifier), descriptor)
+        let wakeups = SystemWakeups { readiness, semaphore: Semaphore::default() };
+        (Arc::new(Self(EventFlag::new(wakeups))), descriptor)
     }
 
     /// What the descriptor of a connection manager's channel watches. It is as readable as that.
     pub fn source(&self) -> Option<BorrowedFd<'_>> {
-        self.readiness.watched()
+        self.0.wakeups().readiness.watched()
     }
 
     /// Whether `descriptor` is still this channel's. A program can close one behind our back.
@@ -69,47 +72,12 @@ impl EventNotifier {
 
     #[inline]
     pub(crate) fn has_event(&self) -> bool {
-        self.has_event.load(Ordering::Acquire)
-    }
-
-    fn raise(&self) {
-        let mut state = self.state.lock();
-        self.has_event.store(true, Ordering::Release);
-        state.owes_edge = true;
-        self.wake(&mut state);
-    }
-
-    fn clear(&self) {
-        let mut state = self.state.lock();
-        self.has_event.store(false, Ordering::Release);
-        state.owes_edge = false;
-        if std::mem::take(&mut state.is_readable) {
-            self.readiness.clear();
-        }
-    }
-
-    fn wake(&self, state: &mut State) {
-        if state.watchers > 0 || !self.has_event() {
-            return;
-        }
-        if std::mem::take(&mut state.owes_edge) {
-            state.is_readable = true;
-            self.readiness.set();
-        }
-        if state.sleepers > 0 {
-            self.semaphore.post_for(state.sleepers);
-        }
+        self.0.has_event()
     }
 
     /// Runs `watch`, which spins on [`has_event`](Self::has_event) and takes the event itself.
     pub(crate) fn watched<T>(&self, watch: impl FnOnce() -> T) -> T {
-        self.state.lock().watchers += 1;
-        scopeguard::defer! {
-            let mut state = self.state.lock();
-            state.watchers -= 1;
-            self.wake(&mut state);
-        }
-        watch()
+        self.0.watched(watch)
     }
 }
 
@@ -118,36 +86,29 @@ pub struct Sleeper(Arc<EventNotifier>);
 
 impl Sleeper {
     pub(crate) fn new(notifier: Arc<EventNotifier>) -> Self {
-        let mut state = notifier.state.lock();
-        state.sleepers += 1;
-        notifier.wake(&mut state);
-        drop(state);
+        notifier.0.add_sleeper();
         Self(notifier)
     }
 
     /// What to wait on. A wake-up may be for nothing.
     pub fn semaphore(&self) -> *mut libc::sem_t {
-        self.0.semaphore.as_ptr()
+        self.0.0.wakeups().semaphore.as_ptr()
     }
 }
 
 impl Drop for Sleeper {
-    /// If an event is still there, this thread was cancelled or there are more: wake the next.
     fn drop(&mut self) {
-        let mut state = self.0.state.lock();
-        state.sleepers -= 1;
-        self.0.semaphore.drain();
-        self.0.wake(&mut state);
+        self.0.0.remove_sleeper();
     }
 }
 
 impl softcm_verbs::Notifier for EventNotifier {
     fn event_queued(&self) {
-        self.raise();
+        self.0.raise();
     }
 
     fn drained(&self) {
-        self.clear();
+        self.0.clear();
     }
 }
 
@@ -155,10 +116,10 @@ pub(crate) struct ChannelNotifier(pub Arc<EventNotifier>);
 
 impl softcm_ucma_shim::Notifier for ChannelNotifier {
     fn event_queued(&self) {
-        self.0.raise();
+        self.0.0.raise();
     }
 
     fn drained(&self) {
-        self.0.clear();
+        self.0.0.clear();
     }
 }

@@ -21,7 +21,8 @@ pub fn clear(words: &(impl Words + ?Sized), index: usize) {
     }
 }
 
-/// For the sleeper itself.
+/// Exact for the sleeper itself. Anyone else may see an old value.
+#[inline]
 pub fn is_set(words: &(impl Words + ?Sized), index: usize) -> bool {
     words.load(index, Relaxed) % 2 == 1
 }
@@ -30,6 +31,8 @@ pub fn is_set(words: &(impl Words + ?Sized), index: usize) -> bool {
 #[derive(Default)]
 pub struct Waker {
     answered: u64,
+    /// Work has been published with no fence after it.
+    owes_fence: bool,
 }
 
 impl Waker {
@@ -37,8 +40,26 @@ impl Waker {
     #[inline]
     #[must_use]
     pub fn must_wake(&mut self, words: &(impl Words + ?Sized), index: usize) -> bool {
+        self.owes_fence = false;
         fence(SeqCst);
         let value = words.load(index, Relaxed);
         value % 2 == 1 && std::mem::replace(&mut self.answered, value) != value
+    }
+
+    /// Spares the fence of [`must_wake`](Self::must_wake), and so may miss a party that is going to
+    /// sleep just now. That party must still owe an answer to earlier work, and the caller must ask
+    /// [`must_wake_after_answer`](Self::must_wake_after_answer) when it comes.
+    #[inline]
+    #[must_use]
+    pub fn must_wake_unfenced(&mut self, words: &(impl Words + ?Sized), index: usize) -> bool {
+        self.owes_fence = true;
+        is_set(words, index) && self.must_wake(words, index)
+    }
+
+    /// Makes up for the fences that were spared, if any were.
+    #[inline]
+    #[must_use]
+    pub fn must_wake_after_answer(&mut self, words: &(impl Words + ?Sized), index: usize) -> bool {
+        self.owes_fence && self.must_wake(words, index)
     }
 }

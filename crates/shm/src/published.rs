@@ -143,6 +143,21 @@ impl<W: Words> Table<W> {
         }
     }
 
+    /// The owner's side: returns when no peer is using `what`, or will. `slots` are those of all
+    /// peers, and `may_be_copying` says whether a peer's thread could be inside the kernel's copy.
+    pub fn take_back<'a, S: Words + 'a>(
+        &self,
+        what: Withdrawn,
+        slots: impl IntoIterator<Item = &'a S>,
+        mut may_be_copying: impl FnMut(u32) -> bool,
+    ) {
+        if self.withdraw(what) {
+            for slot in slots {
+                revoke(slot, what, &mut may_be_copying);
+            }
+        }
+    }
+
     /// Returns whether it was published. If so, [`revoke`] every peer's slot next.
     #[must_use]
     pub fn withdraw(&self, what: Withdrawn) -> bool {
@@ -231,15 +246,17 @@ fn decode_qp([name, connection, rights]: [u64; 3], wanted: Qpn) -> Option<Publis
 }
 
 /// The owner's side, after a withdrawal: returns when the slot's peer cannot be using `what`.
-/// `may_be_copying` is asked about the peer's thread until it says no; it should yield.
 pub fn revoke(slot: &impl Words, what: Withdrawn, mut may_be_copying: impl FnMut(u32) -> bool) {
     let turn = slot.load(SLOT_TURN, Acquire);
     let (key, qp) = unpack(slot.load(SLOT_USES, Acquire));
     if turn % 2 == 1 && (what == Withdrawn::Key(key) || what == Withdrawn::Qp(Qpn(qp))) {
         slot.store(SLOT_LENGTH, 0, Relaxed);
         fence(SeqCst);
+        let mut attempts = 0;
         while slot.load(SLOT_TURN, Acquire) == turn
             && may_be_copying(slot.load(SLOT_THREAD, Acquire) as u32)
-        {}
+        {
+            softcm_sync::back_off(&mut attempts);
+        }
     }
 }

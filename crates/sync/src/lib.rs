@@ -15,6 +15,7 @@ mod locks;
 
 mod barrier;
 mod biased;
+mod event_flag;
 mod handle_table;
 mod reclaimed;
 mod revocable;
@@ -22,6 +23,7 @@ mod thread_token;
 
 pub use barrier::back_off;
 pub use biased::{BiasedGuard, BiasedMutex};
+pub use event_flag::{EventFlag, Wakeups};
 pub use handle_table::HandleTable;
 pub use locks::{Condvar, Mutex, MutexGuard};
 pub use revocable::{Access, Revocable};
