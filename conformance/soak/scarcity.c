@@ -107,11 +107,20 @@ void descriptors(long count) {
            count - 1, refused);
 }
 
+static rlim_t address_space(void) {
+    char text[64] = "";
+    int sizes = open("/proc/self/statm", O_RDONLY);
+    CHECK(sizes >= 0 && read(sizes, text, sizeof text - 1) > 0 && !close(sizes));
+    return atol(text) * getpagesize();
+}
+
+// A thread that has just started may map its heap between the measuring and the limiting.
 static void limit_address_space(rlim_t spare) {
-    long pages;
-    FILE *sizes = fopen("/proc/self/statm", "r");
-    CHECK(sizes && fscanf(sizes, "%ld", &pages) == 1 && !fclose(sizes));
-    CHECK(!setrlimit(RLIMIT_AS, &(struct rlimit){pages * getpagesize() + spare, RLIM_INFINITY}));
+    rlim_t size;
+    do {
+        size = address_space();
+        CHECK(!setrlimit(RLIMIT_AS, &(struct rlimit){size + spare, RLIM_INFINITY}));
+    } while (address_space() != size);
 }
 
 static void lift_limit(void) {
