@@ -22,6 +22,8 @@ use exit::Exit;
 enum Softcm {
     Run(run::Run),
     Sweep(lab::sweep::Sweep),
+    Fault(lab::live::Fault),
+    Mark(lab::live::Mark),
     Trace(lab::trace::Traces),
     Ls(lab::list::List),
     Device(device::Device),
@@ -44,6 +46,8 @@ fn main() {
     let outcome = match Softcm::try_parse() {
         Ok(Softcm::Run(run)) => run.run(),
         Ok(Softcm::Sweep(sweep)) => sweep.run(),
+        Ok(Softcm::Fault(fault)) => fault.run(),
+        Ok(Softcm::Mark(mark)) => mark.run(),
         Ok(Softcm::Trace(traces)) => traces.run(),
         Ok(Softcm::Ls(list)) => list.run(),
         Ok(Softcm::Device(device)) => device.run(),

@@ -58,6 +58,10 @@ impl Supervised {
         })
     }
 
+    pub(crate) fn id(&self) -> u32 {
+        self.pid.as_raw_pid() as u32
+    }
+
     pub(crate) fn wait(&mut self) -> Result<Exit> {
         loop {
             if let Some(exit) = self.wait_for(Duration::MAX)? {

@@ -2,13 +2,17 @@
 
 mod connections;
 mod crashes;
+mod findings;
 mod journal;
+mod known;
 pub(crate) mod list;
+pub(crate) mod live;
 mod options;
 mod run;
 mod supervisor;
 pub(crate) mod sweep;
 mod symbols;
+mod tests_seen;
 pub(crate) mod trace;
 
 pub(crate) use options::Options;

@@ -7,12 +7,15 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use softcm_lab::fault::{MAX_FILE_LEN, MAX_RULES, Rule, parse_file};
+use softcm_lab::trace::Bug;
+
+use super::known;
 
 #[derive(clap::Args, Clone, Debug, Default, PartialEq)]
 #[command(next_help_heading = "Failure lab")]
 pub(crate) struct Options {
-    /// Inject a fault: ACTION:POINT[@N][ in PROCESS], such as drop:RTU, kill:REP or
-    /// fail=ENOMEM:ibv_create_qp@2. May be repeated
+    /// Inject a fault: ACTION:POINT[@N][ on DEVICE][ port N][ after MARK][ in PROCESS], such as
+    /// drop:RTU, kill:REP or fail=ENOMEM:ibv_create_qp@2. May be repeated
     #[arg(long, value_name = "RULE")]
     fault: Vec<Rule>,
 
@@ -26,11 +29,34 @@ pub(crate) struct Options {
 
     /// Report teardown bugs, and exit with status 70 if there is one
     #[arg(long, value_name = "LEVEL", num_args = 0..=1, require_equals = true, default_missing_value = "normal")]
-    pub(super) check: Option<Level>,
+    check: Option<Level>,
 
     /// Record what happens in FILE, for `softcm trace`
     #[arg(long, value_name = "FILE")]
     pub(super) trace: Option<PathBuf>,
+
+    #[command(flatten)]
+    pub(super) known: known::Flags,
+
+    /// Write the checker's findings as JUnit XML, with a test case for each mark or pytest test
+    #[arg(long, value_name = "FILE")]
+    pub(super) junit: Option<PathBuf>,
+
+    /// Exit with status 125 if no work request succeeded, as when a program falls back to TCP
+    #[arg(long)]
+    pub(super) require_rdma: bool,
+
+    /// Give the run a network namespace, and so TCP ports, of its own
+    #[arg(long, requires = "private", conflicts_with = "roce")]
+    pub(super) own_network: bool,
+
+    /// Let `softcm fault` and `softcm mark` work inside the run, as any of these flags does
+    #[arg(long)]
+    lab: bool,
+
+    /// Count a sweep's points from this mark
+    #[arg(long, hide = true)]
+    pub(super) survey_after: Option<String>,
 
     /// Run as one case of a sweep, with this time-out in seconds
     #[arg(long, hide = true, value_parser = seconds)]
@@ -45,6 +71,25 @@ pub(super) enum Level {
     Strict,
 }
 
+impl Level {
+    /// Whether the bug fails a run.
+    pub(super) fn counts(self, bug: Bug) -> bool {
+        !bug.is_warning() || self == Self::Strict
+    }
+
+    pub(super) fn counted_bugs(self) -> Vec<Bug> {
+        Bug::ALL.iter().copied().filter(|bug| self.counts(*bug)).collect()
+    }
+
+    /// The flag that asks for it.
+    pub(super) fn flag(self) -> String {
+        match clap::ValueEnum::to_possible_value(&self).filter(|_| self != Self::Normal) {
+            Some(value) => format!("--check={}", value.get_name()),
+            None => "--check".to_owned(),
+        }
+    }
+}
+
 pub(super) fn time_scale() -> impl clap::builder::TypedValueParser<Value = u32> {
     clap::value_parser!(u32).range(1..=100_000)
 }
@@ -55,6 +100,11 @@ pub(super) fn seconds(text: &str) -> Result<Duration, &'static str> {
 }
 
 impl Options {
+    /// The flags that deal with findings turn the checker on.
+    pub(super) fn level(&self) -> Option<Level> {
+        self.check.or((self.known.are_given() || self.junit.is_some()).then_some(Level::Normal))
+    }
+
     pub(super) fn rules(&self) -> Result<Vec<Rule>> {
         let mut rules = self.fault.clone();
         for path in &self.faults {

@@ -1,21 +1,25 @@
 //! `softcm run` with any of the lab's flags.
 
-use std::io;
+use std::path::PathBuf;
 use std::process::Command;
 use std::time::{Duration, Instant};
+use std::{fs, io};
 
 use anyhow::{Context, Result};
 use rustix::process::getppid;
 use softcm_fabric::Folder;
-use softcm_lab::fault::Rule;
-use softcm_lab::text::{counted, printable};
+use softcm_lab::text::printable;
 use softcm_lab::trace::{Ending, Entry};
 use softcm_lab_agent::{SESSION_VARIABLE, Session, Settings, pid_namespace};
+use softcm_report::junit::Standing;
+use softcm_report::render;
 use tempfile::TempDir;
 
 use super::Options;
+use super::findings::Findings;
 use super::journal::{Journal, create_trace};
 use super::supervisor::{Supervisor, note};
+use super::tests_seen::Account;
 use crate::exit::{Exit, say};
 use crate::supervised::Supervised;
 
@@ -24,13 +28,16 @@ const LOOK_INTERVAL: Duration = Duration::from_millis(50);
 const SWEEP_LOOK_INTERVAL: Duration = Duration::from_millis(15);
 /// How long RDMA programs are still watched once the command that started them has ended.
 const LINGER: Duration = Duration::from_secs(1);
+const NO_WORK: &str =
+    "no work request completed with success, so the command has moved no data over RDMA";
 
 pub(crate) struct Lab {
-    rules: Vec<Rule>,
     supervisor: Supervisor,
     /// The time-out, if this is one run of a sweep.
     sweep_case: Option<Duration>,
     folder: TempDir,
+    requires_rdma: bool,
+    junit: Option<PathBuf>,
 }
 
 impl Lab {
@@ -40,11 +47,19 @@ impl Lab {
             return Ok(None);
         }
         let (rules, sweep_case) = (options.rules()?, options.sweep_case);
+        let (level, findings) = (options.level(), Findings::new(options.known.open()?));
+        if options.own_network {
+            softcm_os::own_network::enter().context(
+                "cannot make a network namespace, which needs root or unprivileged user namespaces",
+            )?;
+        }
         let settings = Settings {
             time_scale: options.time_scale.unwrap_or(1),
-            records: options.check.is_some() || options.trace.is_some(),
-            checks: options.check.is_some(),
+            records: level.is_some() || options.trace.is_some(),
+            checks: level.is_some(),
             surveys: sweep_case.is_some() && rules.is_empty(),
+            survey_after: options.survey_after.clone(),
+            sweep_rules: if sweep_case.is_some() { rules.len() } else { 0 },
             namespace: pid_namespace(),
         };
         let open = || -> io::Result<_> {
@@ -57,9 +72,13 @@ impl Lab {
         let trace = (options.trace.as_deref())
             .map(|path| create_trace(path).with_context(|| format!("cannot write {path:?}")));
         let supervisor =
-            Supervisor::new(journal, trace.transpose()?, options.check, sweep_case.is_some())
+            Supervisor::new(journal, trace.transpose()?, level, sweep_case.is_some(), findings)
                 .context("cannot set up the failure lab")?;
-        Ok(Some(Self { rules, supervisor, sweep_case, folder }))
+        let (requires_rdma, junit) = (options.require_rdma, options.junit.clone());
+        let lab = Self { supervisor, sweep_case, folder, requires_rdma, junit };
+        // This stands if softcm is killed, or cannot start the command.
+        lab.write_junit(Standing::Failed("unfinished".into()), "The run did not finish.".into())?;
+        Ok(Some(lab))
     }
 
     pub(crate) fn set_environment(&self, command: &mut Command) {
@@ -76,28 +95,56 @@ impl Lab {
         let ending = ending?;
         while !is_over && !self.supervisor.read()? {}
 
-        let tallies = self.supervisor.session().counters().iter().map(|counters| counters.tally());
-        let mut unfired = Vec::new();
-        for (rule, tally) in self.rules.iter().zip(tallies) {
-            if let Some(reason) = rule.why_unfired(tally) {
-                say(&printable(&format!("the rule '{rule}' never fired: {reason}")));
+        self.conclude(exit, ending, child.id())
+    }
+
+    /// Reports on a run that is over, and gives its exit status. `exit` is that of the command,
+    /// whose pid is `command`.
+    fn conclude(mut self, exit: Exit, ending: Ending, command: u32) -> Result<Exit> {
+        let was_ended = ending == Ending::Finding;
+        let findings = &self.supervisor.findings;
+        let ended_at_known_bug =
+            !findings.fail_the_run() && (was_ended || findings.known_crashes.contains(&command));
+        let (mut rules, mut unfired, mut complaints) = (Vec::new(), Vec::new(), Vec::new());
+        for (rule, counters) in self.supervisor.session().rules() {
+            let tally = counters.tally();
+            if let Some(reason) = rule.why_unfired(tally).filter(|_| !tally.is_cleared) {
+                complaints.push(printable(&format!("the rule '{rule}' never fired: {reason}")));
                 unfired.push(rule.to_string());
             }
+            rules.push(rule);
         }
-        let findings = self.supervisor.findings;
-        let exit = match (findings, unfired.len()) {
-            (0, 0) => exit,
+        let lacks_work = self.requires_rdma && !self.supervisor.session().has_completed_work();
+        complaints.extend(lacks_work.then(|| NO_WORK.to_owned()));
+        complaints.iter().for_each(|complaint| say(complaint));
+
+        let account = [render::ending(&ending)].into_iter().chain(complaints.clone());
+        let exit = if ended_at_known_bug { Exit::SUCCESS } else { exit };
+        let standing = match (complaints.is_empty(), was_ended || ended_at_known_bug) {
+            (true, true) => Standing::Skipped,
+            (true, false) if exit == Exit::SUCCESS => Standing::Passed,
+            _ => Standing::Failed("run".into()),
+        };
+        let exit = match (findings.fail_the_run(), complaints.is_empty()) {
             // A shell's loop stops at Ctrl-C only if its command dies of it.
             _ if exit == Exit::Signal(libc::SIGINT) => exit,
-            (0, _) => Exit::OWN_FAILURE,
-            _ => Exit::FINDING,
+            (true, _) => Exit::FINDING,
+            (false, false) => Exit::OWN_FAILURE,
+            (false, true) => exit,
         };
-        if findings > 0 {
-            let ended = if ending == Ending::Finding { "; the run was ended" } else { "" };
-            say(&format!("{}{ended}", counted(findings, "finding")));
+        let reported = findings.finish(was_ended, &rules);
+        let written = self.write_junit(standing, account.collect::<Vec<_>>().join("\n"));
+        if lacks_work {
+            self.supervisor.keep(note(std::process::id(), Entry::NoWork));
         }
         self.supervisor.finish(note(std::process::id(), Entry::End { ending, unfired }))?;
-        Ok(exit)
+        reported.and(written).map(|()| exit)
+    }
+
+    fn write_junit(&self, standing: Standing, text: String) -> Result<()> {
+        let Some(path) = &self.junit else { return Ok(()) };
+        let xml = self.supervisor.findings.tests.junit(&Account { standing, text });
+        fs::write(path, xml).with_context(|| format!("cannot write {}", path.display()))
     }
 
     fn watch(&mut self, child: &mut Supervised) -> Result<Ending> {

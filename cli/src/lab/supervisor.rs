@@ -14,10 +14,10 @@ use softcm_report::check::{Checker, Standstill, Thread, Wait};
 
 use super::connections::Connections;
 use super::crashes::Crashes;
+use super::findings::Findings;
 use super::journal::Journal;
 use super::options::Level;
 use super::symbols::Symbols;
-use crate::exit::say;
 use crate::procfs::{self, Threads};
 
 /// The most that one turn spends reading, so that a flood of records cannot hide a time-out.
@@ -40,7 +40,7 @@ pub(super) struct Supervisor {
     symbols: Symbols,
     /// The latest answer to a request for a backtrace.
     backtrace_answer: Option<Record>,
-    pub(super) findings: usize,
+    pub(super) findings: Findings,
 }
 
 impl Supervisor {
@@ -49,6 +49,7 @@ impl Supervisor {
         trace: Option<BufWriter<File>>,
         level: Option<Level>,
         for_sweep: bool,
+        findings: Findings,
     ) -> io::Result<Self> {
         Ok(Self {
             connections: Connections::new(&journal.session)?,
@@ -62,7 +63,7 @@ impl Supervisor {
             checker: Checker::default(),
             symbols: Symbols::default(),
             backtrace_answer: None,
-            findings: 0,
+            findings,
         })
     }
 
@@ -100,7 +101,7 @@ impl Supervisor {
     /// A process has died of `signal`. All that it wrote must have been read.
     pub(super) fn note_death(&mut self, pid: u32, signal: i32) {
         if let Some(crash) = self.level.and_then(|_| self.crashes.note_death(pid, signal)) {
-            say(&format!("crash: {}", crash.report));
+            self.findings.report_crash(pid, signal, &crash);
             self.keep(note(pid, Entry::Crash { signal, frames: crash.frames }));
         }
     }
@@ -133,7 +134,8 @@ impl Supervisor {
         Ok(())
     }
 
-    fn take(&mut self, record: Record) {
+    fn take(&mut self, mut record: Record) {
+        self.findings.follow(&record);
         let findings = self.checker.feed(&record);
         match record.entry {
             Entry::Standing => self.backtrace_answer = Some(record.clone()),
@@ -142,6 +144,9 @@ impl Supervisor {
                 let mut frames = without_trampoline(self.checker.frames(record.pid, &record.stack));
                 self.symbols.name(&mut frames);
                 self.crashes.note_signal(record.pid, signal, frames);
+            }
+            Entry::Reached { ref mut site, .. } => {
+                *site = self.checker.frames(record.pid, &record.stack);
             }
             Entry::Crash { signal, .. } => return self.note_death(record.pid, signal),
             Entry::Reaped { child, signal } => {
@@ -159,7 +164,7 @@ impl Supervisor {
         findings.into_iter().for_each(|finding| self.report(pid, finding));
     }
 
-    fn keep(&mut self, record: Record) {
+    pub(super) fn keep(&mut self, record: Record) {
         self.write_trace(|trace| {
             trace.write_all(&Record { stack: Vec::new(), ..record }.to_line())
         });
@@ -170,9 +175,8 @@ impl Supervisor {
         for backtrace in &mut finding.backtraces {
             self.symbols.name(&mut backtrace.frames);
         }
-        let is_warning = finding.bug.is_warning() && level != Level::Strict;
-        self.findings += usize::from(!is_warning);
-        say(&format!("{}: {finding}", if is_warning { "warning" } else { "finding" }));
+        let counts = level.counts(finding.bug);
+        self.findings.report(pid, &mut finding, counts);
         self.keep(note(pid, Entry::Finding(finding)));
     }
 

@@ -76,7 +76,7 @@ fn a_misspelt_rule_is_refused_before_anything_runs() {
     shell(r"printf '\xef\xbb\xbfdrop:REQ\r\ndorp:REP\r\n' >f; softcm run --faults f -- echo ran")
         .exits(125)
         .says("line 2")
-        .says("drop:REP");
+        .that(|outcome| outcome.errors.matches("drop:REP").count() == 1);
 }
 
 #[test]

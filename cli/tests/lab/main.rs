@@ -2,6 +2,9 @@
 
 mod checker;
 mod faults;
+mod known;
+mod live;
+mod results;
 mod support;
 mod sweep;
 mod traces;

@@ -65,3 +65,75 @@ fn an_earlier_sweeps_traces_are_not_judged() {
     .says("status 125")
     .says("<testsuite");
 }
+
+#[test]
+fn the_plan_does_not_depend_on_retransmissions_and_its_shards_add_up() {
+    shell(
+        "list() { softcm sweep --list \"$@\"; }
+         list -- pair >whole
+         list -- sh -c 'softcm fault add drop:REP@1 duplicate:REQ@1 duplicate:DREQ@1; pair' | diff whole -
+         for i in 1 2 3; do list --shard $i/3 -- pair | tee $i; test -s $i; done | sort | diff <(sort whole) -
+         list --budget 1h -- pair | sort | diff <(sort whole) -
+         list --only REQ --only kill:send --skip @2 --skip 'reject*server' --skip delay -- pair",
+    )
+    .exits(0)
+    .that(|list| {
+        list.out
+            == "kill:REQ@1 in client\nkill:send@1 in client\ndrop:REQ@1 in server\n\
+                duplicate:REQ@1 in server\nkill:REQ@1 in server\ndrop:REQ in server\n\
+                kill:send@1 in server\n"
+    });
+}
+
+#[test]
+fn a_pattern_that_matches_nothing_is_refused() {
+    for flag in ["--only", "--must-pass"] {
+        shell(&format!("softcm sweep {flag} dorp -- pair"))
+            .exits(125)
+            .says("'dorp' matches no fault");
+    }
+    shell("softcm sweep --skip '*' -- pair").exits(125).says("leaves no fault");
+}
+
+#[test]
+fn expectations_fail_the_runs_that_miss_them() {
+    let sweep =
+        |flags| shell(&format!("softcm sweep --only duplicate:REP --only ibv_reg_mr {flags}"));
+    sweep("--must-pass duplicate --wrong-exit 2 -- pair").exits(0);
+    sweep("--must-pass 'ibv_reg_mr*server' -- pair").exits(1).says("not survived       1");
+    sweep("--wrong-exit 3,2 --skip @2 --write-known k -- sh -c 'live warms_up_first || exit 2'")
+        .exits(1)
+        .says("wrong result: exit status 2 (1 run)");
+}
+
+#[test]
+fn a_budget_leaves_runs_for_the_next_sweep() {
+    shell(
+        r#"command=(sh -c 'echo >>runs; fragile listen_once || { test -e quick || sleep 600; false; }')
+           sweep() { softcm sweep --only rdma_listen --timeout 9999 --out o --resume "$@"; }
+           sweep --budget 5s --junit j.xml -- "${command[@]}"
+           cat o/left.txt; grep -c 'the budget ran out' j.xml
+           touch quick; rm runs
+           sweep -- "${command[@]}"; sweep -- "${command[@]}"
+           test ! -e o/left.txt; echo "made $(wc -l <runs)"
+           sweep -- pair"#,
+    )
+    .says("The budget covered 0 of 1 faults")
+    .says("fail=EADDRINUSE:rdma_listen@1 in fragile\n1\n")
+    .says("made 1")
+    .exits(125)
+    .says("those of another sweep");
+}
+
+#[test]
+fn runs_with_networks_of_their_own_can_bind_one_port() {
+    let bind = "import socket, subprocess, sys
+s = socket.create_server(('192.0.2.7', 7000)); sys.exit(subprocess.call(sys.argv[1:]))";
+    shell(&format!(
+        r#"unshare -rn bash -ec 'ip link set lo up; ip addr add 192.0.2.7/24 dev lo
+           python3 -c "$0" softcm sweep --own-network --jobs 2 --only duplicate:REP --must-pass REP \
+               -- python3 -c "$0" pair' "{bind}""#
+    ))
+    .exits(0)
+    .says("passed             2");
+}

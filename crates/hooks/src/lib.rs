@@ -12,7 +12,7 @@ pub use names::{Call, ObjectKind, Queue, Work};
 
 use softcm_abi::{Errno, EventKind, WcStatus, ibv_sge};
 use softcm_cm_core::host::{self as cm, Envelope};
-use softcm_verbs::{Qpn, SendRequest};
+use softcm_verbs::{Plug, Qpn, SendRequest};
 use softcm_wire::cm::MadBytes;
 use std::ffi::CStr;
 use std::os::fd::RawFd;
@@ -65,6 +65,8 @@ pub enum Target {
 pub enum Attempt<'a> {
     /// A verb, or a call of librdmacm that writes no command.
     Call(Call, Option<Address>),
+    /// A verb that opens this device, or makes an object on it.
+    Create(Call, Plug),
     /// A step of the connection manager. Its lock is held, except for a command.
     Cm(cm::Attempt<'a>),
     /// The address or route lookup that this thread's command starts. The manager's lock is held.

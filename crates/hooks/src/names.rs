@@ -61,6 +61,7 @@ names! {
         AllocMw = "ibv_alloc_mw",
         CreateCompChannel = "ibv_create_comp_channel",
         CreateCq = "ibv_create_cq",
+        ResizeCq = "ibv_resize_cq",
         CreateSrq = "ibv_create_srq",
         CreateQp = "ibv_create_qp",
         CreateAh = "ibv_create_ah",

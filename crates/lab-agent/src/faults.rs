@@ -1,12 +1,14 @@
 //! Reaching a fault point, and the actions that fit any point.
 
 use crate::Lab;
+use crate::places::Subject;
 use rustix::process::{Signal, getpid, kill_process};
 use softcm_abi::WcStatus;
 use softcm_cm_core::Errno;
 use softcm_fabric::{DeviceError, Registry, announce};
-use softcm_lab::fault::{Action, Firing, OCCURRENCES_TRIED, Point};
+use softcm_lab::fault::{Action, Firing, Point};
 use softcm_lab::trace::{Entry, Object};
+use softcm_verbs::Plug;
 use std::collections::BTreeSet;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
@@ -19,16 +21,29 @@ impl Lab {
         point: Point,
         object: Option<Object>,
     ) -> Result<Option<WcStatus>, Errno> {
+        self.pass_with(point, Subject::Object(object))
+    }
+
+    /// The same, for a call that has a device and no object yet.
+    pub(crate) fn pass_on_device(&'static self, point: Point, plug: Plug) -> Result<(), Errno> {
+        self.pass_with(point, Subject::Device(plug)).map(drop)
+    }
+
+    fn pass_with(
+        &'static self,
+        point: Point,
+        subject: Subject<'_>,
+    ) -> Result<Option<WcStatus>, Errno> {
         if crate::IS_PROBING.get() {
             return Ok(None);
         }
         self.session.await_reader();
-        self.survey(point, false);
+        self.survey(point);
         // A rule that drops an event has acted before the event was queued.
-        let firings = self.reach(point, |_, rule| rule.action != Action::Drop);
+        let firings = self.reach(point, subject, |_, rule| rule.action != Action::Drop);
         let mut outcome = Ok(None);
         for firing in &firings {
-            self.fire(firing, object, (0, 0));
+            self.fire(firing, subject.object(), (0, 0));
             match firing.rule.action {
                 Action::Delay(time) => crate::sleep(time),
                 Action::Fail(errno) => outcome = Err(errno),
@@ -39,34 +54,24 @@ impl Lab {
         outcome
     }
 
-    /// Tells a sweep that the point was reached.
-    pub(crate) fn survey(&self, point: Point, leaving: bool) {
-        if self.session.settings.surveys {
-            let mut occurrences = self.occurrences.lock();
-            let count = occurrences.entry(point).or_default();
-            *count += 1;
-            if *count <= OCCURRENCES_TRIED {
-                self.record(Entry::Reached { point: point.name().to_owned(), leaving });
-            }
-        }
-    }
-
     /// Records a firing, and carries it out if its action is not the point's own business. It takes
     /// none of the node's locks.
     pub(crate) fn fire(&self, firing: &Firing<'_>, object: Option<Object>, ids: (u32, u32)) {
         let (local, remote) = ids;
         self.record(Entry::Fault { rule: firing.rule.to_string(), object, local, remote });
         let registry = self.node().registry();
+        let change = |change: &dyn Fn(&Registry, &str) -> Result<(), DeviceError>| {
+            let serving = || Some(registry.devices().find(|device| device.plug.is_some())?.name);
+            let device = firing.rule.scope.device.clone().or_else(serving);
+            // Another process may have just removed it.
+            let _ = device.map(|device| change(registry, &device));
+        };
         match firing.rule.action {
             Action::Kill => drop(kill_process(getpid(), Signal::KILL)),
-            Action::RemoveDevice => change_serving_device(registry, Registry::remove_device),
-            Action::AddrChange => change_serving_device(registry, Registry::change_address),
-            Action::PortDown => {
-                change_serving_device(registry, |it, name| it.take_port_down(name, None))
-            }
-            Action::PortFlap(time) => {
-                change_serving_device(registry, |it, name| it.take_port_down(name, Some(time)))
-            }
+            Action::RemoveDevice => change(&Registry::remove_device),
+            Action::AddrChange => change(&Registry::change_address),
+            Action::PortDown => change(&|it, name| it.take_port_down(name, None)),
+            Action::PortFlap(time) => change(&|it, name| it.take_port_down(name, Some(time))),
             Action::Unreachable => drop(self.session.neighbour_changes().fetch_add(1, SeqCst)),
             // `pass` and `messages.rs` carry these out, as each changes what happens at its point.
             Action::Drop | Action::Duplicate | Action::Delay(_) | Action::Burst(_) => return,
@@ -86,15 +91,5 @@ impl Lab {
             let neighbours: BTreeSet<_> = paths.map(|path| path.destination.ip()).collect();
             neighbours.into_iter().for_each(|neighbour| cm.neighbour_changed(neighbour));
         }
-    }
-}
-
-fn change_serving_device(
-    registry: &Registry,
-    change: impl FnOnce(&Registry, &str) -> Result<(), DeviceError>,
-) {
-    if let Some(device) = registry.devices().find(|device| device.plug.is_some()) {
-        // Another process may have just removed it.
-        let _ = change(registry, &device.name);
     }
 }

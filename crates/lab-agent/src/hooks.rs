@@ -21,6 +21,7 @@ impl Hooks for Lab {
             Attempt::Call(call, object) => {
                 self.pass(Point::Call(call), object.and_then(|it| self.object_at(it))).map(drop)
             }
+            Attempt::Create(call, plug) => self.pass_on_device(Point::Call(call), plug),
             Attempt::Cm(attempt) => self.admit_step(attempt),
             Attempt::Lookup => self.lookup(),
         }
@@ -43,6 +44,9 @@ impl Hooks for Lab {
     }
 
     fn notice(&'static self, notice: Notice<'_>) {
+        if let Notice::Verbs(Observation::Completed { completion, .. }) = notice {
+            self.session.note_completion(completion);
+        }
         match notice {
             Notice::Cm(observation) => self.observe(observation),
             Notice::Verbs(Observation::QpChanged { qp, state }) => self.qp_changed(qp, state),

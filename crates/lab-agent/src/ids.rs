@@ -1,6 +1,7 @@
 //! Ids and event channels: their commands, states and events.
 
 use crate::Lab;
+use crate::places::{IdPlace, Subject};
 use smallvec::SmallVec;
 use softcm_abi::EventKind;
 use softcm_cm_core::host::{Attempt, Command, Observation};
@@ -16,6 +17,7 @@ use std::mem::ManuallyDrop;
 #[derive(Default)]
 pub(crate) struct Known {
     latest: Shown,
+    pub(crate) place: IdPlace,
     /// `None` until the program has the id. A request's is made before it is fetched.
     recorded: Option<Shown>,
 }
@@ -114,7 +116,9 @@ impl Lab {
             Attempt::MadeUp { envelope, mad } => self.admit_made_up(envelope, mad),
             Attempt::TimewaitExit { id } => {
                 let point = Point::Event(EventKind::TimewaitExit);
-                let drops = self.reach(point, |_, rule| rule.action == Action::Drop);
+                let drops = self.reach(point, Subject::Object(Some(id_object(id))), |_, rule| {
+                    rule.action == Action::Drop
+                });
                 drops.iter().for_each(|firing| self.fire(firing, Some(id_object(id)), (0, 0)));
                 drops.is_empty()
             }
@@ -124,6 +128,10 @@ impl Lab {
 
     fn admit_call(&'static self, call: Call, id: Option<IdNumber>) -> Result<()> {
         let object = id.map(id_object);
+        if call == Call::DestroyId {
+            // No action that fits this call makes it fail.
+            let _ = self.pass(Point::Call(call), object);
+        }
         if let Some((id, object)) = id.zip(object) {
             self.record(Entry::Command { call, object });
             if wrapped_call() == Some(call) && matches!(call, Call::DestroyId | Call::MigrateId) {
@@ -138,7 +146,9 @@ impl Lab {
                 return Ok(());
             }
         }
-        self.pass(Point::Call(call), object)?;
+        if call != Call::DestroyId {
+            self.pass(Point::Call(call), object)?;
+        }
         let step = match call {
             Call::ResolveAddr => Step::ResolveAddr,
             Call::ResolveRoute => Step::ResolveRoute,
@@ -233,7 +243,7 @@ impl Lab {
     fn note_change(&self, info: &IdInfo) {
         let comm_ids = info.comm_ids.map(|(local, remote)| (local.0, remote.0));
         let latest = Shown { state: Some(info.state), handshake: info.handshake, comm_ids };
-        self.update(info.number, |known| known.latest = latest);
+        self.update(info.number, |known| (known.latest, known.place) = (latest, IdPlace::of(info)));
     }
 
     fn update(&self, id: IdNumber, change: impl FnOnce(&mut Known)) {

@@ -51,6 +51,7 @@ impl Lab {
         if !self.checks() || crate::IS_PROBING.get() {
             return self.record(entry);
         }
+        self.follow_test();
         // An older unwinder takes the loader's lock, which a child must not inherit.
         let stack = fork::excluded(stack::Stack::here);
         let mut code = self.listed_code.lock();
@@ -170,7 +171,10 @@ fn current() -> Option<&'static Lab> {
 
 extern "C" fn note_exit(status: c_int, _: *mut c_void) {
     guest::enter();
-    current().inspect(|lab| lab.record(Entry::Exit { status: status & 0xff }));
+    if let Some(lab) = current() {
+        lab.follow_test();
+        lab.record(Entry::Exit { status: status & 0xff });
+    }
     // SAFETY: it was entered above, and nothing is held.
     unsafe { guest::leave() };
 }

@@ -6,6 +6,7 @@
 //! reads the journal.
 
 mod connection;
+mod control;
 mod faults;
 mod hooks;
 mod ids;
@@ -14,11 +15,15 @@ mod listing;
 mod messages;
 mod modules;
 mod objects;
+mod places;
+mod pytest;
 pub mod resources;
 mod rules;
 mod session;
+mod survey;
 
 pub use connection::{Listener, Message, ToProcess};
+pub use control::Control;
 pub use journal::{ask_for_backtrace, note_reaped, now};
 pub use listing::list;
 pub use session::{SESSION_VARIABLE, Session, Settings, inherited_session, pid_namespace};
@@ -27,7 +32,6 @@ use connection::ToSupervisor;
 use rustix::thread::{NanosleepRelativeResult, Timespec, nanosleep};
 use softcm_cm_core::IdNumber;
 use softcm_fabric::{Folder, ProcessId};
-use softcm_lab::fault::Point;
 use softcm_lab::trace::Entry;
 use softcm_node::Node;
 use softcm_os::{command, guest, threads};
@@ -84,7 +88,9 @@ struct Lab {
     faults: AtomicU64,
     traced_fault: AtomicI32,
     neighbour_changes: AtomicU64,
-    occurrences: Mutex<HashMap<Point, u64>>,
+    survey: Mutex<survey::Survey>,
+    devices: places::Devices,
+    test: pytest::CurrentTest,
     ids: Mutex<HashMap<IdNumber, ids::Known>>,
     objects: Mutex<objects::Objects>,
 }
@@ -128,11 +134,14 @@ impl Lab {
             faults: AtomicU64::new(0),
             traced_fault: AtomicI32::new(0),
             neighbour_changes: AtomicU64::new(session.neighbour_changes().load(SeqCst)),
-            occurrences: Mutex::new(HashMap::new()),
+            survey: Mutex::default(),
+            devices: places::Devices::default(),
+            test: pytest::CurrentTest::default(),
             ids: Mutex::new(HashMap::new()),
             objects: Mutex::new(objects::Objects::default()),
         }));
         lab.record(Entry::Process { command });
+        lab.follow_test();
         Ok(Some(lab))
     }
 

@@ -4,6 +4,7 @@
 //! leaves. The connection manager's lock may be held throughout.
 
 use crate::Lab;
+use crate::places;
 use softcm_cm_core::host::Envelope;
 use softcm_fabric::ProcessId;
 use softcm_hooks::Direction;
@@ -77,7 +78,7 @@ impl Lab {
         if leaving && receiver == Some(self.process) {
             return 1;
         }
-        self.survey(point, leaving);
+        self.survey_message(&mad, leaving);
         let is_left_to_receiver =
             |rule| leaving && receiver.is_some_and(|process| self.session.applies(rule, process));
         let [from, to] =
@@ -85,7 +86,9 @@ impl Lab {
 
         let (mut copies, mut delay, mut bursts) = (1, Duration::ZERO, Vec::new());
         let (mut is_lost, mut refusal) = (false, None);
-        for firing in self.reach(point, |rule, _| !is_left_to_receiver(rule)) {
+        let own = CommId(if leaving { from } else { to });
+        let subject = places::Subject::Message(&mad.message, own, transit.envelope.device);
+        for firing in self.reach(point, subject, |rule, _| !is_left_to_receiver(rule)) {
             self.fire(&firing, None, if leaving { (from, to) } else { (to, from) });
             match firing.rule.action {
                 Action::Drop => is_lost = true,

@@ -33,6 +33,7 @@ impl Lab {
         objects.completion_channels.extend(fd.map(|fd| (fd, object)));
         drop(objects);
         self.remember(address, object, Some(context));
+        self.note_device(object, device);
         let mut uses: Vec<_> = uses.iter().filter_map(|used| self.object_at(*used)).collect();
         uses.dedup();
         let device = Some(device.to_string_lossy().into_owned());
@@ -55,6 +56,7 @@ impl Lab {
     pub(crate) fn forget(&self, address: Address) -> Option<Object> {
         let mut objects = self.objects.lock();
         let (object, _) = objects.by_address.remove(&address)?;
+        self.devices.forget(object);
         if object.kind == ObjectKind::CompChannel {
             objects.completion_channels.retain(|_, channel| *channel != object);
         }

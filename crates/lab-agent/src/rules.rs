@@ -1,6 +1,7 @@
 //! The rules that apply to this process. The run can gain more at any time.
 
 use crate::Lab;
+use crate::places::Subject;
 use rustix::io::{Errno, Result};
 use softcm_lab::fault::{Firing, Point, Rule, Schedule};
 use softcm_os::{command, guest};
@@ -49,13 +50,16 @@ impl Lab {
         self.rules.has_posting_point.load(Relaxed)
     }
 
-    /// As [`Schedule::reach`].
+    /// As [`Schedule::reach`], for the rules whose scope takes in `subject`.
     pub(crate) fn reach(
         &'static self,
         point: Point,
+        subject: Subject<'_>,
         counts: impl Fn(usize, &Rule) -> bool,
     ) -> Vec<Firing<'static>> {
         let _ = self.follow_rules();
-        self.rules.schedule.lock().reach(point, counts)
+        self.rules.schedule.lock().reach(point, |position, rule| {
+            counts(position, rule) && self.is_within(subject, &rule.scope)
+        })
     }
 }

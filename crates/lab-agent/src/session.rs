@@ -3,9 +3,10 @@
 
 use rustix::fs::OFlags;
 use serde::{Deserialize, Serialize};
+use softcm_abi::{WcStatus, ibv_wc};
 use softcm_fabric::Folder;
 use softcm_fabric::{MAX_PROCESSES, ProcessId};
-use softcm_lab::fault::{Counters, MAX_RULES, Rule};
+use softcm_lab::fault::{Counters, MAX_RULES_ADDED, Rule};
 use softcm_os::descriptors::Hidden;
 use softcm_os::mapping::Mapping;
 use softcm_os::range_lock;
@@ -40,17 +41,19 @@ mod at {
     pub(crate) const LOSS: usize = 3;
     pub(crate) const INTERNAL_ERRORS: usize = 4;
     pub(crate) const RULE_EPOCH: usize = 5;
+    pub(crate) const HAS_COMPLETED_WORK: usize = 6;
+    pub(crate) const SURVEY_BEGUN: usize = 7;
     pub(crate) const COUNTERS: usize = 8;
-    pub(crate) const MEMBERS: usize = COUNTERS + MAX_RULES * size_of::<Counters>() / 8;
+    pub(crate) const MEMBERS: usize = COUNTERS + MAX_RULES_ADDED * size_of::<Counters>() / 8;
     /// A process's id, and a bit for each rule that applies to it.
-    pub(crate) const MEMBER_WORDS: usize = 1 + MAX_RULES / 64;
+    pub(crate) const MEMBER_WORDS: usize = 1 + MAX_RULES_ADDED / 64;
     pub(crate) const RULE_ENDS: usize = MEMBERS + MAX_PROCESSES as usize * MEMBER_WORDS;
     /// The rules' texts, each padded with spaces to whole words. `RULE_ENDS` says where each ends.
-    pub(crate) const RULE_TEXTS: usize = RULE_ENDS + MAX_RULES;
+    pub(crate) const RULE_TEXTS: usize = RULE_ENDS + MAX_RULES_ADDED;
     pub(crate) const END: usize = RULE_TEXTS + RULE_TEXT_BYTES / 8;
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Settings {
     pub time_scale: u32,
     /// Whether anything is written to the journal.
@@ -59,6 +62,10 @@ pub struct Settings {
     pub checks: bool,
     /// Whether it includes the first occurrences of each fault point.
     pub surveys: bool,
+    /// The mark from which those are counted.
+    pub survey_after: Option<String>,
+    /// How many of the first rules are a sweep's, which the test that is swept cannot see.
+    pub sweep_rules: usize,
     /// The supervisor's pid namespace.
     pub namespace: u64,
 }
@@ -134,11 +141,46 @@ impl Session {
     pub fn counters(&self) -> &[Counters] {
         let words = &self.shared.atomics()[at::COUNTERS..at::MEMBERS];
         // SAFETY: `Counters` is a C structure of 64-bit atomics, and there is room for this many.
-        unsafe { std::slice::from_raw_parts(words.as_ptr().cast(), MAX_RULES) }
+        unsafe { std::slice::from_raw_parts(words.as_ptr().cast(), MAX_RULES_ADDED) }
     }
 
     pub(crate) fn neighbour_changes(&self) -> &AtomicU64 {
         self.word(at::NEIGHBOUR_CHANGES)
+    }
+
+    /// Notes that work has succeeded, if it has.
+    #[inline]
+    pub(crate) fn note_completion(&self, completion: &ibv_wc) {
+        // Reading first leaves the cache line shared.
+        if !self.has_completed_work() && completion.status == WcStatus::Success as u32 {
+            self.word(at::HAS_COMPLETED_WORK).store(1, Relaxed);
+        }
+    }
+
+    /// Whether any process of the run has had a successful completion.
+    #[inline]
+    pub fn has_completed_work(&self) -> bool {
+        self.word(at::HAS_COMPLETED_WORK).load(Relaxed) != 0
+    }
+
+    pub(crate) fn begin_survey(&self) {
+        self.word(at::SURVEY_BEGUN).store(1, Relaxed);
+    }
+
+    pub(crate) fn is_surveying(&self) -> bool {
+        let Settings { surveys, survey_after, .. } = &self.settings;
+        *surveys && (survey_after.is_none() || self.word(at::SURVEY_BEGUN).load(Relaxed) != 0)
+    }
+
+    /// Whether the run's supervisor is alive. Only another process can tell.
+    pub(crate) fn has_reader(&self) -> bool {
+        range_lock::is_held(&self.journal, 0)
+    }
+
+    /// Every rule that the run has been given, in order.
+    pub fn rules(&self) -> impl Iterator<Item = (Rule, &Counters)> {
+        let rule = |position| Some((self.rule(position)?, &self.counters()[position]));
+        (0..self.rule_epoch()).filter_map(rule)
     }
 
     fn member(&self, process: ProcessId) -> &[AtomicU64] {
@@ -149,7 +191,7 @@ impl Session {
     /// How many rules have been added. The count only grows, and a rule never changes.
     #[inline]
     pub(crate) fn rule_epoch(&self) -> usize {
-        (self.word(at::RULE_EPOCH).load(Acquire) as usize).min(MAX_RULES)
+        (self.word(at::RULE_EPOCH).load(Acquire) as usize).min(MAX_RULES_ADDED)
     }
 
     /// Where the text of the rule at `position` starts, in words from the first.
@@ -170,11 +212,11 @@ impl Session {
             .get(at::RULE_TEXTS + start..at::RULE_TEXTS + start + chunks.len());
         let too_many = || {
             io::Error::other(format!(
-                "a run has at most {MAX_RULES} rules, of {RULE_TEXT_BYTES} bytes in all"
+                "a run has at most {MAX_RULES_ADDED} rules, of {RULE_TEXT_BYTES} bytes in all"
             ))
         };
         for (word, chunk) in
-            room.filter(|_| position < MAX_RULES).ok_or_else(too_many)?.iter().zip(chunks)
+            room.filter(|_| position < MAX_RULES_ADDED).ok_or_else(too_many)?.iter().zip(chunks)
         {
             word.store(u64::from_ne_bytes(*chunk), Relaxed);
         }
@@ -225,7 +267,7 @@ impl Session {
     pub(crate) fn await_reader(&self) {
         let (written, read) = (self.word(at::WRITTEN), self.word(at::READ));
         while written.load(Relaxed).saturating_sub(read.load(Relaxed)) > MAX_LEAD
-            && range_lock::is_held(&self.journal, 0)
+            && self.has_reader()
         {
             crate::sleep(Duration::from_millis(1));
         }
@@ -255,9 +297,7 @@ impl Session {
 #[test]
 fn a_process_sees_rules_that_are_added_after_it_has_opened_the_session() {
     let folder = tempfile::tempdir().unwrap();
-    let settings =
-        Settings { time_scale: 1, records: false, checks: false, surveys: false, namespace: 0 };
-    let supervisor = Session::create(folder.path(), &settings).unwrap();
+    let supervisor = Session::create(folder.path(), &Settings::default()).unwrap();
     let process = Session::open(folder.path()).unwrap();
     for (position, text) in
         ["drop:RTU", "fail=ENOMEM:ibv_reg_mr@2 in server -x"].into_iter().enumerate()

@@ -10,4 +10,5 @@ pub mod fault;
 pub mod listing;
 pub mod names;
 pub mod text;
+pub mod text_file;
 pub mod trace;

@@ -36,6 +36,7 @@ fn rules_are_written_as_they_are_read() {
         "fail=ENOMEM:ibv_create_qp@2",
         "fail=EHOSTUNREACH:resolve-addr",
         "wc=RETRY_EXC_ERR:send@100",
+        "delay=1ms:rdma_destroy_id@2 on softcm1 port 7471 after warm@up:1 in a on b",
         "kill:recv@2 in rping#2 -c -a ::1 in user@host",
     ] {
         assert_eq!(rule(text).to_string(), text);
@@ -47,12 +48,27 @@ fn rules_are_written_as_they_are_read() {
 }
 
 #[test]
+fn only_names_that_the_user_chose_have_a_letter_case() {
+    assert_eq!(
+        rule("FAIL=enomem:IBV_Reg_Mr AFTER Warm ON Card IN Server -X").to_string(),
+        "fail=ENOMEM:ibv_reg_mr on Card after Warm in Server -X"
+    );
+    assert_eq!(rule("UNREACHABLE:unreachable").to_string(), "unreachable:UNREACHABLE");
+    assert_eq!(rule("Delay=5MS:rtu").to_string(), "delay=5ms:RTU");
+}
+
+#[test]
 fn a_refusal_names_the_cause_and_the_nearest_rule() {
     for (typed, cause, nearest) in [
         ("dorp:REQ", "\"dorp\" is not an action", "drop:REQ"),
         ("dup:REP", "not an action", "duplicate:REP"),
         ("drop:RTUU", "\"RTUU\" is not a point", "drop:RTU"),
-        ("drop:rtu@2", "not a point", "drop:RTU@2"),
+        ("unreachable:DISCONECTED", "not a point", "unreachable:DISCONNECTED"),
+        ("drop:REQ port 0", "1 to 65535", "drop:REQ port 1"),
+        ("drop:REQ on softcm1:1", "not a device's name", "drop:REQ on softcm1"),
+        ("drop:REQ after a after b", "at most once", "drop:REQ after a"),
+        ("drop:REQ after", "at most once", "drop:REQ"),
+        ("fail=EIO:ibv_dereg_mr", "calls that destroy nothing", "fail=EIO:ibv_reg_mr"),
         ("drop REQ", "ACTION:POINT", "drop:REQ"),
         ("REQ:drop", "comes before", "drop:REQ"),
         ("drop:REQ@0", "counting from 1", "drop:REQ@1"),
@@ -94,7 +110,7 @@ proptest! {
     #[test]
     fn the_nearest_rule_is_valid(
         text in "(drop|delay=|wc=RETRY|reject=300|fail=|\\PC{0,5})[:=]?(REQ|recv|SIDR_REQ|\\PC{0,5})\
-                 (@[0-9-]{0,3})?( in \\PC{0,6})?"
+                 (@[0-9-]{0,3})?( (on|port|after) \\PC{0,3}){0,2}( in \\PC{0,6})?"
     ) {
         let valid = text.parse::<Rule>().unwrap_or_else(|error| *error.nearest);
         prop_assert_eq!(valid.to_string().parse::<Rule>(), Ok(valid));

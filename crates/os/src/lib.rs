@@ -18,6 +18,8 @@ pub mod maps;
 pub mod memory;
 pub mod netlink;
 pub mod own_memory;
+#[cfg(feature = "launch")]
+pub mod own_network;
 pub mod passing;
 pub mod range_lock;
 pub mod semaphore;

@@ -152,7 +152,7 @@ pub fn knows_neighbour(neighbour: IpAddr, interface: u32) -> Option<bool> {
 }
 
 /// Sends one request, and parses each message of the answer.
-fn ask<T>(
+pub(crate) fn ask<T>(
     kind: u16,
     flags: i32,
     body: &[u8],

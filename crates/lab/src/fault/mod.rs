@@ -1,4 +1,4 @@
-//! Fault rules: `ACTION:POINT[@N][ in PROCESS]`.
+//! Fault rules: `ACTION:POINT[@N][ on DEVICE][ port N][ after MARK][ in PROCESS]`.
 
 mod file;
 mod parse;
@@ -9,8 +9,8 @@ mod schedule;
 pub use file::{FileError, MAX_FILE_LEN, parse_file};
 pub use parse::RuleError;
 pub use process::{Selector, distinct_name, program_name};
-pub use rule::{Action, Occurrences, Point, Rule};
-pub use schedule::{Counters, Firing, MAX_RULES, Schedule, Tally};
+pub use rule::{Action, Occurrences, Point, Rule, Scope};
+pub use schedule::{Counters, Firing, MAX_RULES, MAX_RULES_ADDED, Schedule, Tally};
 
 /// How many occurrences of each point a process reports, and a sweep tries. Later ones seldom run
 /// code that the first few do not.

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use softcm_abi::WcStatus;
 
-use super::{Action, Occurrences, Point, Rule, Selector};
+use super::{Action, Occurrences, Point, Rule, Scope, Selector};
 use crate::names::COMPLETION_ERRORS;
 use crate::text::printable;
 use softcm_abi::Errno;
@@ -74,6 +74,7 @@ impl Reader {
 
     fn rule(&mut self, text: &str) -> Rule {
         let (text, process) = self.process(text);
+        let (text, scope) = self.scope(text);
         let (text, occurrences) = match text.split_once('@') {
             Some((text, range)) => (text, self.occurrences(range.trim())),
             None => (text, Occurrences::EVERY),
@@ -83,26 +84,55 @@ impl Reader {
             self.mend("a rule is written ACTION:POINT[@N]".into(), halves)
         });
         let (mut action, mut point) = (action.trim(), point.trim());
-        if Point::named(action).is_some() && Point::named(point).is_none() {
+        let is_action = ACTIONS.iter().any(|known| known.name().eq_ignore_ascii_case(action));
+        if !is_action && Point::named(action).is_some() && Point::named(point).is_none() {
             (action, point) =
                 self.mend("the action comes before the point".into(), (point, action));
         }
         let action = self.action(action);
         let (action, point) = self.point(action, point);
-        Rule { action, point, occurrences, process }
+        Rule { action, point, occurrences, scope, process }
     }
 
     fn process<'a>(&mut self, text: &'a str) -> (&'a str, Option<Selector>) {
-        let starts_word = |at: usize| text[..at].ends_with(char::is_whitespace);
-        let ends_word = |at: usize| text[at..].chars().next().is_none_or(char::is_whitespace);
-        let mut words = text.match_indices("in").map(|(at, _)| at);
-        let Some(at) = words.find(|&at| starts_word(at) && ends_word(at + 2)) else {
-            return (text, None);
-        };
+        let Some(at) = find_word(text, "in") else { return (text, None) };
         let selector = Selector::parse(&text[at + 2..]).or_else(|| {
             self.mend("a process is named PROGRAM[#K] [ARGUMENT...], with K from 1".into(), None)
         });
         (&text[..at], selector)
+    }
+
+    fn scope<'a>(&mut self, text: &'a str) -> (&'a str, Scope) {
+        let starts = ["on", "port", "after"].into_iter().filter_map(|word| find_word(text, word));
+        let (text, parts) = text.split_at(starts.min().unwrap_or(text.len()));
+        let (mut words, mut scope) = (parts.split_whitespace(), Scope::default());
+        while let Some(word) = words.next() {
+            match (&*word.to_ascii_lowercase(), words.next()) {
+                ("on", Some(name)) if scope.device.is_none() => {
+                    scope.device = Some(self.device(name).to_owned());
+                }
+                ("port", Some(number)) if scope.port.is_none() => {
+                    scope.port = Some(self.number("a port", number, 1..=u16::MAX, 1));
+                }
+                ("after", Some(mark)) if scope.after.is_none() => scope.after = Some(mark.into()),
+                _ => self.mend(
+                    "'on DEVICE', 'port N' and 'after MARK' each come at most once, after any @N"
+                        .into(),
+                    (),
+                ),
+            }
+        }
+        (text, scope)
+    }
+
+    fn device<'a>(&mut self, text: &'a str) -> &'a str {
+        let is_foreign = |c: char| !c.is_ascii_alphanumeric() && !"_-.".contains(c);
+        match text.split(is_foreign).next().filter(|name| name.starts_with(char::is_alphabetic)) {
+            Some(name) if name == text => name,
+            name => {
+                self.mend(format!("{text:?} is not a device's name"), name.unwrap_or("softcm0"))
+            }
+        }
     }
 
     fn occurrences(&mut self, text: &str) -> Occurrences {
@@ -179,13 +209,13 @@ impl Reader {
 
     fn time(&mut self, what: &str, text: &str) -> Duration {
         let (amount, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-        let micros_each = match unit {
+        let micros_each = match &*unit.to_lowercase() {
             "us" | "µs" => 1.0,
             "ms" => 1e3,
             "s" => 1e6,
             other => self.mend(
                 format!("{what}'s unit is us, ms or s, and {text:?} has none of them"),
-                if other.starts_with(['s', 'S']) { 1e6 } else { 1e3 },
+                if other.starts_with('s') { 1e6 } else { 1e3 },
             ),
         };
         let micros = amount.trim().parse::<f64>().map(|amount| (amount * micros_each).round());
@@ -222,11 +252,20 @@ impl Reader {
         known: impl Iterator<Item = (&'a str, T)>,
     ) -> T {
         let known: Vec<_> = known.collect();
-        match known.iter().find(|(name, _)| *name == text) {
+        match known.iter().find(|(name, _)| name.eq_ignore_ascii_case(text)) {
             Some(&(_, value)) => value,
             None => self.mend(format!("{text:?} is not {what}"), nearest(text, known.into_iter())),
         }
     }
+}
+
+/// Where `word` first stands by itself after a blank, in any letter case.
+fn find_word(text: &str, word: &str) -> Option<usize> {
+    let starts_word = |at: usize| text[..at].ends_with(char::is_whitespace);
+    let ends_word = |at: usize| text[at..].chars().next().is_none_or(char::is_whitespace);
+    let folded = text.to_ascii_lowercase();
+    let mut places = folded.match_indices(word).map(|(at, _)| at);
+    places.find(|&at| starts_word(at) && ends_word(at + word.len()))
 }
 
 fn first_number(text: &str) -> Option<u64> {

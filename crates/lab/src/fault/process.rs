@@ -40,6 +40,11 @@ impl Selector {
         Some(Self { program, arguments: words.map(str::to_owned).collect(), ordinal })
     }
 
+    /// Whether it has `#K`.
+    pub fn has_ordinal(&self) -> bool {
+        self.ordinal.is_some()
+    }
+
     /// Ignores the ordinal, which only the run as a whole can count.
     pub(crate) fn matches(&self, command: &[String]) -> bool {
         (self.program == "*" || self.program == program_name(command))

@@ -16,8 +16,20 @@ pub struct Rule {
     pub action: Action,
     pub point: Point,
     pub occurrences: Occurrences,
+    pub scope: Scope,
     /// Without one, occurrences are counted over every process.
     pub process: Option<Selector>,
+}
+
+/// Which occurrences of its point a rule counts. By default, all.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Scope {
+    /// Those on this device.
+    pub device: Option<String>,
+    /// Those of a connection that has this port at either end.
+    pub port: Option<u16>,
+    /// Those that follow this mark.
+    pub after: Option<String>,
 }
 
 /// What goes wrong.
@@ -75,11 +87,25 @@ impl Occurrences {
     }
 }
 
+impl Rule {
+    /// Whether this rule fires wherever `other` does.
+    pub fn covers(&self, other: &Self) -> bool {
+        let (own, others) = (self.occurrences, other.occurrences);
+        (self.action, self.point) == (other.action, other.point)
+            && own.contains(others.first)
+            && own.contains(others.last)
+            && (self.scope == Scope::default() || self.scope == other.scope)
+            && (self.process.is_none() || self.process == other.process)
+    }
+}
+
 impl Point {
     /// Every point that a rule may name.
     pub fn all() -> impl Iterator<Item = Self> {
         let events = EventKind::ALL.iter().take_while(|&&event| event <= EventKind::TimewaitExit);
-        let calls = Call::ALL.iter().filter(|call| !call.fetches() && !call.releases());
+        let calls = Call::ALL.iter().filter(|call| {
+            !call.fetches() && !matches!(call, Call::LeaveMulticast | Call::DestroyEventChannel)
+        });
         (Kind::ALL.iter().copied().map(Self::Message))
             .chain(events.copied().map(Self::Event))
             .chain(Step::ALL.iter().copied().map(Self::Step))
@@ -103,8 +129,9 @@ impl Point {
         matches!(self, Self::Work(_) | Self::Call(PostSend | PostRecv | PostSrqRecv | ReqNotifyCq))
     }
 
+    /// In any letter case.
     pub fn named(name: &str) -> Option<Self> {
-        Self::all().find(|point| point.name() == name)
+        Self::all().find(|point| point.name().eq_ignore_ascii_case(name))
     }
 }
 
@@ -146,6 +173,9 @@ impl Action {
                     "REQ, REP and SIDR_REQ",
                 ),
             },
+            Self::Fail(_) if matches!(point, Point::Call(call) if call.releases()) => {
+                (false, "calls that destroy nothing")
+            }
             Self::Fail(_) => (
                 matches!(point, Point::Call(_) | Point::Step(_)),
                 "calls, resolve-addr and resolve-route",
@@ -207,13 +237,28 @@ impl fmt::Display for Point {
 
 impl fmt::Display for Rule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}", self.action, self.point)?;
-        match self.occurrences {
-            Occurrences::EVERY => {}
-            Occurrences { first, last: u64::MAX } => write!(f, "@{first}-")?,
-            Occurrences { first, last } if first == last => write!(f, "@{first}")?,
-            Occurrences { first, last } => write!(f, "@{first}-{last}")?,
-        }
+        write!(f, "{}:{}{}{}", self.action, self.point, self.occurrences, self.scope)?;
         self.process.iter().try_for_each(|process| write!(f, " in {process}"))
+    }
+}
+
+/// With its `@`.
+impl fmt::Display for Occurrences {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::EVERY => Ok(()),
+            Self { first, last: u64::MAX } => write!(f, "@{first}-"),
+            Self { first, last } if first == last => write!(f, "@{first}"),
+            Self { first, last } => write!(f, "@{first}-{last}"),
+        }
+    }
+}
+
+/// Each part starts with a space.
+impl fmt::Display for Scope {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.device.iter().try_for_each(|device| write!(f, " on {device}"))?;
+        self.port.iter().try_for_each(|port| write!(f, " port {port}"))?;
+        self.after.iter().try_for_each(|mark| write!(f, " after {mark}"))
     }
 }

@@ -5,8 +5,14 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::{Action, Point, Rule};
 
-/// The most rules in one run.
+/// The most rules that a run starts with.
 pub const MAX_RULES: usize = 256;
+/// The most that it can be given in all, since a cleared rule keeps its place.
+pub const MAX_RULES_ADDED: usize = 1024;
+
+/// The bits of [`Counters::flags`].
+const MARKED: u64 = 1;
+const CLEARED: u64 = 2;
 
 /// What a run's processes share about one rule. All zeros is the state before the run.
 #[derive(Debug, Default)]
@@ -15,6 +21,7 @@ pub struct Counters {
     processes: AtomicU64,
     occurrences: AtomicU64,
     fired: AtomicU64,
+    flags: AtomicU64,
 }
 
 /// How far a rule got.
@@ -24,6 +31,9 @@ pub struct Tally {
     pub processes: u64,
     pub occurrences: u64,
     pub fired: u64,
+    /// Whether the mark that the rule names has been made.
+    pub is_marked: bool,
+    pub is_cleared: bool,
 }
 
 impl Counters {
@@ -32,7 +42,27 @@ impl Counters {
             processes: self.processes.load(Relaxed),
             occurrences: self.occurrences.load(Relaxed),
             fired: self.fired.load(Relaxed),
+            is_marked: self.has(MARKED),
+            is_cleared: self.has(CLEARED),
         }
+    }
+
+    /// The mark that the rule names has been made.
+    pub fn mark(&self) {
+        self.flags.fetch_or(MARKED, Relaxed);
+    }
+
+    /// The rule counts no more, and lets go of any burst that it holds.
+    pub fn clear(&self) {
+        self.flags.fetch_or(CLEARED, Relaxed);
+    }
+
+    fn has(&self, flag: u64) -> bool {
+        self.flags.load(Relaxed) & flag != 0
+    }
+
+    fn is_counting(&self, rule: &Rule) -> bool {
+        !self.has(CLEARED) && (rule.scope.after.is_none() || self.has(MARKED))
     }
 }
 
@@ -83,8 +113,9 @@ impl<'a> Schedule<'a> {
                 nth: counters.fired.fetch_add(1, Relaxed).wrapping_add(1),
             })
         };
-        let rules =
-            self.rules.iter().filter(|(at, (rule, _))| rule.point == point && counts(*at, rule));
+        let rules = self.rules.iter().filter(|(at, (rule, counters))| {
+            rule.point == point && counters.is_counting(rule) && counts(*at, rule)
+        });
         rules.filter_map(fires).collect()
     }
 }
@@ -95,24 +126,31 @@ impl Firing<'_> {
         let Action::Burst(size) = self.rule.action else { return true };
         let range = self.rule.occurrences;
         let full = self.nth.checked_next_multiple_of(size.into()).unwrap_or(u64::MAX);
-        self.counters.fired.load(Relaxed) >= full.min(range.last - range.first + 1)
+        self.counters.has(CLEARED)
+            || self.counters.fired.load(Relaxed) >= full.min(range.last - range.first + 1)
     }
 }
 
 impl Rule {
     /// Why this rule did nothing, or `None` if it fired.
     pub fn why_unfired(&self, tally: Tally) -> Option<String> {
-        let point = self.point;
+        let (point, scope) = (self.point, &self.scope);
         let wanted = self.process.as_ref().and_then(|process| process.ordinal).unwrap_or(1);
         Some(match (tally.occurrences, &self.process) {
             _ if tally.fired > 0 => return None,
             (0, Some(process)) if tally.processes < wanted => {
-                format!("no process that used RDMA matched '{process}'")
+                let is_misplaced = |word: &String| ["on", "port", "after"].contains(&&**word);
+                let hint = match process.arguments.iter().find(|word| is_misplaced(word)) {
+                    Some(word) => format!("; write '{word}' before 'in'"),
+                    None => String::new(),
+                };
+                format!("no process that used RDMA matched '{process}'{hint}")
             }
+            _ if !tally.is_marked && scope.after.is_some() => "its mark was never made".to_owned(),
             (0, None) if tally.processes == 0 => "no process used RDMA".to_owned(),
-            (0, _) => format!("{point} never occurred"),
-            (1, _) => format!("{point} occurred only once"),
-            (times, _) => format!("{point} occurred only {times} times"),
+            (0, _) => format!("{point} never occurred{scope}"),
+            (1, _) => format!("{point} occurred only once{scope}"),
+            (times, _) => format!("{point} occurred only {times} times{scope}"),
         })
     }
 }

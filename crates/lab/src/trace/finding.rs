@@ -8,6 +8,9 @@ use super::Object;
 use crate::names::names;
 use crate::text::printable;
 
+/// A leak can have one for every place that makes an object.
+const BACKTRACES_SHOWN: usize = 6;
+
 names! {
     /// A kind of bug.
     pub Bug {
@@ -49,6 +52,9 @@ pub struct Finding {
     pub bug: Bug,
     /// Such as `rping (pid 70)`.
     pub process: String,
+    /// The pytest test or the mark that the process was in.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub test: Option<String>,
     pub object: Object,
     pub summary: String,
     pub backtraces: Vec<Backtrace>,
@@ -60,6 +66,22 @@ pub struct Finding {
     pub blocked_thread: Option<u32>,
 }
 
+/// What like findings have in common: the bug, the program, and where each backtrace runs.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Likeness(Bug, String, Vec<Frame>);
+
+impl Finding {
+    pub fn likeness(&self) -> Likeness {
+        let frames = self.backtraces.iter().flat_map(|backtrace| backtrace.frames.clone());
+        Likeness(self.bug, self.program().to_owned(), frames.collect())
+    }
+
+    /// The process's name, without its pid.
+    fn program(&self) -> &str {
+        self.process.rsplit_once(" (pid ").map_or(&self.process, |(program, _)| program)
+    }
+}
+
 /// Where something happened.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Backtrace {
@@ -69,7 +91,7 @@ pub struct Backtrace {
 }
 
 /// One caller.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Frame {
     pub module: String,
     /// Of the calling instruction, as `addr2line` takes it.
@@ -81,9 +103,16 @@ pub struct Frame {
     pub source: Option<String>,
 }
 
+impl Frame {
+    /// The name of the program or library, without its folder.
+    pub fn file_name(&self) -> &str {
+        self.module.rsplit('/').next().unwrap_or_default()
+    }
+}
+
 impl fmt::Display for Frame {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let file = self.module.rsplit('/').next().unwrap_or_default();
+        let file = self.file_name();
         let place = self.source.clone().unwrap_or_else(|| format!("{file}+{:#x}", self.offset));
         f.write_str(&printable(&match &self.function {
             Some(function) => format!("{function} ({place})"),
@@ -102,8 +131,14 @@ impl fmt::Display for Backtrace {
 impl fmt::Display for Finding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "{} in {}", self.bug, printable(&self.process))?;
+        self.test.iter().try_for_each(|test| writeln!(f, "  Test: {}", printable(test)))?;
         writeln!(f, "  {}", printable(&self.summary))?;
-        for backtrace in self.backtraces.iter().filter(|backtrace| !backtrace.frames.is_empty()) {
+        for backtrace in self
+            .backtraces
+            .iter()
+            .filter(|backtrace| !backtrace.frames.is_empty())
+            .take(BACKTRACES_SHOWN)
+        {
             writeln!(f, "{backtrace}")?;
         }
         write!(f, "  Fix: {}", printable(&self.fix))

@@ -6,7 +6,7 @@ mod object;
 mod record;
 
 pub use file::{Header, ReadError, Trace};
-pub use finding::{Backtrace, Bug, Finding, Frame};
+pub use finding::{Backtrace, Bug, Finding, Frame, Likeness};
 pub use object::{Object, ObjectKind};
 pub use record::{Ending, Entry, Layer, Micros, Module, Queue, Record, Way};
 

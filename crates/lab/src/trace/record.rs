@@ -103,6 +103,15 @@ pub enum Entry {
     DeviceRemoved {
         device: String,
     },
+    /// `softcm mark` has named the phase that now begins.
+    Mark {
+        name: String,
+    },
+    /// The process has found that pytest is in another test, or in none.
+    Test {
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        name: Option<String>,
+    },
     Fault {
         rule: String,
         #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -125,6 +134,8 @@ pub enum Entry {
     },
     /// The process no longer exists.
     Gone,
+    /// `--require-rdma` fails the run, because no work request has succeeded.
+    NoWork,
     /// The run is over.
     End {
         #[serde(flatten)]
@@ -140,6 +151,9 @@ pub enum Entry {
         /// Of a message: this process sent it.
         #[serde(default)]
         leaving: bool,
+        /// The code that reached it, innermost first. The supervisor fills this in.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        site: Vec<Frame>,
     },
     /// The files mapped into the process.
     Modules {

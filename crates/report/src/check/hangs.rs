@@ -172,7 +172,11 @@ fn unacked(ledger: &Ledger, blocking: &BlockingCall) -> Option<Finding> {
 }
 
 fn removal_ignored(ledger: &Ledger, overdue: impl Fn(Micros) -> bool) -> Option<Finding> {
-    let on_removed_device = || ledger.living().filter(|(_, item)| item.device_removed.is_some());
+    let on_removed_device = || {
+        ledger.living().filter(|(object, item)| {
+            item.device_removed.is_some() && !ledger.belongs_to_librdmacm(*object, item)
+        })
+    };
     // A long teardown is fine as long as objects keep being destroyed.
     let since = on_removed_device()
         .filter_map(|(_, item)| item.device_removed)

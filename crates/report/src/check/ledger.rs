@@ -197,6 +197,28 @@ impl Ledger {
             .map(|(object, item)| (*object, item))
     }
 
+    /// Whether librdmacm made the object for itself. The program cannot destroy such a one: it goes
+    /// with an id or a QP of the program's.
+    pub(super) fn belongs_to_librdmacm(&self, object: Object, item: &TrackedObject) -> bool {
+        let Some(callers) = self.callers_of_librdmacm(&item.made) else { return false };
+        match object.kind {
+            ObjectKind::Id | ObjectKind::Qp | ObjectKind::Srq => false,
+            // A synchronous id gets its channel in the call that makes it.
+            ObjectKind::EventChannel => self.users(object).any(|(_, id)| {
+                let others = self.callers_of_librdmacm(&id.made);
+                others.is_some_and(|others| others.iter().zip(callers).all(|(a, b)| a == b))
+            }),
+            _ => true,
+        }
+    }
+
+    /// The part of a call's stack that led into librdmacm, if the call came from there.
+    fn callers_of_librdmacm<'a>(&self, site: &'a CallSite) -> Option<&'a [u64]> {
+        let library = self.modules.iter().find(|module| module.path.contains("/librdmacm"))?;
+        let last = site.stack.iter().rposition(|address| library.range.contains(address))?;
+        Some(&site.stack[last + 1..])
+    }
+
     pub(super) fn ids(&self) -> impl Iterator<Item = (Object, &TrackedObject)> {
         self.living().filter(|(object, _)| object.kind == ObjectKind::Id)
     }
@@ -232,6 +254,7 @@ impl Ledger {
         Finding {
             bug,
             process: self.name.clone(),
+            test: None,
             object,
             summary,
             backtraces: Vec::new(),

@@ -101,7 +101,6 @@ fn over_acked(ledger: &Ledger, cq: Object, count: u32) -> Option<Finding> {
 /// One report for a process that has ended. If it was killed it had no chance to clean up, so only
 /// the ids that it was long done with count.
 pub(super) fn leaks(ledger: &Ledger, now: Micros) -> Option<Finding> {
-    const PLACES_SHOWN: usize = 6;
     let mut places: BTreeMap<(ObjectKind, &[u64]), Vec<Object>> = BTreeMap::new();
     let mut rejected = false;
     for (object, item) in ledger.living() {
@@ -109,7 +108,7 @@ pub(super) fn leaks(ledger: &Ledger, now: Micros) -> Option<Finding> {
         let done_with = end.is_some_and(|(event, site)| {
             event.is_none() || ledger.watch.age(site.time, now) >= LEAK_AGE
         });
-        if ledger.exited || done_with {
+        if (ledger.exited || done_with) && !ledger.belongs_to_librdmacm(object, item) {
             rejected |= matches!(item.history.end, Some((None, _)));
             places.entry((object.kind, &item.made.stack)).or_default().push(object);
         }
@@ -129,7 +128,7 @@ pub(super) fn leaks(ledger: &Ledger, now: Micros) -> Option<Finding> {
     let mut finding = ledger.finding(Bug::Leak, places.values().next()?[0], summary, &fix);
     let mut places: Vec<_> = places.into_values().collect();
     places.sort_by_key(|objects| std::cmp::Reverse(objects.len()));
-    for objects in places.iter().take(PLACES_SHOWN) {
+    for objects in &places {
         let what =
             format!("{} {} made", listed(objects), if objects.len() == 1 { "was" } else { "were" });
         finding.backtraces.push(ledger.backtrace(what, &ledger.items[&objects[0]].made));

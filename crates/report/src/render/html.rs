@@ -7,7 +7,7 @@ use super::ladder::{Diagram, Ladder, Rung};
 use super::rows::Category;
 use super::sides::Side;
 
-const STYLE: &str = include_str!("page.css");
+pub(crate) const STYLE: &str = include_str!("page.css");
 const SCRIPT: &str = include_str!("page.js");
 
 /// `title` is usually the trace's file name.
@@ -50,8 +50,33 @@ pub fn html(trace: &Trace, title: &str) -> String {
     )
 }
 
+/// Ladders for another page, with at most `limit` rows in all. Those with trouble come first.
+pub(crate) fn ladders(trace: &Trace, limit: usize) -> String {
+    let mut ladders = Diagram::of(trace).ladders;
+    ladders.sort_by_key(|ladder| !has_trouble(ladder));
+    let total: usize = ladders.iter().map(|ladder| ladder.rungs.len()).sum();
+    let (mut text, mut room) = (String::new(), limit);
+    for mut each in ladders {
+        // What led up to the last trouble matters more than how the ladder began.
+        let trouble = each.rungs.iter().rposition(|rung| rung.row.trouble).unwrap_or(0);
+        let excess = each.rungs.len().saturating_sub(room);
+        each.rungs.drain(..trouble.saturating_sub(room * 3 / 4).min(excess));
+        each.rungs.truncate(room);
+        room -= each.rungs.len();
+        text.extend((!each.rungs.is_empty()).then(|| ladder(&each)));
+    }
+    if total > limit {
+        text += &format!("<p>These are {limit} of {total} rows. The trace has them all.</p>");
+    }
+    text
+}
+
+fn has_trouble(ladder: &Ladder) -> bool {
+    ladder.rungs.iter().any(|rung| rung.row.trouble)
+}
+
 fn ladder(ladder: &Ladder) -> String {
-    let trouble = if ladder.rungs.iter().any(|rung| rung.row.trouble) { " trouble" } else { "" };
+    let trouble = if has_trouble(ladder) { " trouble" } else { "" };
     let (shape, heads) = match &ladder.heads {
         Some([active, passive]) => (
             "connection",
@@ -94,7 +119,7 @@ fn rung(rung: &Rung) -> String {
 }
 
 /// Escapes text for use between tags or in a quoted attribute.
-fn markup(text: &str) -> String {
+pub(crate) fn markup(text: &str) -> String {
     let entities = [('&', "&amp;"), ('<', "&lt;"), ('>', "&gt;"), ('"', "&quot;"), ('\'', "&#39;")];
     entities.iter().fold(printable_lines(text), |text, (c, entity)| text.replace(*c, entity))
 }

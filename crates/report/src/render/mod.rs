@@ -9,5 +9,7 @@ mod sides;
 mod terminal;
 
 pub use html::html;
+pub(crate) use html::{STYLE as LADDER_STYLE, ladders, markup};
 pub use pcap::pcap;
+pub use rows::ending;
 pub use terminal::terminal;

@@ -144,7 +144,8 @@ impl Row {
     }
 }
 
-pub(super) fn ending(ending: &Ending) -> String {
+/// How a run ended, as a sentence.
+pub fn ending(ending: &Ending) -> String {
     match ending {
         Ending::Exited { status } => format!("The command exited with status {status}."),
         Ending::Signalled { signal } => format!("The command died of {}.", signal_name(*signal)),

@@ -1,7 +1,7 @@
 //! Ladders in plain text.
 
 use softcm_lab::text::printable;
-use softcm_lab::trace::{Entry, Trace};
+use softcm_lab::trace::{Entry, Finding, Likeness, Trace};
 
 use super::ladder::{Diagram, Ladder, Rung};
 use super::rows::Category;
@@ -27,13 +27,27 @@ pub fn terminal(trace: &Trace, fields: bool) -> String {
         }
         lines.push(String::new());
     }
-    for record in &trace.records {
-        if let Entry::Finding(finding) = &record.entry {
-            lines.push(format!("{finding}\n"));
-        }
-    }
+    lines.extend(findings(trace));
     lines.extend(diagram.notes.iter().map(|note| printable(note)));
     lines.iter().flat_map(|line| [line.trim_end(), "\n"]).collect()
+}
+
+/// Each finding in full, unless it is like an earlier one, which then names its process.
+fn findings(trace: &Trace) -> Vec<String> {
+    let mut groups: Vec<(Likeness, &Finding, Vec<&str>)> = Vec::new();
+    for record in &trace.records {
+        let Entry::Finding(finding) = &record.entry else { continue };
+        let likeness = finding.likeness();
+        match groups.iter_mut().find(|(earlier, ..)| *earlier == likeness) {
+            Some((.., others)) => others.push(&finding.process),
+            None => groups.push((likeness, finding, Vec::new())),
+        }
+    }
+    let text = |(_, finding, others): (_, &Finding, Vec<&str>)| match others.is_empty() {
+        true => format!("{finding}\n"),
+        false => format!("{finding}\n  Likewise in {}.\n", printable(&others.join(", "))),
+    };
+    groups.into_iter().map(text).collect()
 }
 
 fn connection(ladder: &Ladder, heads: &[String; 2], fields: bool, lines: &mut Vec<String>) {

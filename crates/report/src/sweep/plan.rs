@@ -1,63 +1,107 @@
 //! From the points that a clean run reached to the rules worth trying.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
-use softcm_abi::{Errno, WcStatus};
-use softcm_lab::fault::{Action, OCCURRENCES_TRIED, Occurrences, Point, Rule, Selector};
+use softcm_abi::{Errno, EventKind, WcStatus};
+use softcm_lab::fault::{
+    Action, OCCURRENCES_TRIED, Occurrences, Point, Rule, Scope, Selector, program_name,
+};
 use softcm_lab::names::{Call, Work};
-use softcm_lab::trace::{Entry, Trace};
+use softcm_lab::trace::{Entry, Frame, Trace};
 use softcm_wire::cm::Kind;
 
 /// How many occurrences are tried on the data path, where each is a turn of the same loop.
 const TRANSFERS_TRIED: u64 = 2;
 
-/// One rule for each fault that Linux could cause at each point, in the order reached.
-pub fn plan(clean: &Trace) -> Vec<Rule> {
+/// How many frames tell one call site from another.
+const SITE_FRAMES: usize = 4;
+/// Long enough for another thread or process to get ahead, even on a busy machine.
+const RACE_WINDOW: Duration = Duration::from_millis(200);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Depth {
+    Usual,
+    /// Races are tried too.
+    Deep,
+}
+
+/// One fault of a sweep.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Planned {
+    /// Its place in the whole plan, from 0.
+    pub number: usize,
+    pub rule: Rule,
+    /// The same for faults whose points the same code reaches.
+    pub(super) site: String,
+}
+
+/// One occurrence of a point in one process.
+struct Visit<'a> {
+    leaving: bool,
+    site: &'a [Frame],
+}
+
+/// One rule for each fault that Linux could cause at each point. They are sorted by process and
+/// point, since the order in which points are reached changes from run to run. With `after`, the
+/// clean run must have counted from that mark.
+pub fn plan(clean: &Trace, depth: Depth, after: Option<&str>) -> Vec<Planned> {
     let mut commands: Vec<&[String]> = Vec::new();
     let mut by_pid = HashMap::new();
-    let mut counts: HashMap<(usize, Point), u64> = HashMap::new();
-    let mut reached = Vec::new();
+    let mut visits: BTreeMap<(usize, Point), Vec<Visit<'_>>> = BTreeMap::new();
     for record in &clean.records {
         match &record.entry {
             Entry::Process { command } => {
                 by_pid.insert(record.pid, commands.len());
                 commands.push(command);
             }
-            Entry::Reached { point, leaving } => {
-                let Some(key) = by_pid.get(&record.pid).copied().zip(Point::named(point)) else {
-                    continue;
-                };
-                let count = counts.entry(key).or_default();
-                *count += 1;
-                reached.push((key, *count, *leaving));
+            Entry::Reached { point, leaving, site } => {
+                if let Some(key) = by_pid.get(&record.pid).copied().zip(Point::named(point)) {
+                    visits.entry(key).or_default().push(Visit { leaving: *leaving, site });
+                }
             }
             _ => {}
         }
     }
 
-    let mut rules = Vec::new();
-    reached.retain(|&((_, point), nth, _)| nth <= tried(point));
-    for ((process, point), nth, leaving) in reached {
-        let process = Selector::singling_out(&commands, process);
-        let rule = |action, occurrences| Rule {
-            action,
-            point,
-            occurrences,
-            process: Some(process.clone()),
-        };
-        // The other faults of a message are tried at its receiver.
-        if leaving {
-            rules.push(rule(Action::Kill, Occurrences::only(nth)));
-            continue;
-        }
-        rules.extend(actions(point).into_iter().map(|action| rule(action, Occurrences::only(nth))));
-        // One loss is mended by a retransmission. Losing them all reaches the time-out.
-        if nth == 1 && matches!(point, Point::Message(_)) {
-            rules.push(rule(Action::Drop, Occurrences::EVERY));
+    let scope = Scope { after: after.map(str::to_owned), ..Scope::default() };
+    let mut plan = Vec::new();
+    for ((process, point), visits) in visits {
+        let (program, process) =
+            (program_name(commands[process]), Selector::singling_out(&commands, process));
+        for (occurrences, action, visit) in faults(point, &visits, depth) {
+            let (scope, process) = (scope.clone(), Some(process.clone()));
+            let rule = Rule { action, point, occurrences, scope, process };
+            plan.push(Planned { number: 0, rule, site: site(program, point, visit.site) });
         }
     }
-    rules
+    plan.sort_by_cached_key(|planned| planned.rule.process.as_ref().map(Selector::to_string));
+    plan.iter_mut().enumerate().for_each(|(number, planned)| planned.number = number);
+    plan
+}
+
+fn faults<'a>(
+    point: Point,
+    visits: &'a [Visit<'a>],
+    depth: Depth,
+) -> Vec<(Occurrences, Action, &'a Visit<'a>)> {
+    let mut faults = Vec::new();
+    for (nth, visit) in (1..=tried(point)).zip(visits) {
+        // The other faults of a message are tried at its receiver.
+        let mut actions = if visit.leaving { vec![Action::Kill] } else { actions(point) };
+        actions.extend(deep_actions(point).into_iter().filter(|_| depth == Depth::Deep));
+        faults.extend(actions.into_iter().map(|action| (Occurrences::only(nth), action, visit)));
+    }
+    // One loss is mended by a retransmission. Losing them all reaches the time-out.
+    let arrival = visits.first().filter(|it| matches!(point, Point::Message(_)) && !it.leaving);
+    faults.extend(arrival.map(|visit| (Occurrences::EVERY, Action::Drop, visit)));
+    faults
+}
+
+fn site(program: &str, point: Point, frames: &[Frame]) -> String {
+    let own = frames.iter().filter(|frame| !frame.file_name().starts_with("librdmacm."));
+    let own: Vec<_> = own.take(SITE_FRAMES).map(Frame::to_string).collect();
+    format!("{point} in {}", if own.is_empty() { program.to_owned() } else { own.join(" ") })
 }
 
 fn tried(point: Point) -> u64 {
@@ -88,6 +132,21 @@ fn actions(point: Point) -> Vec<Action> {
     }
 }
 
+fn deep_actions(point: Point) -> Vec<Action> {
+    use Action::*;
+    let (delay, flap) = (Delay(RACE_WINDOW), PortFlap(RACE_WINDOW));
+    match point {
+        Point::Event(EventKind::ConnectRequest | EventKind::Established) => vec![delay, flap],
+        Point::Call(Call::ResizeCq) => vec![delay, Fail(Errno(libc::EOPNOTSUPP))],
+        Point::Call(call) if call.releases() => vec![delay, Kill],
+        // Each of these is delayed as its work, or as its call.
+        Point::Call(Call::PostSend | Call::PostRecv | Call::PostSrqRecv) | Point::Step(_) => vec![],
+        Point::Message(_) => vec![],
+        Point::Event(_) | Point::Call(_) | Point::Work(Work::Recv) => vec![delay],
+        Point::Work(_) => vec![delay, flap],
+    }
+}
+
 /// `None` for calls that fail only when they are misused.
 fn likely_error(call: Call) -> Option<i32> {
     use Call::*;
@@ -97,6 +156,7 @@ fn likely_error(call: Call) -> Option<i32> {
         ResolveAddr => Some(libc::ENETUNREACH),
         // It fails when the verbs behind it do, and they are tried.
         CreateIdQp => None,
+        _ if call.releases() || call == ResizeCq => None,
         Reject | Disconnect | Notify | SetOption | InitQpAttr | MigrateId | ReqNotifyCq => None,
         _ => Some(libc::ENOMEM),
     }
