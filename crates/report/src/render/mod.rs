@@ -1,6 +1,5 @@
 //! A trace as ladder diagrams, for a terminal or a browser, and as a packet capture.
 
-mod fields;
 mod html;
 mod ladder;
 mod pcap;

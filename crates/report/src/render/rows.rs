@@ -5,8 +5,8 @@ use std::fmt;
 use softcm_abi::EventKind;
 use softcm_lab::names::Call;
 use softcm_lab::trace::{Ending, Entry, Frame, Layer, Object, ObjectKind, Way};
+use softcm_wire::cm::words::{Fields, decoded, headline};
 
-use super::fields::{Fields, decoded, headline};
 use super::sides::Transmission;
 use crate::os_names::{errno_name, signal_name};
 

@@ -6,6 +6,7 @@ mod field;
 mod ip_header;
 mod messages;
 mod values;
+pub mod words;
 
 pub use ip_header::IpHeader;
 pub use messages::{Drep, Dreq, Mra, Path, Rej, Rep, Req, Rtu, SidrRep, SidrReq};

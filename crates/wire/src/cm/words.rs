@@ -1,8 +1,9 @@
 //! A message's fields in words.
 
-use softcm_wire::cm::{IpHeader, Mad, Message, RejectReason};
+use super::{IpHeader, Mad, Message, RejectReason};
 
-pub(super) type Fields = Vec<(&'static str, String)>;
+/// Names and values.
+pub type Fields = Vec<(&'static str, String)>;
 
 macro_rules! fields {
     ($message:ident: $($($field:ident).+),*) => {
@@ -10,8 +11,8 @@ macro_rules! fields {
     };
 }
 
-/// What an arrow says.
-pub(super) fn headline(message: &Message) -> String {
+/// Its kind, with the reason if it is a refusal.
+pub fn headline(message: &Message) -> String {
     match message {
         Message::Rej(rejection) => format!("REJ {}", reason(rejection.reason)),
         Message::SidrRep(reply) if reply.status.0 != 0 => format!("SIDR_REP {}", reply.status.0),
@@ -23,7 +24,8 @@ fn reason(reason: RejectReason) -> String {
     reason.meaning().map_or_else(|| reason.0.to_string(), |words| format!("{}: {words}", reason.0))
 }
 
-pub(super) fn decoded(mad: &Mad) -> Fields {
+/// The fields that matter to a program, by their names in the message's structure.
+pub fn decoded(mad: &Mad) -> Fields {
     let mut fields = match &mad.message {
         Message::Req(m) => {
             let mut fields = fields!(m: local_id, qp_num, starting_psn, responder_resources,
