@@ -65,11 +65,11 @@ MUTANTS = [
         [
             Edit(
                 "cm-core/src/explained.rs",
-                "self.0.with(Engine::listen)",
+                "self.0.call(Command::Listen, Engine::listen)",
                 "if self.info()?.state == crate::IdState::Idle {\n"
                 "    self.bind(Address::ANY_V4)?;\n"
                 "}\n"
-                "self.0.with(Engine::listen)",
+                "self.0.call(Command::Listen, Engine::listen)",
             )
         ],
     ),

@@ -21,12 +21,15 @@ fn connect(after_failure: Flow) -> Result<Vec<EventKind>> {
         Fate::Deliver
     });
 
+    let params = |qp_num| ConnParams { qp_num, ..ConnParams::default() };
+    let (request, reply) = (params(client.new_qp_num()), params(server.new_qp_num()));
+
     let accepted = Arc::new(Mutex::new(None));
     let listener = server.cm().create_id(PortSpace::Tcp, QpType::RC);
     let keep = accepted.clone();
     listener.set_handler(move |_, event| {
         if let Event::ConnectRequest { child, .. } = event {
-            println!("  server: accept -> {:?}", child.accept(&ConnParams::default()));
+            println!("  server: accept -> {:?}", child.accept(&reply));
             *keep.lock().unwrap() = Some(child);
         }
         Flow::Continue
@@ -41,7 +44,7 @@ fn connect(after_failure: Flow) -> Result<Vec<EventKind>> {
         println!("  client: callback for {event}");
         let outcome = match event {
             Event::AddrResolved => id.resolve_route(PATIENCE),
-            Event::RouteResolved => id.connect(&ConnParams::default()),
+            Event::RouteResolved => id.connect(&request),
             Event::ConnectResponse(_) => {
                 report.send(event.kind()).unwrap();
                 println!("  server: destroys its id while that callback runs");

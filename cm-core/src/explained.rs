@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::engine::Engine;
-use crate::host::{Checked, Host};
+use crate::host::{Checked, Command, Host};
 use crate::{
     Address, ConnParams, IdInfo, IdRef, Membership, PathRecord, QpAttr, QpState, RejectReason,
 };
@@ -25,11 +25,11 @@ impl<'a> Explained<'a> {
 
     pub fn bind(self, address: impl Into<Address>) -> Checked<()> {
         let address = address.into();
-        self.0.with(|engine, key| engine.bind(key, address, None))
+        self.0.call(Command::Bind, |engine, key| engine.bind(key, address, None))
     }
 
     pub fn listen(self) -> Checked<()> {
-        self.0.with(Engine::listen)
+        self.0.call(Command::Listen, Engine::listen)
     }
 
     pub fn resolve_addr(
@@ -39,11 +39,13 @@ impl<'a> Explained<'a> {
         timeout: Duration,
     ) -> Checked<()> {
         let destination = destination.into();
-        self.0.with(|engine, key| engine.resolve_addr(key, source, destination, timeout))
+        self.0.call(Command::ResolveAddr, |engine, key| {
+            engine.resolve_addr(key, source, destination, timeout)
+        })
     }
 
     pub fn resolve_route(self, timeout: Duration) -> Checked<()> {
-        self.0.with(|engine, key| engine.resolve_route(key, timeout))
+        self.0.call(Command::ResolveRoute, |engine, key| engine.resolve_route(key, timeout))
     }
 
     pub fn set_path(self, path: PathRecord) -> Checked<()> {
@@ -51,27 +53,27 @@ impl<'a> Explained<'a> {
     }
 
     pub fn connect(self, params: &ConnParams<'_>) -> Checked<()> {
-        self.0.with(|engine, key| engine.connect(key, params))
+        self.0.call(Command::Connect, |engine, key| engine.connect(key, params))
     }
 
     pub fn accept(self, params: &ConnParams<'_>) -> Checked<()> {
-        self.0.with(|engine, key| engine.accept(key, Some(params)))
+        self.0.call(Command::Accept, |engine, key| engine.accept(key, Some(params)))
     }
 
     pub fn establish(self) -> Checked<()> {
-        self.0.with(|engine, key| engine.accept(key, None))
+        self.0.call(Command::Establish, |engine, key| engine.accept(key, None))
     }
 
     pub fn reject(self, reason: RejectReason, private_data: &[u8]) -> Checked<()> {
-        self.0.with(|engine, key| engine.reject(key, reason, private_data))
+        self.0.call(Command::Reject, |engine, key| engine.reject(key, reason, private_data))
     }
 
     pub fn disconnect(self) -> Checked<()> {
-        self.0.with(Engine::disconnect)
+        self.0.call(Command::Disconnect, Engine::disconnect)
     }
 
     pub fn notify_established(self) -> Checked<()> {
-        self.0.with(Engine::notify_established)
+        self.0.call(Command::Notify, Engine::notify_established)
     }
 
     /// Reports that the QP has switched paths. It only checks that the id is established.
@@ -85,11 +87,11 @@ impl<'a> Explained<'a> {
 
     pub fn join(self, group: impl Into<Address>) -> Checked<Membership> {
         let group = group.into();
-        self.0.with(|engine, key| engine.join(key, group))
+        self.0.call(Command::JoinMcast, |engine, key| engine.join(key, group))
     }
 
     pub fn leave(self, membership: Membership) -> Checked<()> {
-        self.0.with(|engine, key| engine.leave(key, membership))
+        self.0.call(Command::LeaveMcast, |engine, key| engine.leave(key, membership))
     }
 
     pub fn set_reuse_address(self, reuse: bool) -> Checked<()> {

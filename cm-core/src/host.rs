@@ -257,6 +257,12 @@ pub trait Host: Send + Sync {
 
     fn observe(&self, _observation: Observation<'_>) {}
 
+    /// If observing: a call on an id begins, by whichever interface it was made.
+    fn call_began(&self, _id: IdNumber, _command: Command) {}
+
+    /// If observing: that call has failed.
+    fn call_failed(&self, _id: IdNumber, _command: Command, _errno: Errno) {}
+
     /// Asked only if observing. An error prevents the attempt, and is a command's result.
     fn admit(&self, _attempt: Attempt<'_>) -> Result<()> {
         Ok(())

@@ -5,7 +5,7 @@ use std::ops::Deref;
 use std::time::Duration;
 
 use crate::engine::{Engine, Key};
-use crate::host::{Checked, Explained, Refusal};
+use crate::host::{Checked, Command, Explained, Refusal};
 use crate::{
     Address, Cm, ConnParams, Event, Flow, IdInfo, IdNumber, Membership, PathRecord, QpAttr,
     QpState, RejectReason, Result,
@@ -93,6 +93,21 @@ impl IdRef {
         } else {
             Err(Refusal::IdDestroyed)
         }
+    }
+
+    /// Like `with`, for a call that an observing host is told of.
+    pub(crate) fn call<T>(
+        &self,
+        command: Command,
+        call: impl FnOnce(&mut Engine, Key) -> Checked<T>,
+    ) -> Checked<T> {
+        self.with(|engine, key| {
+            let observer = self.cm.observer();
+            observer.inspect(|host| host.call_began(self.number, command));
+            call(engine, key).inspect_err(|refusal| {
+                observer.inspect(|host| host.call_failed(self.number, command, refusal.errno()));
+            })
+        })
     }
 
     /// The same calls, with the reason for each failure.

@@ -2,7 +2,8 @@
 //!
 //! An [`Id`] is a `struct rdma_cm_id`: calls on it return at once, and a handler gets its
 //! [`Event`]s, as in the kernel. The active side confirms the peer's reply itself, as in userspace.
-//! The [`sim`] module supplies managers, a network and a clock.
+//! The [`sim`] module supplies managers, a network and a clock, and can search for the faults
+//! that break your handlers.
 //!
 //! ```
 //! use std::sync::mpsc;
@@ -27,7 +28,7 @@
 //! let (report, outcome) = mpsc::channel();
 //! let timeout = Duration::from_secs(2);
 //! // Each connection needs its own QP number: a peer takes a repeated one for a stale connection.
-//! let params = ConnParams { qp_num: 17, ..ConnParams::default() };
+//! let params = ConnParams { qp_num: client.new_qp_num(), ..ConnParams::default() };
 //! let id = client.cm().create_id(PortSpace::Tcp, QpType::RC);
 //! id.set_handler(move |id, event| {
 //!     match event {

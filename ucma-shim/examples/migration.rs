@@ -35,7 +35,8 @@ fn main() -> Result<()> {
     next(&network, "client", &dialling)?;
     let limits = ReadLimits { responder_resources: 4, initiator_depth: 8 };
     let greeting = String::from("hello");
-    let params = ConnParams { limits, private_data: greeting.as_bytes(), ..Default::default() };
+    let (qp_num, private_data) = (client.new_qp_num(), greeting.as_bytes());
+    let params = ConnParams { qp_num, limits, private_data, ..Default::default() };
     dialling.connect(id, &params)?;
     drop(greeting);
     println!("   client: connects with {limits:?}, then frees its private data");
@@ -47,7 +48,8 @@ fn main() -> Result<()> {
     println!("           {:?}, already swapped", offer.our_limits);
     println!("           \"{}\" in {} bytes", text.escape_ascii(), offer.private_data.len());
     assert_eq!((offer.our_limits, text), (limits.swapped(), &b"hello"[..]));
-    listening.accept(child, 2, &ConnParams { limits: offer.our_limits, ..Default::default() })?;
+    let (qp_num, limits) = (server.new_qp_num(), offer.our_limits);
+    listening.accept(child, 2, &ConnParams { qp_num, limits, ..Default::default() })?;
 
     next(&network, "client", &dialling)?;
     dialling.establish(id)?;

@@ -5,6 +5,7 @@ use std::net::IpAddr;
 
 use super::work::Work;
 use super::{CallbackState, Engine, Handler, IdRecord, Key, Options};
+use crate::handshake::Handshake;
 use crate::host::Observation;
 use crate::{Device, DeviceId, Event, IdNumber, IdState, PortSpace, QpType};
 
@@ -53,6 +54,18 @@ impl Engine {
         }
         self.observe(Observation::Destroyed { id: id.number });
         id.handler
+    }
+
+    /// Sends what destroying each id would send, as the kernel does for a process that has died.
+    pub(crate) fn abandon_handshakes(&mut self) {
+        for key in self.all_keys() {
+            self.drive(key, None, Handshake::abandon);
+        }
+    }
+
+    /// Oldest first.
+    pub(crate) fn all_keys(&self) -> Vec<Key> {
+        self.keys_where(|_| true)
     }
 
     /// Requests that the listener's handler has not seen are rejected.

@@ -28,6 +28,10 @@ impl Engine {
         }
     }
 
+    pub(crate) fn next_deadline(&self) -> Option<Duration> {
+        self.timers.deadlines.first().map(|&(deadline, _)| deadline)
+    }
+
     fn wake_by(&mut self, deadline: Duration) {
         if self.timers.wake.is_none_or(|wake| deadline < wake) {
             self.timers.wake = Some(deadline);

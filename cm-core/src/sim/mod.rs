@@ -3,19 +3,35 @@
 //! Nothing happens until it is asked for: [`Simulator::settle`] delivers events and messages, and
 //! [`Simulator::advance`] lets time pass. Driven from one thread, the same calls always give the
 //! same bytes. Threads may also share a simulator, to race its [`Node`]s' calls for real.
+//!
+//! A [`Search`] drives a simulator through every schedule that has a few faults, and a
+//! [`ScriptedPeer`] is the other end for a test of one program's threads.
 
+mod machine_host;
+mod medium;
 mod network;
+mod node;
 mod packet;
+mod scripted_peer;
+mod search;
+mod trace;
 
 use std::net::IpAddr;
 use std::time::Duration;
 
 use softcm_sync::{Arc, Mutex};
 
-use self::network::{MachineHost, Network};
+use self::machine_host::MachineHost;
+use self::medium::Medium;
+#[doc(hidden)]
+pub use self::medium::Unmodelled;
+use self::network::Due;
+pub use self::node::{Node, Timer};
 pub use self::packet::Packet;
-use crate::host::Peer;
-use crate::{Cm, Device, Errno};
+pub use self::scripted_peer::{Remote, ScriptedPeer};
+pub use self::search::{Failure, Fault, Search};
+use self::trace::Entry;
+use crate::Cm;
 
 /// Beyond this many steps in one call, the handlers are taken to be answering each other for ever.
 const STEP_LIMIT: usize = 10_000_000;
@@ -37,9 +53,9 @@ pub enum Fate {
 type Filter = Box<dyn FnMut(&Packet) -> Fate + Send>;
 
 struct Shared {
-    network: Arc<Mutex<Network>>,
+    network: Arc<Medium>,
     /// By node. Never locked while a manager runs.
-    managers: Mutex<Vec<Cm>>,
+    managers: Unmodelled<Vec<Cm>>,
     filter: Mutex<Option<Filter>>,
 }
 
@@ -57,8 +73,8 @@ impl Simulator {
     /// An empty network at time zero.
     pub fn new() -> Self {
         Self(Arc::new(Shared {
-            network: Arc::new(Mutex::new(Network::default())),
-            managers: Mutex::new(Vec::new()),
+            network: Arc::default(),
+            managers: Unmodelled::default(),
             filter: Mutex::new(None),
         }))
     }
@@ -92,15 +108,16 @@ impl Simulator {
     /// Takes the packets that have been sent and not yet filtered, oldest first. They are lost
     /// unless given to [`deliver`](Self::deliver).
     pub fn intercept(&self) -> Vec<Packet> {
-        self.0.network.lock().sent.drain(..).collect()
+        self.0.network.for_packets().sent.drain(..).collect()
     }
 
     /// Hands a packet to its receiver now, and runs the handlers that are then ready there.
     pub fn deliver(&self, packet: &Packet) {
-        let arrival = self.0.network.lock().arrival(packet);
-        if let Some((index, envelope)) = arrival {
-            self.manager(index).receive(&envelope, packet.bytes());
-        }
+        let mut network = self.0.network.lock();
+        let Some((index, envelope)) = network.arrival(packet) else { return };
+        network.record(index, || Entry::Received(Box::new(packet.clone())));
+        drop(network);
+        self.manager(index).receive(&envelope, packet.bytes());
     }
 
     fn manager(&self, index: usize) -> Cm {
@@ -116,16 +133,31 @@ impl Simulator {
 
     /// Runs the handlers that are ready, then moves one packet. Gives `false` if there was none.
     pub fn step(&self) -> bool {
+        self.run_handlers();
+        self.carry_oldest()
+    }
+
+    fn run_handlers(&self) {
         self.managers().iter().for_each(|(_, cm)| cm.run_pending());
-        let Some(packet) = self.0.network.lock().sent.pop_front() else { return false };
+    }
+
+    fn carry_oldest(&self) -> bool {
+        let oldest = self.0.network.for_packets().sent.pop_front();
+        oldest.map(|packet| self.carry(packet)).is_some()
+    }
+
+    /// Does with a packet what the filter says.
+    fn carry(&self, packet: Packet) {
         let fate = self.0.filter.lock().as_mut().map_or(Fate::Deliver, |filter| filter(&packet));
         match fate {
             Fate::Deliver => self.deliver(&packet),
             Fate::Drop => {}
             Fate::Duplicate => (0..2).for_each(|_| self.deliver(&packet)),
-            Fate::Delay(wait) => self.0.network.lock().delay(packet, wait),
+            Fate::Delay(wait) => {
+                self.note_hold(&packet);
+                self.0.network.lock().delay(packet, wait);
+            }
         }
-        true
     }
 
     /// Runs until nothing more can happen without time passing. A handler may call it, to make
@@ -137,7 +169,7 @@ impl Simulator {
         assert!((0..STEP_LIMIT).any(|_| !self.step()), "the network never settles");
     }
 
-    /// Lets `time` pass, firing timers and delivering delayed packets in order.
+    /// Lets `time` pass, firing the protocol's and the program's timers and delivering delayed packets in order.
     ///
     /// # Panics
     /// After ten million timers.
@@ -159,105 +191,32 @@ impl Simulator {
     fn run_until(&self, end: Duration) {
         for _ in 0..STEP_LIMIT {
             self.settle();
-            let next = self.0.network.lock().jump(end);
-            match next {
-                Some(network::Due::Packet(packet)) => self.deliver(&packet),
-                Some(network::Due::Timers(index)) => self.manager(index).run_timers(),
-                None => return,
-            }
+            let Some((time, due)) = self.0.network.lock().next_due(end) else { return };
+            self.jump_to(time, due);
         }
         panic!("the timers never end");
     }
-}
 
-/// A simulated machine. Clones share it.
-#[derive(Clone)]
-pub struct Node {
-    simulator: Simulator,
-    index: usize,
-    address: IpAddr,
-    cm: Cm,
-}
-
-impl Node {
-    /// Its process's connection manager.
-    pub fn cm(&self) -> &Cm {
-        &self.cm
-    }
-
-    /// Its device's address.
-    pub fn address(&self) -> IpAddr {
-        self.address
-    }
-
-    /// `None` while unplugged.
-    pub fn device(&self) -> Option<Device> {
-        self.machine(|machine| machine.device)
-    }
-
-    fn machine<T>(&self, access: impl FnOnce(&mut network::Machine) -> T) -> T {
-        access(&mut self.simulator.0.network.lock().machines[self.index])
-    }
-
-    /// Runs this node's ready handlers, and moves no packet.
-    pub fn run_handlers(&self) {
-        self.cm.run_pending();
-    }
-
-    /// Plugs the device in, unless it is.
-    pub fn plug(&self) {
-        let device = self.simulator.0.network.lock().new_device(self.index);
-        if let Some(device) = device {
-            self.cm.add_device(device);
-            self.machine(|machine| machine.device = Some(device));
-        }
-    }
-
-    /// Removes the device. When this returns, every id on it is destroyed, and those with a
-    /// handler have been told.
-    pub fn unplug(&self) {
-        if let Some(device) = self.machine(|machine| machine.device.take()) {
-            self.cm.remove_device(device.id);
-        }
-    }
-
-    /// Raises `AddrChange` on the device's ids, and `Unreachable` on other nodes' ids that resolved
-    /// a route here: a failover that changes the link address. Their handlers run before it returns.
-    pub fn fail_over(&self) {
-        if let Some(device) = self.device() {
-            self.cm.address_changed(device.id);
-        }
-        for (index, cm) in self.simulator.managers() {
-            if index != self.index {
-                cm.neighbour_changed(self.address);
+    /// Moves the clock on, and does what is due then unless another thread has just done it.
+    fn jump_to(&self, time: Duration, due: Due) {
+        let mut network = self.0.network.lock();
+        network.now = network.now.max(time);
+        match due {
+            Due::Packet(appointment) => {
+                let Some(packet) = network.delayed.remove(&appointment) else { return };
+                drop(network);
+                self.release(&packet);
+            }
+            Due::Timers(index) => {
+                network.machines[index].wake = None;
+                drop(network);
+                self.manager(index).run_timers();
+            }
+            Due::OwnTimer(appointment) => {
+                let Some((_, action)) = network.own_timers.remove(&appointment) else { return };
+                drop(network);
+                action();
             }
         }
-    }
-
-    /// Kills the process. Its peers get what Linux would send for it; after that the node is silent.
-    ///
-    /// The network [settles](Simulator::settle) first, and the peers' handlers run before this
-    /// returns. For a death in mid-handshake, [intercept](Simulator::intercept) what is under way.
-    pub fn kill(&self) {
-        self.simulator.settle();
-        self.machine(|machine| machine.is_dead = true);
-        for (_, cm) in self.simulator.managers() {
-            cm.peer_died(Peer(self.index as u64));
-        }
-    }
-
-    /// Makes this node's address resolutions end in `AddrError`, or with `None` work again.
-    pub fn fail_addresses(&self, errno: Option<Errno>) {
-        self.machine(|machine| machine.address_fault = errno);
-    }
-
-    /// Makes this node's route resolutions end in `RouteError`, or with `None` work again.
-    pub fn fail_routes(&self, errno: Option<Errno>) {
-        self.machine(|machine| machine.route_fault = errno);
-    }
-
-    /// How many ids, table entries and ports the node holds: zero once every id is destroyed.
-    pub fn footprint(&self) -> usize {
-        self.cm.footprint() + self.machine(|machine| machine.claims.len())
     }
 }

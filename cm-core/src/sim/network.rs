@@ -1,15 +1,13 @@
-//! The simulator's state, and the host that each node's manager sees.
+//! The simulator's state: its machines, its clock, and what is due.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 use std::time::Duration;
 
-use softcm_sync::{Arc, Mutex};
-use softcm_wire::cm::{CommId, MadBytes};
-
 use super::packet::Packet;
-use crate::host::{ClaimId, Envelope, Host, Interface, Peer, PortClaim, PortPolicy, Resolution};
-use crate::{Device, DeviceId, Errno, PortSpace, Result};
+use super::trace::{Entry, Recorder};
+use crate::host::{Envelope, Interface, Peer, PortClaim};
+use crate::{Device, DeviceId, Errno, Result};
 
 const FIRST_GUID: u64 = 0x0200_00ff_fe00_0001;
 /// 1024 bytes, as on Ethernet.
@@ -17,23 +15,24 @@ const MTU: u8 = 3;
 const HOP_LIMIT: u8 = 64;
 
 pub(super) struct Machine {
-    address: IpAddr,
+    /// The first is the one that it was made with.
+    pub(super) addresses: Vec<IpAddr>,
     pub(super) device: Option<Device>,
     pub(super) is_dead: bool,
     pub(super) address_fault: Option<Errno>,
     pub(super) route_fault: Option<Errno>,
     /// A claim's id starts with its space and port, so that claims on one port are adjacent.
     pub(super) claims: BTreeMap<u64, PortClaim>,
-    wake: Option<Duration>,
+    pub(super) wake: Option<Duration>,
 }
 
 impl Machine {
-    fn interface(&self) -> Result<Interface> {
+    pub(super) fn interface(&self) -> Result<Interface> {
         let device = self.device.ok_or(Errno::ENODEV)?.id;
         Ok(Interface { device, gid_index: 0, mtu: MTU, hop_limit: HOP_LIMIT })
     }
 
-    fn store(&mut self, id: u64, claim: &PortClaim) -> Result<()> {
+    pub(super) fn store(&mut self, id: u64, claim: &PortClaim) -> Result<()> {
         let serial = u64::from(u32::MAX);
         // The newest conflicting claim decides the errno, as on Linux.
         let mut rivals =
@@ -46,10 +45,19 @@ impl Machine {
     }
 }
 
+/// A time, and a serial number that keeps what is due at the same time in order.
+pub(super) type Appointment = (Duration, u32);
+
+/// A timer of the program's own, and the index of its machine.
+pub(super) type OwnTimer = (usize, Box<dyn FnOnce() + Send>);
+
+/// Of things that are due at the same time, the first here happens first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Due {
-    Packet(Box<Packet>),
-    /// Of the machine with this index.
+    Packet(Appointment),
+    /// The protocol's, on the machine with this index.
     Timers(usize),
+    OwnTimer(Appointment),
 }
 
 #[derive(Default)]
@@ -57,25 +65,33 @@ pub(super) struct Network {
     pub(super) now: Duration,
     pub(super) machines: Vec<Machine>,
     pub(super) sent: VecDeque<Packet>,
-    delayed: BTreeMap<(Duration, u32), Box<Packet>>,
+    pub(super) delayed: BTreeMap<Appointment, Box<Packet>>,
+    pub(super) own_timers: BTreeMap<Appointment, OwnTimer>,
+    pub(super) recorder: Option<Recorder>,
+    pub(super) last_qp_num: u32,
     last_serial: u32,
 }
 
 impl Network {
-    fn serial(&mut self) -> u32 {
+    pub(super) fn serial(&mut self) -> u32 {
         self.last_serial = self.last_serial.wrapping_add(1).max(1);
         self.last_serial
     }
 
-    fn find(&self, address: IpAddr) -> Option<usize> {
-        self.machines.iter().position(|machine| machine.address == address)
+    pub(super) fn find(&self, address: IpAddr) -> Option<usize> {
+        self.machines.iter().position(|machine| machine.addresses.contains(&address))
+    }
+
+    pub(super) fn require_free(&self, address: IpAddr) {
+        assert!(!address.is_unspecified(), "a node needs a specific address");
+        assert!(self.find(address).is_none(), "two nodes cannot share {address}");
     }
 
     pub(super) fn add_machine(&mut self, address: IpAddr) -> usize {
-        assert!(!address.is_unspecified(), "a node needs a specific address");
-        assert!(self.find(address).is_none(), "two nodes cannot share {address}");
+        self.require_free(address);
+        self.record(self.machines.len(), || Entry::Process(address));
         self.machines.push(Machine {
-            address,
+            addresses: vec![address],
             device: None,
             is_dead: false,
             address_fault: None,
@@ -107,104 +123,29 @@ impl Network {
         Some((receiver, envelope))
     }
 
+    pub(super) fn appoint(&mut self, wait: Duration) -> Appointment {
+        (self.now.saturating_add(wait), self.serial())
+    }
+
     pub(super) fn delay(&mut self, packet: Packet, wait: Duration) {
-        let key = (self.now.saturating_add(wait), self.serial());
-        self.delayed.insert(key, Box::new(packet));
+        let due = self.appoint(wait);
+        self.delayed.insert(due, Box::new(packet));
     }
 
-    /// Moves the clock to the next thing due, unless that is after `end`.
-    pub(super) fn jump(&mut self, end: Duration) -> Option<Due> {
-        let timers = self.machines.iter().enumerate().filter(|(_, machine)| !machine.is_dead);
-        let timers = timers.filter_map(|(index, machine)| Some((machine.wake?, Some(index))));
-        let packet = self.delayed.keys().next().map(|&(due, _)| (due, None));
-        let (due, machine) = timers.chain(packet).min().filter(|&(due, _)| due <= end)?;
-        self.now = self.now.max(due);
-        Some(match machine {
-            Some(index) => {
-                self.machines[index].wake = None;
-                Due::Timers(index)
-            }
-            None => Due::Packet(self.delayed.pop_first()?.1),
-        })
-    }
-}
-
-pub(super) struct MachineHost {
-    pub(super) network: Arc<Mutex<Network>>,
-    pub(super) index: usize,
-}
-
-impl Host for MachineHost {
-    fn now(&self) -> Duration {
-        self.network.lock().now
+    /// The next thing due, unless that is after `end`.
+    pub(super) fn next_due(&self, end: Duration) -> Option<(Duration, Due)> {
+        let living = self.machines.iter().enumerate().filter(|(_, machine)| !machine.is_dead);
+        let timers =
+            living.filter_map(|(index, machine)| Some((machine.wake?, Due::Timers(index))));
+        let packet = self.delayed.keys().next().map(|&due| (due.0, Due::Packet(due)));
+        let own = self.own_timers.keys().next().map(|&due| (due.0, Due::OwnTimer(due)));
+        timers.chain(packet).chain(own).min().filter(|&(time, _)| time <= end)
     }
 
-    fn wake_at(&self, deadline: Duration) {
-        self.network.lock().machines[self.index].wake = Some(deadline);
-    }
-
-    fn send(&self, envelope: &Envelope, mad: &MadBytes) {
-        let mut network = self.network.lock();
-        if !network.machines[self.index].is_dead {
-            let packet = Packet::new(envelope, mad, network.now);
-            network.sent.extend(packet);
+    /// Adds to the trace, if there is one.
+    pub(super) fn record(&mut self, machine: usize, entry: impl FnOnce() -> Entry) {
+        if let Some(recorder) = &mut self.recorder {
+            recorder.push(self.now, machine, entry());
         }
-    }
-
-    fn listener(&self, _: DeviceId, _: PortSpace, destination: SocketAddr) -> Peer {
-        Peer(self.network.lock().find(destination.ip()).unwrap_or(self.index) as u64)
-    }
-
-    fn next_comm_id(&self) -> CommId {
-        CommId(self.network.lock().serial())
-    }
-
-    fn random(&self) -> u32 {
-        // The golden ratio scatters consecutive numbers well enough for ports and PSNs.
-        self.network.lock().serial().wrapping_mul(0x9e37_79b9)
-    }
-
-    fn interface(&self, address: IpAddr, _scope: u32) -> Result<Interface> {
-        let network = self.network.lock();
-        let machine = &network.machines[self.index];
-        if machine.address == address { machine.interface() } else { Err(Errno::EADDRNOTAVAIL) }
-    }
-
-    fn resolve(&self, _source: Option<IpAddr>, destination: SocketAddr) -> Resolution {
-        let network = self.network.lock();
-        let machine = &network.machines[self.index];
-        match (machine.address_fault, machine.interface()) {
-            _ if machine.address.is_ipv4() != destination.is_ipv4() => {
-                Resolution::Refused(Errno::ENETUNREACH)
-            }
-            (Some(errno), _) | (None, Err(errno)) => Resolution::Failed(errno),
-            _ if network.find(destination.ip()).is_none() => Resolution::Silent,
-            (None, Ok(interface)) => Resolution::Found { source: machine.address, interface },
-        }
-    }
-
-    fn check_route(&self, _source: SocketAddr, _destination: SocketAddr) -> Result<()> {
-        self.network.lock().machines[self.index].route_fault.map_or(Ok(()), Err)
-    }
-
-    fn port_policy(&self) -> PortPolicy {
-        PortPolicy::default()
-    }
-
-    fn claim_port(&self, claim: &PortClaim) -> Result<ClaimId> {
-        let mut network = self.network.lock();
-        let id = u64::from(claim.space()) << 48
-            | u64::from(claim.port()) << 32
-            | u64::from(network.serial());
-        network.machines[self.index].store(id, claim).map(|()| ClaimId(id))
-    }
-
-    fn replace_port(&self, held: ClaimId, claim: &PortClaim) -> Result<()> {
-        self.network.lock().machines[self.index].store(held.0, claim)
-    }
-
-    fn release_port(&self, held: ClaimId) {
-        let released = self.network.lock().machines[self.index].claims.remove(&held.0);
-        assert!(released.is_some(), "a port was released twice");
     }
 }
