@@ -1,7 +1,8 @@
 //! Linux's `rdma_ucm` as a library: event channels, and handles that outlive their id.
 //!
 //! A [`Channel`] takes each command of `<rdma/rdma_user_cm.h>` as a typed call. Events reach its
-//! queue when the manager's handlers run, which in the simulator is when it is driven.
+//! queue when the manager's handlers run, which in the simulator is when it is driven. The [`rdmacm`]
+//! module adds the waits of librdmacm, so that loom can check a program's own teardown.
 //!
 //! ```
 //! use softcm_cm_core::sim::Simulator;
@@ -29,10 +30,11 @@ mod channel;
 mod commands;
 mod context;
 mod queue;
+pub mod rdmacm;
 mod ucma;
 
 #[doc(hidden)]
-pub use abi::{Caller, LONGEST_COMMAND, awaits_event, bytes_to_read, creates_id};
+pub use abi::{Caller, LONGEST_COMMAND, awaits_event, bytes_to_read, creates_id, layout, sockaddr};
 pub use channel::{Channel, Delivery};
 pub use commands::IdOption;
 pub use queue::Notifier;

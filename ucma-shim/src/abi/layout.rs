@@ -3,16 +3,16 @@
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 /// A `struct sockaddr_in6`, which also holds a `struct sockaddr_in`.
-pub(super) type IpSockaddr = [u8; 28];
+pub type IpSockaddr = [u8; 28];
 /// A `struct sockaddr_storage`.
-pub(super) type Sockaddr = [u8; 128];
+pub type Sockaddr = [u8; 128];
 
 macro_rules! layouts {
     ($($name:ident ($size:literal) { $($field:ident: $type:ty),* $(,)? })*) => {$(
         #[derive(FromBytes, IntoBytes, Immutable)]
         #[repr(C)]
-        pub(super) struct $name {
-            $(pub(super) $field: $type,)*
+        pub struct $name {
+            $(pub $field: $type,)*
         }
 
         const _: () = assert!(size_of::<$name>() == $size);

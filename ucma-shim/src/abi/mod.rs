@@ -2,9 +2,11 @@
 
 mod admission;
 mod handlers;
-mod layout;
+#[doc(hidden)]
+pub mod layout;
 mod responses;
-mod sockaddr;
+#[doc(hidden)]
+pub mod sockaddr;
 
 use softcm_cm_core::host::{Checked, Command, Explained, Observation, Refusal};
 use softcm_cm_core::{IdNumber, Result};

@@ -17,7 +17,7 @@ pub(super) fn has_family(bytes: &[u8]) -> bool {
 }
 
 /// `None` if the family is unknown or its address does not fit in `bytes`.
-pub(super) fn parse(bytes: &[u8]) -> Option<Address> {
+pub fn parse(bytes: &[u8]) -> Option<Address> {
     let port = u16::from_be_bytes(field(bytes, 2)?);
     let flow_info = u32::from_be_bytes(field(bytes, 4)?);
     Some(match u16::from_ne_bytes(field(bytes, 0)?) {
@@ -39,7 +39,7 @@ pub(super) fn parse(bytes: &[u8]) -> Option<Address> {
 }
 
 /// The size of the family's structure.
-pub(super) fn size(address: &Address) -> u16 {
+pub fn size(address: &Address) -> u16 {
     match address {
         Address::Ip(SocketAddr::V4(_)) => 16,
         Address::Ip(SocketAddr::V6(_)) => 28,
@@ -48,7 +48,7 @@ pub(super) fn size(address: &Address) -> u16 {
 }
 
 /// Padded with zeros, or cut short.
-pub(super) fn encode<const N: usize>(address: Option<&Address>) -> [u8; N] {
+pub fn encode<const N: usize>(address: Option<&Address>) -> [u8; N] {
     match address {
         None => [0; N],
         Some(Address::Ip(SocketAddr::V4(address))) => {
