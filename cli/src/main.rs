@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod card;
 mod device;
 mod doctor;
 mod exit;
@@ -27,6 +28,7 @@ enum Softcm {
     Trace(lab::trace::Traces),
     Ls(lab::list::List),
     Device(device::Device),
+    Card(card::Cards),
     Doctor(doctor::Doctor),
     Completions(manual::Completions),
     Man(manual::Manual),
@@ -51,6 +53,7 @@ fn main() {
         Ok(Softcm::Trace(traces)) => traces.run(),
         Ok(Softcm::Ls(list)) => list.run(),
         Ok(Softcm::Device(device)) => device.run(),
+        Ok(Softcm::Card(cards)) => cards.run(),
         Ok(Softcm::Doctor(doctor)) => doctor.run(),
         Ok(Softcm::Completions(completions)) => completions.run(Softcm::command()),
         Ok(Softcm::Man(manual)) => manual.run(Softcm::command()),

@@ -3,7 +3,7 @@
 use crate::engine::Resources;
 use crate::error::{require, within};
 use crate::events::Tally;
-
+use crate::strict_cq::{Origin, Tag, is_strict};
 use crate::{
     ChannelId, ContextId, CqId, Engine, Error, EventSource, Host, Observation, Qpn, Result,
 };
@@ -40,11 +40,25 @@ pub(crate) struct Cq {
     /// Destruction has begun, and waits for acknowledgements.
     pub retired: bool,
     channel: Option<ChannelId>,
-    entries: VecDeque<ibv_wc>,
+    pub entries: VecDeque<ibv_wc>,
+    /// A strict CQ has one for each entry.
+    pub tags: VecDeque<Tag>,
     pub capacity: u32,
+    /// How many entries may be added without more ado. A strict CQ has 0.
+    plain_capacity: u32,
     backlog: Backlog,
     armed: Armed,
     overrun: bool,
+}
+
+impl Cq {
+    /// Shows pollers a completion that has been added, and returns whether it calls for an event.
+    #[inline(always)]
+    pub(crate) fn announce(&self, completion: &ibv_wc, solicited: bool) -> bool {
+        self.backlog.0.store(true, Ordering::Release);
+        let urgent = solicited || completion.status != WcStatus::Success as u32;
+        self.armed >= if urgent { Armed::ForSolicited } else { Armed::ForAny }
+    }
 }
 
 impl<H: Host> Engine<H> {
@@ -58,8 +72,8 @@ impl<H: Host> Engine<H> {
     ) -> Result<(CqId, u32, Backlog)> {
         let resources = &mut self.resources;
         resources.live_context(context)?;
-        let capacity =
-            resources.card.depth_for(within("cqe", capacity, 1..=resources.card.max_cq_depth)?);
+        let (card, limit) = (&resources.card, resources.card.max_cq_depth);
+        let capacity = card.depth_for(within("cqe", capacity, 1..=limit)?, limit);
         if let Some(channel) = channel {
             require(
                 resources.channels.get(channel)?.context == context,
@@ -76,7 +90,9 @@ impl<H: Host> Engine<H> {
             retired: false,
             channel,
             entries: VecDeque::new(),
+            tags: VecDeque::new(),
             capacity,
+            plain_capacity: if is_strict(card) { 0 } else { capacity },
             backlog: backlog.clone(),
             armed: Armed::No,
             overrun: false,
@@ -93,7 +109,9 @@ impl<H: Host> Engine<H> {
         let (cq, card) = (&mut self.resources.cqs[id], &self.resources.card);
         require(card.can_resize_cq, Error::Unsupported("ibv_resize_cq"))?;
         let least = (cq.entries.len() as u32).max(1);
-        cq.capacity = card.depth_for(within("cqe", capacity, least..=card.max_cq_depth)?);
+        let limit = card.max_cq_depth;
+        cq.capacity = card.depth_for(within("cqe", capacity, least..=limit)?, limit);
+        cq.plain_capacity = if is_strict(card) { 0 } else { cq.capacity };
         Ok(cq.capacity)
     }
 
@@ -127,8 +145,13 @@ impl<H: Host> Engine<H> {
             deliver(completion);
             count += 1;
         }
-        if count > 0 && cq.entries.is_empty() {
-            cq.backlog.0.store(false, Ordering::Release);
+        if count > 0 {
+            if cq.entries.is_empty() {
+                cq.backlog.0.store(false, Ordering::Release);
+            }
+            if cq.plain_capacity == 0 {
+                self.free_slots(id, count);
+            }
         }
         Ok(count)
     }
@@ -157,25 +180,27 @@ impl<H: Host> Engine<H> {
 impl<H: Host> Resources<H> {
     /// Returns whether it fitted. A completion with an error counts as solicited.
     #[inline(always)]
-    pub(crate) fn complete(&mut self, id: CqId, completion: ibv_wc, solicited: bool) -> bool {
+    pub(crate) fn complete(
+        &mut self,
+        id: CqId,
+        completion: ibv_wc,
+        solicited: bool,
+        origin: impl FnOnce() -> Origin,
+    ) -> bool {
         let cq = &mut self.cqs[id];
-        if cq.entries.len() >= cq.capacity as usize {
-            self.host.observe(Observation::Lost { cq: id, completion: &completion });
-            self.overrun(id);
-            return false;
+        if cq.entries.len() >= cq.plain_capacity as usize {
+            return self.complete_with_care(id, &completion, solicited, origin());
         }
         self.host.observe(Observation::Completed { cq: id, completion: &completion });
         cq.entries.push_back(completion);
-        cq.backlog.0.store(true, Ordering::Release);
-        let urgent = solicited || completion.status != WcStatus::Success as u32;
-        if cq.armed >= if urgent { Armed::ForSolicited } else { Armed::ForAny } {
+        if cq.announce(&completion, solicited) {
             self.notify(id);
         }
         true
     }
 
     #[inline]
-    fn notify(&mut self, id: CqId) {
+    pub(crate) fn notify(&mut self, id: CqId) {
         let cq = &mut self.cqs[id];
         cq.armed = Armed::No;
         if let Some(channel) = cq.channel {
@@ -185,14 +210,17 @@ impl<H: Host> Resources<H> {
 
     /// Takes a QP's completions off a CQ. An event that they raised stays.
     pub(crate) fn remove_completions(&mut self, id: CqId, qp: Qpn) {
+        self.release_held(qp);
         let cq = &mut self.cqs[id];
+        cq.tags.retain(|tag| tag.qp != qp);
         cq.entries.retain(|completion| completion.qp_num != qp.0);
         cq.backlog.0.store(!cq.entries.is_empty(), Ordering::Release);
     }
 
     /// The completion is lost.
     #[cold]
-    fn overrun(&mut self, id: CqId) {
+    pub(crate) fn overrun(&mut self, id: CqId, completion: &ibv_wc) {
+        self.host.observe(Observation::Lost { cq: id, completion });
         let cq = &mut self.cqs[id];
         if !std::mem::replace(&mut cq.overrun, true) {
             let (context, cookie) = (cq.context, cq.cookie);

@@ -1,13 +1,18 @@
 //! All of a process's verbs objects, and the calls by which a host drives them.
 
 use crate::address::Ah;
+use crate::choices::Choices;
 use crate::completion::Cq;
 use crate::context::{Context, Pd};
 use crate::events::Channel;
 use crate::handles::Table;
 use crate::keys::Keys;
+use crate::lateness::Lateness;
+use crate::limits::MAX_KEYS;
 use crate::qp::{Qp, QpTable};
+use crate::registered::Registered;
 use crate::shared_queue::Srq;
+use crate::strict_cq::Holds;
 use crate::timers::Timers;
 use crate::{
     AhId, Card, ChannelId, ContextId, CqId, Header, Host, Op, Path, PdId, Qpn, Route, SrqId,
@@ -43,6 +48,10 @@ pub(crate) struct Resources<H> {
     pub flights: BTreeMap<u32, u32>,
     /// Routes whose window has opened in this batch.
     pub roomy: Vec<Route>,
+    pub registered: Registered,
+    pub choices: Choices,
+    pub lateness: Lateness,
+    pub holds: Holds,
 }
 
 impl<H: Host> Engine<H> {
@@ -53,7 +62,7 @@ impl<H: Host> Engine<H> {
             card,
             contexts: Table::new(u32::MAX),
             pds: Table::new(card.max_pd),
-            keys: Keys::new(card.max_keys),
+            keys: Keys::new(MAX_KEYS),
             channels: Table::new(u32::MAX),
             cqs: Table::new(card.max_cq),
             srqs: Table::new(card.max_srq),
@@ -63,6 +72,10 @@ impl<H: Host> Engine<H> {
             owing: Vec::new(),
             flights: BTreeMap::new(),
             roomy: Vec::new(),
+            registered: Registered::default(),
+            choices: Choices::new(card.seed),
+            lateness: Lateness::default(),
+            holds: Holds::default(),
         };
         Self { qps: QpTable::new(card.max_qp), groups: BTreeMap::new(), resources }
     }
@@ -175,6 +188,7 @@ impl<H: Host> Engine<H> {
             self.resources.timers.pop_first();
             self.with_qp(qpn, Qp::time_out);
         }
+        self.run_late_timers(now);
         self.give_turns();
     }
 }

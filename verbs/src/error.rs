@@ -23,8 +23,23 @@ pub enum Error {
     TooMany { limit: u32 },
     #[error("memory has run out")]
     OutOfMemory,
-    #[error("the queue already holds its {depth} requests")]
+    #[error("the queue is full: it already holds its {depth} requests")]
     QueueFull { depth: u32 },
+    #[error(
+        "the send queue of {depth} is full: {finished} of its requests have finished, but each keeps \
+         its slot until its own or a later completion is polled, and {}",
+        if *.is_signalled { "the CQ holds such a completion" } else { "none of them was signalled" }
+    )]
+    SlotsHeld { depth: u32, finished: u32, is_signalled: bool },
+    #[error("the message has {length} bytes, and the port's max_msg_sz is {limit}")]
+    TooLong { length: u64, limit: u32 },
+    #[error("the region has {length} bytes, and the device's max_mr_size is {limit}")]
+    RegionTooLong { length: u64, limit: u64 },
+    #[error(
+        "the region's pages take {wanted} bytes, {held} are registered already, RLIMIT_MEMLOCK is \
+         {limit}, and the process lacks CAP_IPC_LOCK"
+    )]
+    LockLimit { wanted: u64, held: u64, limit: u64 },
     #[error("{field} is {value}, and must be from {least} to {most}")]
     OutOfRange { field: &'static str, value: u32, least: u32, most: u32 },
     #[error("{0} is missing or invalid")]
@@ -72,6 +87,8 @@ impl Error {
             Self::NoSuchObject
             | Self::OtherOwner(_)
             | Self::OutOfRange { .. }
+            | Self::TooLong { .. }
+            | Self::RegionTooLong { .. }
             | Self::BadArgument(_)
             | Self::WrongState(_)
             | Self::IllegalTransition { .. }
@@ -89,7 +106,12 @@ impl Error {
             Self::WrongHandle => libc::ENOENT,
             Self::Inherited => libc::EACCES,
             Self::InUse { .. } => libc::EBUSY,
-            Self::TooMany { .. } | Self::OutOfMemory | Self::QueueFull { .. } => libc::ENOMEM,
+            Self::LockLimit { limit: 0, .. } => libc::EPERM,
+            Self::TooMany { .. }
+            | Self::OutOfMemory
+            | Self::QueueFull { .. }
+            | Self::SlotsHeld { .. }
+            | Self::LockLimit { .. } => libc::ENOMEM,
             Self::Unsupported(_) => libc::EOPNOTSUPP,
             Self::Removed => libc::EIO,
             Self::Empty => libc::EAGAIN,

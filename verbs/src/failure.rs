@@ -19,6 +19,10 @@ pub enum KeyProblem {
     Unknown,
     #[error("it has been deregistered")]
     Deregistered,
+    #[error("it is a region's lkey, and a peer must use the rkey")]
+    LocalKey,
+    #[error("it is a region's rkey, and local access needs the lkey")]
+    RemoteKey,
     #[error("its window is not bound")]
     Unbound,
     #[error("it is of another protection domain")]
@@ -40,6 +44,8 @@ pub enum SendFailure {
     Flushed,
     #[error("a fault rule chose it")]
     Injected(WcStatus),
+    #[error("a fault rule lost it each time that it was sent")]
+    Lost,
     #[error(transparent)]
     Key(#[from] KeyFailure),
     #[error("its buffer is no longer mapped")]
@@ -54,6 +60,8 @@ pub enum SendFailure {
     Invalidate(Error),
     #[error("a {} QP cannot carry {}", .service.name(), .opcode.c_name())]
     OpcodeNotOffered { opcode: WrOpcode, service: QpType },
+    #[error("the card does not support {}", .0.c_name())]
+    NotSupported(WrOpcode),
     #[error("the path MTU is {} here and {} at the peer", .own.bytes(), .peer.bytes())]
     MtuMismatch { own: Mtu, peer: Mtu },
     #[error("the response does not fit the request")]
@@ -77,15 +85,16 @@ impl SendFailure {
             Self::Flushed | Self::NoPath => WcStatus::WrFlushErr,
             Self::Injected(status) => status,
             Self::Key(_) | Self::Unmapped => WcStatus::LocProtErr,
-            Self::BadAddressHandle | Self::Invalidate(_) | Self::OpcodeNotOffered { .. } => {
-                WcStatus::LocQpOpErr
-            }
+            Self::BadAddressHandle
+            | Self::Invalidate(_)
+            | Self::NotSupported(_)
+            | Self::OpcodeNotOffered { .. } => WcStatus::LocQpOpErr,
             Self::Bind(_) => WcStatus::MwBindErr,
             Self::BadResponse | Self::MtuMismatch { .. } => WcStatus::BadRespErr,
             Self::PeerFoundInvalid => WcStatus::RemInvReqErr,
             Self::PeerRefusedAccess => WcStatus::RemAccessErr,
             Self::PeerFailed => WcStatus::RemOpErr,
-            Self::NoAnswer => WcStatus::RetryExcErr,
+            Self::NoAnswer | Self::Lost => WcStatus::RetryExcErr,
             Self::NoReceive => WcStatus::RnrRetryExcErr,
         }
     }
@@ -112,6 +121,8 @@ pub enum RequestFailure {
     Misaligned,
     #[error("too many reads and atomics are outstanding")]
     TooManyReads,
+    #[error("{outstanding} reads and atomics are outstanding, and max_dest_rd_atomic is {limit}")]
+    ReadDepthExceeded { outstanding: u8, limit: u8 },
     #[error("the QP does not allow {0:?}")]
     NotEnabled(Access),
     #[error("the key cannot be invalidated: {0}")]
@@ -144,6 +155,7 @@ impl RequestFailure {
             | Self::NoReadResources
             | Self::Misaligned
             | Self::TooManyReads
+            | Self::ReadDepthExceeded { .. }
             | Self::NotEnabled(_)
             | Self::Invalidate(_)
             | Self::ReceiveTooShort { .. }

@@ -31,6 +31,11 @@ pub trait Host {
     /// Applies `op` to an aligned word of registered memory and returns the old value.
     fn atomic(&mut self, word: Span, op: AtomicOp) -> std::result::Result<u64, Fault>;
 
+    /// How many bytes the process may register. `None` if there is no limit, or it is exempt.
+    fn lock_limit(&self) -> Option<u64> {
+        None
+    }
+
     /// The first number of a block of [`QPN_BLOCK`](crate::limits::QPN_BLOCK) QP numbers.
     fn claim_qpn_block(&mut self) -> Result<Qpn>;
     fn port(&self, device: Plug) -> Port;
@@ -185,7 +190,7 @@ pub enum Direction {
     Write { first_psn: Psn },
     /// An RDMA read, by the requester.
     Read { first_psn: Psn },
-    /// The responder fetches a message sent by reference, with the sender's local key.
+    /// The responder fetches a message sent by reference, with the key that the sender published.
     Fetch,
 }
 

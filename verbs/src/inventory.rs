@@ -1,6 +1,6 @@
 //! A process's objects, as `rdma resource show` lists them.
 
-use crate::keys::Kind;
+use crate::keys::{Entry, Kind};
 use crate::{ContextId, Engine, Host, PdId, Plug, Qpn, SrqId};
 use softcm_abi::{QpType, ibv_qp_attr};
 
@@ -15,7 +15,7 @@ pub enum Object {
     Context,
     Pd { context: ContextId, users: u32 },
     Cq { context: ContextId, users: u32, entries: u32 },
-    Region { pd: PdId, key: u32, length: u64 },
+    Region { pd: PdId, lkey: u32, rkey: u32, length: u64 },
     Srq { pd: PdId },
     Qp { pd: PdId, srq: Option<SrqId>, service: QpType, attributes: Box<ibv_qp_attr> },
 }
@@ -46,9 +46,9 @@ impl<H: Host> Engine<H> {
             all.push((srq.context, id.0, Object::Srq { pd: srq.pd }));
         }
         for id in resources.keys.ids_where(|entry| matches!(entry.kind, Kind::Region { .. })) {
-            if let Some(grant) = resources.keys.get(id).ok().and_then(|entry| entry.grant.as_ref())
-            {
-                let region = Object::Region { pd: grant.pd, key: grant.key, length: grant.length };
+            if let Ok(&Entry { grant: Some(grant), local_key: lkey, .. }) = resources.keys.get(id) {
+                let (pd, rkey, length) = (grant.pd, grant.key, grant.length);
+                let region = Object::Region { pd, lkey, rkey, length };
                 all.push((resources.pds[grant.pd].context, id.0, region));
             }
         }

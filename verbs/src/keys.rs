@@ -1,7 +1,6 @@
 //! The table of memory regions and windows. A key is an index and a tag byte.
 
 use crate::host::Spans;
-
 use crate::{Claimant, Error, Grant, KeyFailure, KeyId, KeyProblem, PdId, Result};
 use softcm_abi::{MwType, Span, ibv_sge};
 use std::collections::VecDeque;
@@ -14,6 +13,8 @@ pub(crate) struct Entry {
     pub kind: Kind,
     /// Absent while a window is unbound.
     pub grant: Option<Grant>,
+    /// For local access. The grant has the key for remote access, which may be the same.
+    pub local_key: u32,
     /// What the grant is for.
     pub memory: Span,
 }
@@ -26,6 +27,8 @@ pub(crate) enum Kind {
 #[derive(Default)]
 struct Slot {
     tag: u8,
+    /// Of the remote key that the last entry had.
+    old_remote_tag: Option<u8>,
     entry: Option<Entry>,
 }
 
@@ -69,7 +72,9 @@ impl Keys {
     }
 
     pub(crate) fn remove(&mut self, id: KeyId) {
-        if self.slots[id.0 as usize].entry.take().is_some() {
+        let slot = &mut self.slots[id.0 as usize];
+        if let Some(entry) = slot.entry.take() {
+            slot.old_remote_tag = entry.grant.map(|grant| grant.key as u8);
             self.free.push_back(id);
         }
     }
@@ -102,6 +107,7 @@ impl Keys {
         Some(self.get(KeyId::of(key)).ok()?.grant?.iova)
     }
 
+    /// Finds memory by a local key.
     #[inline(always)]
     pub(crate) fn locate(
         &self,
@@ -110,12 +116,50 @@ impl Keys {
         iova: u64,
         length: u64,
     ) -> std::result::Result<Span, KeyFailure> {
+        self.locate_by(|local, _| local, claimant, key, iova, length)
+    }
+
+    /// Finds memory by the key that a peer gave.
+    #[inline(always)]
+    pub(crate) fn locate_for_peer(
+        &self,
+        claimant: Claimant,
+        key: u32,
+        iova: u64,
+        length: u64,
+    ) -> std::result::Result<Span, KeyFailure> {
+        self.locate_by(|_, remote| remote, claimant, key, iova, length)
+    }
+
+    /// `right_key` picks from an entry's local and remote keys.
+    #[inline(always)]
+    fn locate_by(
+        &self,
+        right_key: impl Fn(u32, u32) -> u32,
+        claimant: Claimant,
+        key: u32,
+        iova: u64,
+        length: u64,
+    ) -> std::result::Result<Span, KeyFailure> {
         let located = match self.slots.get(KeyId::of(key).0 as usize) {
-            Some(Slot { entry: Some(Entry { grant: Some(grant), memory, .. }), .. }) => grant
-                .locate(claimant, key, iova, length)
-                .and_then(|offset| memory.part(offset, length).ok_or(KeyProblem::OutOfBounds)),
+            Some(Slot {
+                entry: Some(Entry { grant: Some(grant), local_key, memory, .. }), ..
+            }) => {
+                if key == right_key(*local_key, grant.key) {
+                    let offset = grant.locate(claimant, grant.key, iova, length);
+                    offset.and_then(|at| memory.part(at, length).ok_or(KeyProblem::OutOfBounds))
+                } else if key == *local_key {
+                    Err(KeyProblem::LocalKey)
+                } else if key == grant.key {
+                    Err(KeyProblem::RemoteKey)
+                } else {
+                    Err(KeyProblem::Unknown)
+                }
+            }
             Some(Slot { entry: Some(_), .. }) => Err(KeyProblem::Unbound),
-            Some(Slot { tag, .. }) if key > 0xff && *tag == key as u8 => {
+            Some(Slot { tag, old_remote_tag, .. })
+                if key > 0xff && (*tag == key as u8 || *old_remote_tag == Some(key as u8)) =>
+            {
                 Err(KeyProblem::Deregistered)
             }
             _ => Err(KeyProblem::Unknown),

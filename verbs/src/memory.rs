@@ -60,19 +60,22 @@ impl<H: Host> Engine<H> {
         })
     }
 
-    /// Returns the region's key, which is both its local and its remote one.
+    /// Returns the region's local key. [`Card::rkey_of`](crate::Card::rkey_of) gives the other.
     pub fn register(&mut self, spec: RegionSpec) -> Result<u32> {
         let resources = &mut self.resources;
         let grant = resources.check_region(spec)?;
+        resources.registered.check_one_more_region(&resources.card)?;
         let entry = Entry {
             pd: spec.pd,
             kind: Kind::Region { bound_windows: 0 },
             grant: None,
+            local_key: 0,
             memory: Span::EMPTY,
         };
         let key = resources.keys.insert(entry)?;
         resources.pds[spec.pd].users += 1;
-        resources.set_grant(Grant { key, ..grant }, spec.span)?;
+        resources.registered.add_region(spec.span);
+        resources.set_grant(Grant { key: resources.card.rkey_of(key), ..grant }, key, spec.span)?;
         Ok(key)
     }
 
@@ -85,8 +88,12 @@ impl<H: Host> Engine<H> {
         resources.host.withdraw_key(old.key);
         resources.pds[old.pd].users -= 1;
         resources.pds[spec.pd].users += 1;
-        resources.keys.get_mut(id)?.pd = spec.pd;
-        resources.set_grant(Grant { key: old.key, ..grant }, spec.span)
+        let entry = resources.keys.get_mut(id)?;
+        entry.pd = spec.pd;
+        resources.registered.remove_region(entry.memory);
+        resources.registered.add_region(spec.span);
+        let local_key = entry.local_key;
+        resources.set_grant(Grant { key: old.key, ..grant }, local_key, spec.span)
     }
 
     /// When this returns, nothing touches the memory again.
@@ -94,6 +101,7 @@ impl<H: Host> Engine<H> {
         let resources = &mut self.resources;
         let grant = resources.unused_region(id)?;
         resources.host.withdraw_key(grant.key);
+        resources.registered.remove_region(resources.keys.get(id)?.memory);
         resources.keys.remove(id);
         resources.pds[grant.pd].users -= 1;
         Ok(())
@@ -103,13 +111,16 @@ impl<H: Host> Engine<H> {
     pub fn alloc_window(&mut self, pd: PdId, kind: MwType) -> Result<u32> {
         let resources = &mut self.resources;
         resources.live_pd(pd)?;
+        resources.registered.check_one_more_window(&resources.card)?;
         let key = resources.keys.insert(Entry {
             pd,
             kind: Kind::Window { kind, region: None },
             grant: None,
+            local_key: 0,
             memory: Span::EMPTY,
         })?;
         resources.pds[pd].users += 1;
+        resources.registered.windows += 1;
         Ok(key)
     }
 
@@ -119,6 +130,7 @@ impl<H: Host> Engine<H> {
         resources.unbind(id)?;
         resources.keys.remove(id);
         resources.pds[pd].users -= 1;
+        resources.registered.windows -= 1;
         Ok(())
     }
 }
@@ -128,7 +140,7 @@ impl<H: Host> Resources<H> {
     fn check_region(&self, spec: RegionSpec) -> Result<Grant> {
         self.live_pd(spec.pd)?;
         let access = spec.checked_access()?;
-
+        self.registered.check_size(&self.card, &self.host, spec.span)?;
         let iova = if access.contains(Access::ZERO_BASED) { 0 } else { spec.iova };
         let (base, length) = (spec.span.address(), spec.span.length());
         Ok(Grant {
@@ -152,9 +164,9 @@ impl<H: Host> Resources<H> {
         }
     }
 
-    fn set_grant(&mut self, grant: Grant, memory: Span) -> Result<()> {
+    fn set_grant(&mut self, grant: Grant, local_key: u32, memory: Span) -> Result<()> {
         let entry = self.keys.get_mut(KeyId::of(grant.key))?;
-        (entry.grant, entry.memory) = (Some(grant), memory);
+        (entry.grant, entry.local_key, entry.memory) = (Some(grant), local_key, memory);
         self.host.publish_key(&grant);
         Ok(())
     }
@@ -185,9 +197,10 @@ impl<H: Host> Resources<H> {
             *bound_windows += 1;
         }
         self.keys.get_mut(binding.window)?.kind = Kind::Window { kind, region: Some(region) };
+        let key = binding.window.0 << 8 | binding.new_key & 0xff;
         self.set_grant(
             Grant {
-                key: binding.window.0 << 8 | binding.new_key & 0xff,
+                key,
                 pd,
                 access: binding.access & REMOTE_ACCESS,
                 is_window: true,
@@ -196,6 +209,7 @@ impl<H: Host> Resources<H> {
                 base: memory.address(),
                 length: binding.length,
             },
+            key,
             memory,
         )
     }

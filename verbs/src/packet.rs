@@ -15,7 +15,7 @@ pub struct Header {
     pub flags: u8,
     /// The sender's QP type.
     pub service: u8,
-    /// A [`Syndrome`], in responses.
+    /// A [`Syndrome`], in responses. Local links: a [`QueryHint`], in reads and atomics.
     pub syndrome: u8,
     pub dest_qp: u32,
     /// Known on local links, and for datagrams.
@@ -75,13 +75,15 @@ pub enum Op {
     /// Local links: the requester has reached the responder's memory without a packet.
     Touch,
     Flush,
+    /// Local links: the reads that were [held](QueryHint::is_held) are to be answered now.
+    Proceed,
 }
 
 impl Op {
     #[inline]
     pub fn from_raw(raw: u8) -> Option<Self> {
         use Op::*;
-        const ALL: [Op; 12] = [
+        const ALL: [Op; 13] = [
             Send,
             Write,
             Read,
@@ -94,6 +96,7 @@ impl Op {
             Resume,
             Touch,
             Flush,
+            Proceed,
         ];
         ALL.get(usize::from(raw)).copied()
     }
@@ -101,6 +104,31 @@ impl Op {
     #[inline]
     pub(crate) fn is_for_requester(self) -> bool {
         matches!(self, Self::ReadResponse | Self::AtomicResponse | Self::Ack | Self::Resume)
+    }
+
+    /// Whether it is a request that a wire would carry too.
+    #[inline]
+    pub(crate) fn is_request(self) -> bool {
+        !self.is_for_requester() && !matches!(self, Self::Touch | Self::Proceed)
+    }
+}
+
+/// What a local requester says about a read or an atomic. On a wire these are matters of timing.
+#[derive(Clone, Copy)]
+pub(crate) struct QueryHint {
+    /// How many earlier reads and atomics are unanswered.
+    pub ahead: u8,
+    /// The answer is to wait for an [`Op::Proceed`], so that the requests between pass it.
+    pub is_held: bool,
+}
+
+impl QueryHint {
+    pub(crate) fn to_raw(self) -> u8 {
+        self.ahead & 0x7f | u8::from(self.is_held) << 7
+    }
+
+    pub(crate) fn from_raw(raw: u8) -> Self {
+        Self { ahead: raw & 0x7f, is_held: raw >> 7 == 1 }
     }
 }
 

@@ -1,7 +1,7 @@
 //! Shared receive queues.
 
 use crate::engine::Resources;
-use crate::error::within;
+use crate::error::{require, within};
 use crate::events::Tally;
 
 use crate::receive_queue::{Receive, ReceiveQueue};
@@ -44,8 +44,10 @@ impl<H: Host> Engine<H> {
     ) -> Result<(SrqId, ibv_srq_attr)> {
         let resources = &mut self.resources;
         let (context, _) = resources.live_pd(pd)?;
-        within("max_wr", wanted.max_wr, 1..=resources.card.max_queue_depth)?;
-        within("max_sge", wanted.max_sge, 0..=resources.card.max_sge)?;
+        let card = &resources.card;
+        require(card.max_srq > 0, Error::Unsupported("shared receive queues"))?;
+        within("max_wr", wanted.max_wr, 1..=card.max_srq_depth)?;
+        within("max_sge", wanted.max_sge, 0..=card.max_srq_sge)?;
         let id = resources.srqs.insert(Srq {
             context,
             pd,
@@ -55,7 +57,7 @@ impl<H: Host> Engine<H> {
             starved: VecDeque::new(),
             cookie,
             queue: ReceiveQueue::new(
-                resources.card.depth_for(wanted.max_wr),
+                card.depth_for(wanted.max_wr, card.max_srq_depth),
                 wanted.max_sge.max(1),
             ),
             limit: wanted.srq_limit,
@@ -77,9 +79,11 @@ impl<H: Host> Engine<H> {
         let depth = if mask.contains(SrqMask::MAX_WR) { wanted.max_wr } else { old.max_wr };
         let limit = if mask.contains(SrqMask::LIMIT) { wanted.srq_limit } else { old.srq_limit };
         let card = &self.resources.card;
-        within("max_wr", depth, (srq.queue.posted.len() as u32).max(1)..=card.max_queue_depth)?;
+        let can_do = card.can_resize_srq || !mask.contains(SrqMask::MAX_WR);
+        require(can_do, Error::Unsupported("IBV_SRQ_MAX_WR in ibv_modify_srq"))?;
+        within("max_wr", depth, (srq.queue.posted.len() as u32).max(1)..=card.max_srq_depth)?;
         within("srq_limit", limit, 0..=depth)?;
-        (srq.queue.depth, srq.limit) = (card.depth_for(depth), limit);
+        (srq.queue.depth, srq.limit) = (card.depth_for(depth, card.max_srq_depth), limit);
         Ok(())
     }
 

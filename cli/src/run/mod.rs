@@ -6,6 +6,7 @@ mod program;
 pub(crate) use environment::{prepend_option, set_environment};
 pub(crate) use program::locate;
 
+use crate::card::{self, Chosen};
 use crate::exit::{CannotStart, Exit, say};
 use crate::lab::{self, Lab};
 use crate::runtime::{Fabric, FabricName, LIBRARY_BYTES, Library};
@@ -43,6 +44,9 @@ pub(crate) struct Run {
     command: Vec<OsString>,
 
     #[command(flatten)]
+    card: card::Options,
+
+    #[command(flatten)]
     lab: lab::Options,
 }
 
@@ -51,6 +55,7 @@ Examples:
   softcm run -- ibv_devinfo
   softcm run --fabric demo -- rping -s -a 127.0.0.1
   softcm run --private -- cargo test
+  softcm run --private --card strict -- ./test.sh
   softcm run --roce 192.0.2.1 -- rping -c -a 192.0.2.2
   softcm run --private --check --fault drop:RTU --time-scale 100 --trace run.jsonl -- ./test.sh
 
@@ -60,6 +65,7 @@ rule never fired, 126 if the command cannot be run, and 127 if it is not found."
 impl Run {
     pub(crate) fn run(self) -> Result<Exit> {
         explain_obstacle(&self.command[0])?;
+        let card = self.card.choose()?;
         raise_limits();
         let mut fabric =
             if self.private { Fabric::private()? } else { Fabric::shared(self.fabric.as_ref())? };
@@ -69,6 +75,7 @@ impl Run {
         let mut command = Command::new(&self.command[0]);
         command.args(&self.command[1..]);
         set_environment(&mut command, fabric.folder(), library.path());
+        card.iter().for_each(|card| card.set_environment(&mut command));
         lab.iter().for_each(|lab| lab.set_environment(&mut command));
         pass_on_inheritance(&mut command);
         if self.private || self.fabric.is_some() {
@@ -78,8 +85,9 @@ impl Run {
         let join = |address| crate::roce::join(&mut command, fabric.folder(), address);
         let mut gateway = self.roce.map(join).transpose()?;
 
-        // With nothing to hold or clear up, this process becomes the command.
-        if !self.private && gateway.is_none() && lab.is_none() && !library.dies_with_us() {
+        // With nothing to hold, clear up or report, this process becomes the command.
+        let reports = lab.is_some() || card.as_ref().is_some_and(Chosen::has_seed);
+        if !self.private && gateway.is_none() && !reports && !library.dies_with_us() {
             let source = command.exec();
             return Err(CannotStart { program: command.get_program().into(), source }.into());
         }
@@ -89,6 +97,9 @@ impl Run {
             Some(lab) => lab.supervise(&mut child)?,
             None => child.wait()?,
         };
+        if exit != Exit::SUCCESS {
+            card.iter().for_each(Chosen::tell_seed);
+        }
         if child.left_descendants() {
             fabric.keep();
             gateway.iter_mut().for_each(Hold::leave_to_orphans);

@@ -10,9 +10,9 @@ mod names;
 
 pub use names::{Call, ObjectKind, Queue, Work};
 
-use softcm_abi::{Errno, EventKind, WcStatus, ibv_sge};
+use softcm_abi::{Errno, EventKind, ibv_sge};
 use softcm_cm_core::host::{self as cm, Envelope};
-use softcm_verbs::{Plug, Qpn, SendRequest};
+use softcm_verbs::{Plug, Qpn, SendRequest, WorkFault};
 use softcm_wire::cm::MadBytes;
 use std::ffi::CStr;
 use std::os::fd::RawFd;
@@ -29,9 +29,9 @@ pub trait Hooks: Sync {
     /// request at a time. Asked for each call that posts.
     fn watches_work(&'static self) -> bool;
 
-    /// A request is valid, and is about to be posted to the queue at this address. Gives the status
-    /// with which it must fail, if it must.
-    fn admit_work(&'static self, queue: Address, request: Request<'_>) -> Option<WcStatus>;
+    /// A request is valid, and is about to be posted to the queue at this address. Gives what is
+    /// to go wrong with it, if anything. A receive can only fail.
+    fn admit_work(&'static self, queue: Address, request: Request<'_>) -> Option<WorkFault>;
 
     /// Takes charge of a connection message, and hands it back to the node if and when it is to go
     /// on. The connection manager's lock may be held.

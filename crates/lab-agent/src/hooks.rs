@@ -1,14 +1,14 @@
 //! What the lab does for each hook.
 
 use crate::{IS_PROBING, Lab};
-use softcm_abi::{Errno, WcStatus};
+use softcm_abi::Errno;
 use softcm_cm_core::host::Envelope;
 use softcm_hooks::{
     Address, Attempt, Call, Direction, Hooks, Notice, Queue, Request, Target, Work,
 };
 use softcm_lab::fault::Point;
 use softcm_lab::trace::{Entry, Object};
-use softcm_verbs::Observation;
+use softcm_verbs::{Observation, WorkFault};
 use softcm_wire::cm::MadBytes;
 
 impl Hooks for Lab {
@@ -31,12 +31,12 @@ impl Hooks for Lab {
         self.session.settings.surveys || self.has_posting_rule()
     }
 
-    fn admit_work(&'static self, queue: Address, request: Request<'_>) -> Option<WcStatus> {
+    fn admit_work(&'static self, queue: Address, request: Request<'_>) -> Option<WorkFault> {
         let work = match request {
             Request::Send(request) => Work::of(request.opcode)?,
             Request::Receive { .. } => Work::Recv,
         };
-        self.pass(Point::Work(work), self.object_at(queue)).ok()?
+        self.pass(Point::Work(work), self.object_at(queue)).ok()?.map(WorkFault::Fails)
     }
 
     fn carry(&'static self, direction: Direction, envelope: &Envelope, mad: &MadBytes) {

@@ -26,7 +26,7 @@ pub enum Details {
     Context,
     Pd { context: u32, users: u32 },
     Cq { context: u32, users: u32, entries: u32 },
-    Region { pd: u32, key: u32, length: u64 },
+    Region { pd: u32, lkey: u32, rkey: u32, length: u64 },
     Srq { pd: u32 },
     Qp(QpDetails),
     Id(IdDetails),
@@ -90,7 +90,9 @@ fn of_object(listed: Listed) -> Resource {
         Object::Cq { context, users, entries } => {
             Details::Cq { context: context.0, users, entries }
         }
-        Object::Region { pd, key, length } => Details::Region { pd: pd.0, key, length },
+        Object::Region { pd, lkey, rkey, length } => {
+            Details::Region { pd: pd.0, lkey, rkey, length }
+        }
         Object::Srq { pd } => Details::Srq { pd: pd.0 },
         Object::Qp { pd, srq, service, attributes } => Details::Qp(QpDetails {
             pd: pd.0,

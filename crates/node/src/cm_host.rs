@@ -167,10 +167,11 @@ impl Host for CmHost {
 
     fn listener_may_be_late(&self, device: DeviceId, space: PortSpace, to: SocketAddr) -> bool {
         let (registry, own) = (&self.common.registry, self.common.id);
-        registry
-            .ports()
-            .best_claimant(to.port(), |claim| claim.welcome(device, space, to))
-            .is_none()
+        self.common.card.waits_for_listeners
+            && registry
+                .ports()
+                .best_claimant(to.port(), |claim| claim.welcome(device, space, to))
+                .is_none()
             && self.common.network.gid_index(to.ip(), 0).is_some()
             && registry.live_processes().any(|process| process != own)
     }

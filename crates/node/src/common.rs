@@ -1,7 +1,6 @@
 //! What every part of a node shares, and can use without the engine's lock.
 
 use rustix::io::Result;
-use softcm_abi::Mtu;
 use softcm_cm_core::host::Peer;
 use softcm_fabric::CmMessage;
 use softcm_fabric::Network;
@@ -102,7 +101,7 @@ impl Common {
             network,
             endpoint,
             hooks,
-            card: Card::DEFAULT,
+            card: *crate::inherited_card().ok_or(rustix::io::Errno::INVAL)?,
             poller: Arc::new(Poller::new()?),
             cm_deadline: Deadline(AtomicU64::new(Deadline::NEVER)),
             verbs_deadline: Deadline(AtomicU64::new(Deadline::NEVER)),
@@ -122,7 +121,9 @@ impl Common {
     /// A port while it is up. Local links have no MTU of their own.
     #[inline]
     pub(crate) fn port(&self) -> Port {
-        Port::active(self.endpoint.map_or(Mtu::B4096, |endpoint| endpoint.mtu))
+        let on_network = self.endpoint.map(|endpoint| endpoint.mtu);
+        let smaller = on_network.filter(|mtu| mtu.bytes() < self.card.mtu.bytes());
+        Port::active(smaller.unwrap_or(self.card.mtu))
     }
 
     #[inline(always)]

@@ -9,6 +9,7 @@
 //! Connection messages are therefore read under the engine's lock, but given to the manager after it
 //! has been released.
 
+mod card;
 mod channels;
 mod cm_host;
 mod common;
@@ -24,6 +25,7 @@ mod tests;
 mod verbs_host;
 mod waiting;
 
+pub use card::inherited_card;
 pub use channels::ChannelFile;
 pub use notifier::{EventNotifier, Sleeper};
 pub use posting::Poster;

@@ -1,10 +1,10 @@
 //! The one way by which work requests reach the engine.
 
 use crate::{Node, VerbsHost, receive};
-use softcm_abi::{WcStatus, ibv_sge};
+use softcm_abi::ibv_sge;
 use softcm_hooks::{Address, Attempt, Call, Hooks, Notice, Request};
 use softcm_sync::BiasedGuard;
-use softcm_verbs::{Engine, Qpn, ReceiveTarget, Result, Room, SendRequest};
+use softcm_verbs::{Engine, Qpn, ReceiveTarget, Result, Room, SendRequest, WorkFault};
 
 /// Posts the requests of one call.
 pub struct Poster<'a>(Mode<'a>);
@@ -105,7 +105,7 @@ impl Poster<'_> {
 
 // A request that is refused, as by a full queue, is not shown to the hooks.
 impl Watched<'_> {
-    fn failure(self, request: Request<'_>) -> Option<WcStatus> {
+    fn fault(self, request: Request<'_>) -> Option<WorkFault> {
         self.hooks.admit_work(self.queue, request)
     }
 
@@ -117,9 +117,9 @@ impl Watched<'_> {
 
     #[cold]
     fn send_checked(self, qp: Qpn, request: SendRequest) -> Result<()> {
-        let failure = self.failure(Request::Send(&request));
-        self.node.with_engine(|engine| match failure {
-            Some(status) => engine.post_failing_send(qp, request, status),
+        let fault = self.fault(Request::Send(&request));
+        self.node.with_engine(|engine| match fault {
+            Some(fault) => engine.post_faulty_send(qp, request, fault),
             None => engine.post_send(qp, request),
         })
     }
@@ -127,7 +127,10 @@ impl Watched<'_> {
     #[cold]
     fn receive(self, queue: ReceiveTarget, wr_id: u64, list: &[ibv_sge]) -> Result<()> {
         self.node.with_engine(|engine| engine.check_recv(queue, list))?;
-        let failure = self.failure(Request::Receive { wr_id, list });
+        let failure = match self.fault(Request::Receive { wr_id, list }) {
+            Some(WorkFault::Fails(status)) => Some(status),
+            _ => None,
+        };
         self.node.with_engine(|engine| engine.post_recv(queue, wr_id, list, failure))
     }
 }

@@ -19,8 +19,10 @@ const STREAM_REST: Duration = Duration::from_micros(2);
 #[inline]
 pub(crate) fn is_one_sided(header: &Header) -> bool {
     let op = Op::from_raw(header.op);
-    matches!(op, Some(Op::Write | Op::Read | Op::CompareSwap | Op::FetchAdd | Op::AtomicWrite))
-        && !header.has(Flags::IMMEDIATE)
+    matches!(
+        op,
+        Some(Op::Write | Op::Read | Op::CompareSwap | Op::FetchAdd | Op::AtomicWrite | Op::Proceed)
+    ) && !header.has(Flags::IMMEDIATE)
 }
 
 /// Takes up to `budget` records from one link, and returns how many.

@@ -130,6 +130,10 @@ impl Host for VerbsHost {
         self.common.card
     }
 
+    fn lock_limit(&self) -> Option<u64> {
+        crate::card::lock_limit()
+    }
+
     fn port(&self, _device: Plug) -> softcm_verbs::Port {
         self.common.port()
     }

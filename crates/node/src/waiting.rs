@@ -47,7 +47,11 @@ impl Node {
                     receive::from_busy_links(&mut engine, POLL_BATCH.max(limit));
                     receive::settle(&mut engine);
                 }
-                engine.poll_cq(cq, limit, &mut deliver)
+                let count = engine.poll_cq(cq, limit, &mut deliver);
+                if matches!(count, Ok(0)) && engine.hurry() {
+                    receive::settle(&mut engine);
+                }
+                count
             })?;
             self.deliver_cm_input();
             // Delivering can take long, so the last thing before a zero is a look at the CQ.
@@ -104,7 +108,10 @@ impl Node {
     ) -> std::result::Result<T, Sleeper> {
         let common = &self.cm_host.common;
         let taken = notifier.watched(|| {
-            self.cm_host.with_engine(|engine| engine.host().wake_policy.begin_spin());
+            self.cm_host.with_engine(|engine| {
+                engine.host().wake_policy.begin_spin();
+                engine.hurry();
+            });
             let deadline = common.now() + SPIN;
             loop {
                 if let Some(taken) = notifier.has_event().then(&mut take).flatten() {

@@ -44,6 +44,7 @@ extern "C" fn softcm_loaded() {
         heap::set_reserve_aside();
         FOLDER.get_or_init(Folder::inherited);
         softcm_lab_agent::inherited_session();
+        softcm_node::inherited_card();
         command::line();
         threads::note_affinity();
         last_thread::watch_main_thread();

@@ -43,6 +43,8 @@ pub struct TestHost {
     pub copies: usize,
     /// To the other side.
     pub route: Route,
+    pub card: Card,
+    pub lock_limit: Option<u64>,
     side: usize,
 }
 
@@ -67,6 +69,8 @@ impl TestHost {
             peers: Published::default(),
             copies: 0,
             route,
+            card: Card::DEFAULT,
+            lock_limit: None,
             side,
         }
     }
@@ -82,6 +86,14 @@ impl TestHost {
 }
 
 impl Host for TestHost {
+    fn card(&self) -> Card {
+        self.card
+    }
+
+    fn lock_limit(&self) -> Option<u64> {
+        self.lock_limit
+    }
+
     fn now(&self) -> Duration {
         self.now
     }

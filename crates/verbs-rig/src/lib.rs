@@ -64,9 +64,13 @@ pub fn on_every_wire(test: impl Fn(&mut Pair)) {
 
 impl Pair {
     pub fn new(wire: Wire) -> Self {
+        Self::with_card(wire, Card::DEFAULT)
+    }
+
+    pub fn with_card(wire: Wire, card: Card) -> Self {
         let side = |index| match wire {
-            Wire::Local => Side::new(index, Route::Local(1 - index as u32)),
-            _ => Side::new(index, REMOTE),
+            Wire::Local => Side::with_card(index, Route::Local(1 - index as u32), card),
+            _ => Side::with_card(index, REMOTE, card),
         };
         let random = Random(if let Wire::Rough { seed } = wire { seed } else { 0 });
         Self { a: side(0), b: side(1), wire, is_cut: false, random, late: Default::default() }
@@ -130,6 +134,13 @@ impl Pair {
     pub fn settle(&mut self) {
         self.run_for(Duration::from_secs(3600));
         assert_eq!([&self.a, &self.b].map(|side| side.engine().host().wake), [None; 2]);
+    }
+
+    /// As [`run_for`](Self::run_for), but the clock goes on after the last timer.
+    pub fn let_pass(&mut self, time: Duration) {
+        let end = self.now() + time;
+        self.run_for(time);
+        [&self.a, &self.b].into_iter().for_each(|side| side.engine().host().now = end);
     }
 
     /// Packets take no time.

@@ -27,8 +27,9 @@ pub struct Side {
     pub pd: PdId,
     pub cq: CqId,
     pub context: ContextId,
-    /// For all of the memory, with every right.
+    /// The local key for all of the memory, with every right.
     pub key: u32,
+    pub card: Card,
     index: usize,
 }
 
@@ -53,13 +54,19 @@ pub fn usual_attributes() -> ibv_qp_attr {
 
 impl Side {
     pub fn new(index: usize, route: Route) -> Self {
-        let device = SharedEngine::new(TestHost::new(index, route));
+        Self::with_card(index, route, Card::DEFAULT)
+    }
+
+    pub fn with_card(index: usize, route: Route, card: Card) -> Self {
+        let mut host = TestHost::new(index, route);
+        host.card = card;
+        let device = SharedEngine::new(host);
         let mut engine = device.lock();
         let context = engine.open(Plug(0), Arc::new(Mute)).unwrap();
         let pd = engine.alloc_pd(context).unwrap();
         let (cq, ..) = engine.create_cq(context, 4096, None, 0).unwrap();
         drop(engine);
-        let side = Self { device, pd, cq, context, key: 0, index };
+        let side = Self { device, pd, cq, context, key: 0, card, index };
         Self { key: side.register(0, MEMORY, EVERYTHING), ..side }
     }
 
@@ -88,7 +95,7 @@ impl Side {
             max_recv_wr: 255,
             max_send_sge: 4,
             max_recv_sge: 4,
-            max_inline_data: 512,
+            max_inline_data: self.card.max_inline.min(512),
         };
         let (pd, send_cq, recv_cq) = (self.pd, self.cq, self.cq);
         let spec = QpSpec { service, pd, send_cq, recv_cq, srq, cap, signal_all: false, cookie: 0 };
@@ -142,11 +149,12 @@ impl Side {
 
     /// What a peer names to reach `offset` here.
     pub fn target(&self, offset: usize) -> Target {
-        Target::Memory { address: BASE + offset as u64, key: self.key }
+        Target::Memory { address: BASE + offset as u64, key: self.card.rkey_of(self.key) }
     }
 
     pub fn atomic_target(&self, offset: usize, operand: u64, compare: u64) -> Target {
-        Target::Atomic { address: BASE + offset as u64, key: self.key, operand, compare }
+        let key = self.card.rkey_of(self.key);
+        Target::Atomic { address: BASE + offset as u64, key, operand, compare }
     }
 
     /// A signalled request for `length` bytes at `offset` here.

@@ -11,7 +11,7 @@ use crate::error::{require, unused, within};
 use crate::events::Tally;
 use crate::keys::Entry;
 use crate::network::PathState;
-use crate::requester::Requester;
+use crate::requester::{Intake, Requester};
 use crate::responder::Responder;
 use crate::{
     Card, Claimant, ContextId, CqId, Engine, Error, EventSource, Header, Host, Observation, Path,
@@ -70,6 +70,7 @@ pub(crate) struct Qp {
     pub has_bound: bool,
     /// Whether the QP is in the queue for room on some route.
     pub blocked: bool,
+    pub intake: Intake,
     pub requester: Requester,
     pub responder: Responder,
     pub groups: u32,
@@ -90,12 +91,16 @@ fn checked_capacity(card: &Card, spec: &QpSpec) -> Result<ibv_qp_cap> {
     within("max_inline_data", wanted.max_inline_data, 0..=card.max_inline)?;
     // A send queue entry has room for either a list or inline data, whichever is larger.
     let entry = wanted.max_inline_data.max(wanted.max_send_sge * 16);
+    let (max_send_sge, max_inline_data) = match card.rounds_queues_up {
+        true => ((entry / 16).min(card.max_sge), entry.min(card.max_inline)),
+        false => (wanted.max_send_sge, wanted.max_inline_data),
+    };
     Ok(ibv_qp_cap {
-        max_send_wr: card.depth_for(wanted.max_send_wr),
-        max_recv_wr: card.depth_for(max_recv_wr),
-        max_send_sge: (entry / 16).min(card.max_sge),
+        max_send_wr: card.depth_for(wanted.max_send_wr, card.max_queue_depth),
+        max_recv_wr: card.depth_for(max_recv_wr, card.max_queue_depth),
+        max_send_sge,
         max_recv_sge,
-        max_inline_data: entry,
+        max_inline_data,
     })
 }
 
@@ -137,6 +142,7 @@ impl<H: Host> Engine<H> {
             is_reused: false,
             has_bound: false,
             blocked: false,
+            intake: Intake::new(&resources.card, &cap),
             requester: Requester::default(),
             responder: Responder::new(&cap),
             groups: 0,
@@ -293,6 +299,8 @@ impl Qp {
         self.blocked = false;
         // A query still shows where the sequence numbers stood.
         let (sent, received) = (self.requester.next(), self.responder.shown_psn());
+        resources.forget_slots(self.send_cq, self.number);
+        self.intake = Intake::new(&resources.card, &self.attributes.cap);
         self.requester = Requester::default();
         self.responder = Responder::new(&self.attributes.cap);
         self.requester.skip_to(sent);
@@ -303,6 +311,8 @@ impl Qp {
         self.withdraw(resources);
         self.abandon_replies(resources);
         self.end_copies(resources);
+        self.forget_late_acks();
+        resources.release_held(self.number);
         self.leave_window(resources);
         resources.set_timer(self.number, &mut self.requester.deadline, None);
     }

@@ -22,7 +22,7 @@ impl<H: Host> Engine<H> {
             .then(|| resources.resolve_path(qp.device, &wanted.ah_attr))
             .transpose()?;
 
-        qp.store(wanted, mask);
+        qp.store(&resources.card, wanted, mask);
         if let Some(path) = path {
             qp.connect(resources, &path);
         }
@@ -69,18 +69,23 @@ impl Qp {
                 .filter(|access| !access.intersects(for_regions))
                 .ok_or(Error::BadArgument("qp_access_flags"))?;
         }
-        let (port, reads) = (u32::from(PORT), u32::from(card.max_rd_atomic));
+        let port = u32::from(PORT);
         let ranges = [
             (QpMask::PORT, "port_num", wanted.port_num.into(), port..=port),
             (QpMask::PKEY_INDEX, "pkey_index", wanted.pkey_index.into(), 0..=0),
             (QpMask::PATH_MTU, "path_mtu", wanted.path_mtu, Mtu::B256 as u32..=Mtu::B4096 as u32),
             (QpMask::TIMEOUT, "timeout", wanted.timeout.into(), 0..=31),
-            (QpMask::MAX_QP_RD_ATOMIC, "max_rd_atomic", wanted.max_rd_atomic.into(), 0..=reads),
+            (
+                QpMask::MAX_QP_RD_ATOMIC,
+                "max_rd_atomic",
+                wanted.max_rd_atomic.into(),
+                0..=card.max_rd_atomic,
+            ),
             (
                 QpMask::MAX_DEST_RD_ATOMIC,
                 "max_dest_rd_atomic",
                 wanted.max_dest_rd_atomic.into(),
-                0..=reads,
+                0..=card.max_dest_rd_atomic,
             ),
         ];
         for (_, field, value, range) in ranges.into_iter().filter(|(flag, ..)| mask.contains(*flag))
@@ -90,7 +95,7 @@ impl Qp {
         Ok(next)
     }
 
-    fn store(&mut self, wanted: &ibv_qp_attr, mask: QpMask) {
+    fn store(&mut self, card: &Card, wanted: &ibv_qp_attr, mask: QpMask) {
         macro_rules! store {
             ($($flag:ident => $field:ident $(& $bits:literal)?),*) => {$(
                 if mask.contains(QpMask::$flag) {
@@ -108,8 +113,13 @@ impl Qp {
         }
         // Soft-RoCE and mlx5 keep these as powers of two.
         let attributes = &mut self.attributes;
-        for depth in [&mut attributes.max_rd_atomic, &mut attributes.max_dest_rd_atomic] {
-            *depth = if *depth == 0 { 0 } else { depth.next_power_of_two() };
+        for (depth, limit) in [
+            (&mut attributes.max_rd_atomic, card.max_rd_atomic),
+            (&mut attributes.max_dest_rd_atomic, card.max_dest_rd_atomic),
+        ] {
+            if card.rounds_queues_up && *depth > 0 {
+                *depth = depth.next_power_of_two().min(limit as u8);
+            }
         }
     }
 
@@ -139,7 +149,10 @@ impl Qp {
                 self.responder.expect(Psn::new(self.attributes.rq_psn));
                 self.responder.peer_run = (!self.is_reused).then_some(0);
             }
-            (QpState::Rtr, QpState::Rts) => self.requester.start(Psn::new(self.attributes.sq_psn)),
+            (QpState::Rtr, QpState::Rts) => {
+                self.requester.start(Psn::new(self.attributes.sq_psn));
+                self.requester.hears_at_once = self.service == QpType::RC;
+            }
             _ => {}
         }
         self.requester.announce_drained =

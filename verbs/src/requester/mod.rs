@@ -2,9 +2,14 @@
 
 mod express;
 mod injection;
+mod intake;
 mod pacing;
+mod passing;
 mod responses;
 mod transmit;
+
+pub use injection::WorkFault;
+pub(crate) use intake::Intake;
 
 use crate::copies::Copies;
 use crate::engine::Resources;
@@ -15,6 +20,7 @@ use crate::{
     SendRequest,
 };
 use express::Express;
+use injection::{Fate, LateAcks};
 use softcm_abi::{QpState, SendFlags, WcFlags, WcStatus, WrOpcode, ibv_wc};
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -25,8 +31,14 @@ struct Work {
     first_psn: Psn,
     /// Zero until the work has begun and been given sequence numbers.
     packets: u32,
-    /// Reported once all earlier work has completed.
-    failure: Option<Box<SendFailure>>,
+    fate: Option<Box<Fate>>,
+}
+
+impl Work {
+    #[inline(always)]
+    fn new(request: SendRequest, length: u32, fate: Option<Box<Fate>>) -> Self {
+        Self { request, length, first_psn: Psn::default(), packets: 0, fate }
+    }
 }
 
 /// Why nothing is sent until the timer fires.
@@ -66,6 +78,11 @@ pub(crate) struct Requester {
     recovering: bool,
     /// The peer cannot fetch from this process.
     by_value_only: bool,
+    /// It is an RC QP that has started, and no acknowledgement is to be late.
+    pub hears_at_once: bool,
+    late_acks: Option<Box<LateAcks>>,
+    /// Reads have been sent whose answers wait for an [`Op::Proceed`](crate::Op::Proceed).
+    holds_reads: bool,
     pub copies: Copies,
     pub announce_drained: bool,
     pub deadline: Option<Duration>,
@@ -112,7 +129,10 @@ impl<H: Host> Engine<H> {
     #[inline(always)]
     pub fn post_built(&mut self, qpn: Qpn, build: impl Fn() -> SendRequest) -> Result<()> {
         let (qp, resources, request) = (self.qps.get_mut(qpn)?, &mut self.resources, build());
-        let length = qp.check_send(&resources.card, &request, 0)?;
+        let length = qp.check_request(&resources.card, &request)?;
+        if !qp.has_plain_room(0) {
+            return qp.post_to_intake(resources, build(), length);
+        }
         match qp.try_express(resources, &request, length) {
             Some(Express::Complete) => {}
             Some(Express::Sent) => qp.await_ack(build, length),
@@ -124,7 +144,7 @@ impl<H: Host> Engine<H> {
     /// How many more requests the send queue has room for.
     pub fn send_room(&mut self, qpn: Qpn) -> Result<Room> {
         let qp = self.qps.get_mut(qpn)?;
-        Ok(Room::new(qp.attributes.cap.max_send_wr, qp.requester.queue.len()))
+        Ok(qp.send_room())
     }
 
     /// Whether the QP would take all of these requests.
@@ -152,6 +172,16 @@ impl Qp {
     /// Returns the message's length. `ahead` requests will be queued before this one.
     #[inline(always)]
     fn check_send(&self, card: &Card, request: &SendRequest, ahead: usize) -> Result<u32> {
+        let length = self.check_request(card, request)?;
+        if !self.has_plain_room(ahead) {
+            self.send_room().check(ahead)?;
+        }
+        Ok(length)
+    }
+
+    /// Checks all but the room in the queue, and returns the message's length.
+    #[inline(always)]
+    fn check_request(&self, card: &Card, request: &SendRequest) -> Result<u32> {
         let cap = &self.attributes.cap;
         require(
             matches!(self.state, QpState::Rts | QpState::Sqd | QpState::Err),
@@ -159,16 +189,19 @@ impl Qp {
         )?;
         match &request.data {
             SendData::One(_) => within("num_sge", 1u32, 0..=cap.max_send_sge),
+            SendData::Registered(list) if request.opcode == WrOpcode::Read => {
+                within("num_sge", list.len(), 0..=cap.max_send_sge.min(card.max_read_sge))
+            }
             SendData::Registered(list) => within("num_sge", list.len(), 0..=cap.max_send_sge),
             SendData::Inline(bytes) => {
                 within("the inline length", bytes.len(), 0..=cap.max_inline_data)
             }
         }?;
-        let (opcode, service, depth) = (request.opcode, self.service, cap.max_send_wr);
+        let (opcode, service) = (request.opcode, self.service);
         require(request.suits(service), Error::UnsuitableRequest { opcode, service })?;
-        let length = within("the message's length", request.length(), 0..=card.max_message)?;
-        require(self.requester.queue.len() + ahead < depth as usize, Error::QueueFull { depth })?;
-        Ok(length)
+        let (length, limit) = (request.length(), card.max_message);
+        require(length <= limit.into(), Error::TooLong { length, limit })?;
+        Ok(length as u32)
     }
 
     fn queue_send<H: Host>(
@@ -177,6 +210,9 @@ impl Qp {
         request: SendRequest,
         length: u32,
     ) {
+        if self.intake.is_in_use() {
+            return self.take_in(resources, request, length, None);
+        }
         match self.try_express(resources, &request, length) {
             Some(Express::Complete) => {}
             Some(Express::Sent) => self.await_ack(|| request, length),
@@ -189,7 +225,7 @@ impl Qp {
     fn await_ack(&mut self, build: impl FnOnce() -> SendRequest, length: u32) {
         let (packets, requester) = (self.summary.packets_for(length), &mut self.requester);
         let first_psn = requester.next;
-        let work = || Work { request: build(), length, first_psn, packets, failure: None };
+        let work = || Work { request: build(), length, first_psn, packets, fate: None };
         // A place is made first, so that the work is written once and never moved.
         requester.queue.extend(std::iter::once_with(work));
         requester.cursor += 1;
@@ -203,10 +239,15 @@ impl Qp {
         resources: &mut Resources<H>,
         request: SendRequest,
         length: u32,
-        failure: Option<Box<SendFailure>>,
+        fate: Option<Box<Fate>>,
     ) {
-        let work = Work { request, length, first_psn: Psn::default(), packets: 0, failure };
-        self.requester.queue.push_back(work);
+        self.requester.queue.push_back(Work::new(request, length, fate));
+        self.look_at_queue(resources);
+    }
+
+    /// New work has been added.
+    #[inline(always)]
+    fn look_at_queue<H: Host>(&mut self, resources: &mut Resources<H>) {
         match self.state {
             QpState::Err => self.flush_sends(resources),
             _ => {
@@ -220,7 +261,7 @@ impl Qp {
         }
     }
 
-    /// Errors are reported even if the work was not signalled.
+    /// The request is the oldest that is unfinished. Errors are reported even if it was not signalled.
     #[inline(always)]
     fn report<H: Host>(
         &self,
@@ -247,7 +288,7 @@ impl Qp {
                     completion.wc_flags = WcFlags::WITH_IMM.bits();
                 }
             }
-            resources.complete(self.send_cq, completion, false);
+            resources.complete(self.send_cq, completion, false, || self.origin_of(request));
         }
     }
 
@@ -279,6 +320,7 @@ impl Qp {
     }
 
     pub(crate) fn flush_sends<H: Host>(&mut self, resources: &mut Resources<H>) {
+        self.empty_intake();
         while !self.requester.queue.is_empty() {
             self.complete_oldest_with(resources, SendFailure::Flushed);
         }

@@ -13,7 +13,7 @@ const RETRY_FOR_EVER: u8 = 7;
 
 impl Requester {
     #[inline]
-    fn is_in_flight(&self, psn: Psn) -> bool {
+    pub(super) fn is_in_flight(&self, psn: Psn) -> bool {
         psn.since(self.unacked) < self.highest.since(self.unacked)
     }
 
@@ -44,7 +44,7 @@ impl Qp {
         header: &Header,
         payload: &[u8],
     ) {
-        if self.service != QpType::RC {
+        if !self.requester.hears_at_once && !self.hears_now(resources, op, header, payload) {
             return;
         }
         match op {
@@ -68,7 +68,7 @@ impl Qp {
 
     /// Completes the work before `end`, which is in flight or just past it.
     #[inline]
-    fn acknowledge<H: Host>(&mut self, resources: &mut Resources<H>, end: Psn) {
+    pub(super) fn acknowledge<H: Host>(&mut self, resources: &mut Resources<H>, end: Psn) {
         while let remaining @ 1.. = end.since(self.requester.unacked)
             && let Some(work) = self.requester.queue.front()
         {
@@ -224,7 +224,7 @@ impl Qp {
 
     fn retry<H: Host>(&mut self, resources: &mut Resources<H>) {
         if self.requester.retries >= self.attributes.retry_cnt {
-            return self.fail_oldest(resources, SendFailure::NoAnswer);
+            return self.fail_oldest(resources, self.why_unanswered());
         }
         self.requester.retries += 1;
         self.go_back(resources);

@@ -1,6 +1,7 @@
 //! Turning work into packets, or into a copy that needs none.
 
 use super::Work;
+use super::injection::Fate;
 use crate::engine::Resources;
 use crate::host::Spans;
 use crate::network::PathState;
@@ -20,7 +21,7 @@ pub(super) const LARGE: u32 = 32 << 10;
 const OWN_QKEY: u32 = 1 << 31;
 
 /// Why the work at the cursor goes no further for now.
-enum Stop {
+pub(super) enum Stop {
     /// Until earlier work completes.
     Wait,
     Full(Route),
@@ -49,6 +50,7 @@ impl Qp {
         if self.route.is_lossy() {
             self.watch_flight(resources);
         }
+        self.let_reads_proceed(resources);
         let requester = &mut self.requester;
         if requester.announce_drained && requester.is_idle() {
             requester.announce_drained = false;
@@ -66,21 +68,22 @@ impl Qp {
                 self.fail_oldest(resources, failure)
             }
             Stop::Failed(failure) => {
-                self.requester.queue[self.requester.cursor].failure = Some(Box::new(failure))
+                self.requester.queue[self.requester.cursor].fate =
+                    Some(Box::new(Fate::Fails(failure)))
             }
         }
     }
 
     #[inline]
-    fn current(&self) -> &Work {
+    pub(super) fn current(&self) -> &Work {
         &self.requester.queue[self.requester.cursor]
     }
 
     #[inline]
     fn step<H: Host>(&mut self, resources: &mut Resources<H>) -> Step {
         let work = self.current();
-        if let Some(failure) = &work.failure {
-            return Err(Stop::Failed(**failure));
+        if let Some(fate) = &work.fate {
+            return self.meet_fate(resources, **fate);
         }
         if work.packets == 0 {
             if self.state != QpState::Rts {
@@ -139,7 +142,10 @@ impl Qp {
         let outcome = match (request.opcode, &request.target) {
             (_, Target::Datagram { .. }) => self.send_datagram(resources),
             (WrOpcode::Write | WrOpcode::Read, _)
-                if *length > 0 && is_in_step && resources.host.can_transfer(self.route) =>
+                if *length > 0
+                    && is_in_step
+                    && self.may_copy(&resources.card, request)
+                    && resources.host.can_transfer(self.route) =>
             {
                 // A large read is worth a wait for its turn: as packets it would be copied twice.
                 let worth_waiting = request.opcode == WrOpcode::Read && *length > LARGE;
@@ -150,6 +156,11 @@ impl Qp {
                 } else {
                     Ok(false)
                 };
+            }
+            (WrOpcode::SendWithInv, _) => {
+                // It may invalidate the key of an earlier read.
+                self.let_reads_proceed(resources);
+                return Ok(false);
             }
             (WrOpcode::BindMw | WrOpcode::LocalInv, _) if !alone => Err(Stop::Wait),
             (WrOpcode::BindMw, Target::Window(binding)) => resources
@@ -387,8 +398,8 @@ impl Qp {
             return Ok(false);
         }
         self.local_memory(resources, Access::empty(), 0, element.length)?;
-        let reference =
-            Reference { address: element.addr, length: element.length, key: element.lkey };
+        let key = resources.card.rkey_of(element.lkey);
+        let reference = Reference { address: element.addr, length: element.length, key };
         let header = self.request_header(op, Flags::FIRST | Flags::LAST | Flags::BY_REFERENCE);
         self.emit(resources, self.route, &header, reference.as_bytes(), (0, 0)).map(|()| true)
     }
@@ -398,19 +409,21 @@ impl Qp {
         if self.requester.asked >= self.attributes.max_rd_atomic.max(1).into() {
             return Err(Stop::Wait);
         }
+        let opcode = self.current().request.opcode;
+        if resources.card.lacks(opcode) {
+            return Err(Stop::Failed(SendFailure::NotSupported(opcode)));
+        }
+        let syndrome = self.hint_for_query(resources);
         let work = self.current();
-        let whole = Flags::FIRST | Flags::LAST;
+        let header_of =
+            |op| Header { syndrome, ..self.request_header(op, Flags::FIRST | Flags::LAST) };
         let mut responses = 1;
         match (work.request.opcode, &work.request.target) {
-            (WrOpcode::AtomicWrite, _) => self.emit(
-                resources,
-                self.route,
-                &self.request_header(Op::AtomicWrite, whole),
-                &[],
-                (0, 8),
-            )?,
+            (WrOpcode::AtomicWrite, _) => {
+                self.emit(resources, self.route, &header_of(Op::AtomicWrite), &[], (0, 8))?
+            }
             (WrOpcode::Flush, _) => {
-                let header = self.request_header(Op::Flush, whole);
+                let header = header_of(Op::Flush);
                 self.emit(resources, self.route, &header, &[], (0, 0))?
             }
             (opcode, Target::Atomic { operand, compare, .. }) => {
@@ -418,7 +431,7 @@ impl Qp {
                 self.emit(
                     resources,
                     self.route,
-                    &self.request_header(op, whole),
+                    &header_of(op),
                     [*operand, *compare].as_bytes(),
                     (0, 0),
                 )?;
@@ -428,7 +441,7 @@ impl Qp {
                 responses = self.read_piece(work.packets - index).ok_or(Stop::Wait)?;
                 let mtu = self.summary.mtu.bytes();
                 let offset = index * mtu;
-                let mut header = self.request_header(Op::Read, whole);
+                let mut header = header_of(Op::Read);
                 header.address = header.address.wrapping_add(offset.into());
                 header.length = (work.length - offset).min(responses * mtu);
                 self.emit(resources, self.route, &header, &[], (0, 0))?;

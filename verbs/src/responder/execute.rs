@@ -3,8 +3,9 @@
 use super::replies::Reply;
 use crate::engine::Resources;
 use crate::limits::MAX_RD_ATOMIC;
-use crate::packet::Reference;
+use crate::packet::{QueryHint, Reference};
 use crate::qp::Qp;
+use crate::strict_cq::Origin;
 use crate::{
     AtomicOp, Claimant, Direction, Flags, FlushScope, Header, Host, Local, Op, RequestFailure,
     Transfer, require,
@@ -253,7 +254,7 @@ impl Qp {
         }
         resources
             .keys
-            .locate(self.claim(need), key, address, length.into())
+            .locate_for_peer(self.claim(need), key, address, length.into())
             .map_err(RequestFailure::Key)
     }
 
@@ -276,6 +277,9 @@ impl Qp {
             return Ok(self.answer_once(op, header, 0));
         }
         require(self.attributes.max_dest_rd_atomic > 0, RequestFailure::NoReadResources)?;
+        if resources.card.enforces_read_depth {
+            self.check_read_depth(header)?;
+        }
         let (need, atomic) =
             match (op, <[u64; 2]>::read_from_bytes(payload), u64::read_from_bytes(payload)) {
                 (Op::Read, ..)
@@ -306,6 +310,17 @@ impl Qp {
         Ok(self.answer_once(op, header, old))
     }
 
+    /// A local requester says how many it has in flight. Of another host's, only those whose
+    /// answers wait here are known.
+    fn check_read_depth(&self, header: &Header) -> Result<(), RequestFailure> {
+        let ahead = match self.route.is_lossy() {
+            true => self.responder.replies.len() as u8,
+            false => QueryHint::from_raw(header.syndrome).ahead,
+        };
+        let limit = self.attributes.max_dest_rd_atomic;
+        require(ahead < limit, RequestFailure::ReadDepthExceeded { outstanding: ahead + 1, limit })
+    }
+
     /// Earlier writes are visible as soon as they are carried out, so a flush has only to be allowed.
     fn check_flush<H: Host>(
         &self,
@@ -318,7 +333,7 @@ impl Qp {
             true => (keys.first_address(header.key).unwrap_or(0), 0),
             false => (header.address, header.length.into()),
         };
-        let located = keys.locate(self.claim(scope.needs()), header.key, address, length);
+        let located = keys.locate_for_peer(self.claim(scope.needs()), header.key, address, length);
         located.map(drop).map_err(RequestFailure::Key)
     }
 
@@ -372,7 +387,8 @@ impl Qp {
             wc_flags: flags.bits(),
             ..ibv_wc::default()
         };
-        let fitted = resources.complete(self.recv_cq, completion, header.has(Flags::SOLICITED));
+        let solicited = header.has(Flags::SOLICITED);
+        let fitted = resources.complete(self.recv_cq, completion, solicited, || Origin::Receive);
         require(fitted, RequestFailure::CqOverrun)
     }
 }

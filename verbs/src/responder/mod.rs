@@ -9,8 +9,10 @@ pub(crate) use replies::report_drop;
 
 use crate::engine::Resources;
 use crate::error::require;
+use crate::packet::QueryHint;
 use crate::qp::Qp;
 use crate::receive_queue::{Receive, ReceiveQueue};
+use crate::strict_cq::Origin;
 use crate::{
     Engine, Error, Flags, Header, Host, Incident, Observation, Op, Psn, ReceiveTarget,
     RequestFailure, Result, Room, Syndrome,
@@ -70,6 +72,11 @@ impl Responder {
     #[inline]
     pub(crate) fn expect(&mut self, next: Psn) {
         (self.expected, self.dropping_since) = (next, None);
+    }
+
+    #[inline]
+    pub(crate) fn has_receive(&self) -> bool {
+        !self.receives.posted.is_empty()
     }
 
     /// One past the last packet that was carried out.
@@ -139,6 +146,7 @@ impl Qp {
         }
         match self.service {
             _ if op == Op::Touch => self.take_touch(resources, header),
+            _ if op == Op::Proceed => self.send_replies(resources),
             QpType::RC if header.psn != self.responder.expected => {
                 self.take_out_of_order(resources, op, header, payload)
             }
@@ -161,7 +169,9 @@ impl Qp {
                 self.responder.expected = self.responder.expected.plus(packets);
                 self.note_in_step(resources, header);
                 if !matches!(op, Op::Send | Op::Write) {
-                    self.send_replies(resources);
+                    if !QueryHint::from_raw(header.syndrome).is_held {
+                        self.send_replies(resources);
+                    }
                 } else if header.has(Flags::ACK_WANTED | Flags::LAST) {
                     self.owe_ack(resources);
                 }
@@ -392,6 +402,7 @@ impl Qp {
             self.recv_cq,
             ibv_wc { wr_id, status, qp_num, ..ibv_wc::default() },
             false,
+            || Origin::Receive,
         )
     }
 

@@ -47,7 +47,7 @@ impl Reply {
 
 /// Tells a local RC requester that its packet met no QP that would take it.
 pub(crate) fn report_drop(host: &mut impl Host, from: Route, op: Op, request: &Header) {
-    if !op.is_for_requester() && op != Op::Touch {
+    if op.is_request() {
         turn_back(host, from, request, Syndrome::Dropped);
     }
 }

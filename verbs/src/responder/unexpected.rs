@@ -19,8 +19,11 @@ impl Qp {
         header: &Header,
         payload: &[u8],
     ) -> bool {
-        let is_request = !op.is_for_requester() && op != Op::Touch;
-        let is_heard = is_request && !from.is_lossy() && self.listens_to(header);
+        if op == Op::Proceed {
+            // The reads that it is for may have been taken here.
+            self.send_replies(resources);
+        }
+        let is_heard = op.is_request() && !from.is_lossy() && self.listens_to(header);
         let is_taken = is_heard && !self.route.is_lossy() && self.has_gids_of(header);
         if is_taken && header.has(Flags::BY_REFERENCE) {
             turn_back(&mut resources.host, from, header, Syndrome::SendByValue);

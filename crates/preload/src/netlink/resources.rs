@@ -167,9 +167,9 @@ impl Held<'_> {
                 .u64(Users, (*users).into())
                 .u8(AdaptiveModeration, 0)
                 .u32(ContextNumber, number(context)),
-            Details::Region { pd, key, length } => body
-                .with(shows_keys.then_some(*key), |body, key| {
-                    body.u32(RemoteKey, key).u32(LocalKey, key)
+            Details::Region { pd, lkey, rkey, length } => body
+                .with(shows_keys.then_some((*lkey, *rkey)), |body, (lkey, rkey)| {
+                    body.u32(RemoteKey, rkey).u32(LocalKey, lkey)
                 })
                 .u64(RegionLength, *length)
                 .u32(PdNumber, number(pd)),

@@ -29,7 +29,7 @@ impl Fabric for Sample {
     }
 
     fn owners(&self) -> Result<Vec<Owner>> {
-        let details = Details::Region { pd: 0, key: 0x1234, length: 64 };
+        let details = Details::Region { pd: 0, lkey: 0x1234, rkey: 0x1234, length: 64 };
         let region = |handle| Resource { device: Some(INDEX), handle, details: details.clone() };
         let owner =
             |slot| Owner { pid: 100 + slot, slot, resources: (0..REGIONS).map(region).collect() };

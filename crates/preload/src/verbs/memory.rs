@@ -91,7 +91,7 @@ pub(super) fn register(pd: &Pd, span: Span, iova: u64, access: c_uint) -> Result
         length,
         handle: KeyId::of(key).0,
         lkey: key,
-        rkey: key,
+        rkey: node.card().rkey_of(key),
     };
     Ok(Box::new(Mr { head: Head::new(head), owner: Owner(node), key }))
 }
