@@ -32,7 +32,7 @@ use softcm_os::descriptors::Hidden;
 use softcm_os::mapping::Mapping;
 use softcm_os::shareable::Shareable;
 use softcm_os::threads::{self, LIVE_THREAD_WORDS, LiveThread};
-use softcm_shm::published::{self, Shape, Table, Withdrawn};
+use softcm_shm::published::{Shape, Table, Withdrawn};
 use softcm_shm::ring;
 use softcm_sync::Arc;
 use softcm_verbs::{Refused, Transfer};
@@ -324,16 +324,8 @@ impl Links {
 
     /// When this returns, no peer is using `what`, or will.
     pub fn withdraw(&mut self, what: Withdrawn) {
-        if self.own.table.withdraw(what) {
-            for outbound in self.peers.values().filter_map(|peer| peer.outbound.as_ref()) {
-                for slot in outbound.slots() {
-                    let mut attempts = 0;
-                    published::revoke(slot, what, |thread| {
-                        softcm_sync::back_off(&mut attempts);
-                        threads::may_be_in_a_copy(thread)
-                    });
-                }
-            }
-        }
+        let outbounds = self.peers.values().filter_map(|peer| peer.outbound.as_ref());
+        let slots = outbounds.flat_map(Outbound::slots);
+        self.own.table.take_back(what, slots, threads::may_be_in_a_copy);
     }
 }

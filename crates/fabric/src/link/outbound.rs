@@ -5,7 +5,7 @@ use super::{RING_CELLS, greeting};
 use crate::registered;
 use softcm_os::descriptors::Hidden;
 use softcm_os::mapping::Mapping;
-use softcm_shm::alarm::{self, Waker};
+use softcm_shm::alarm::Waker;
 use softcm_shm::ring::Producer;
 use softcm_verbs::{Part, Refused};
 use std::collections::VecDeque;
@@ -30,7 +30,6 @@ pub struct Outbound {
     receiver: Option<Receiver>,
     /// Control records that found the ring full. Nothing else goes until they have.
     waiting: VecDeque<(u8, Vec<u8>)>,
-    may_owe_wake: bool,
 }
 
 impl Outbound {
@@ -44,7 +43,6 @@ impl Outbound {
                 waker: Waker::default(),
             }),
             waiting: VecDeque::new(),
-            may_owe_wake: false,
         }
     }
 
@@ -78,19 +76,14 @@ impl Outbound {
         // Takes a later record's cache line from the receiver now, so that writing it need not wait.
         self.ring.words().prefetch_for_writing(self.ring.word_ahead(CLAIM_AHEAD));
         self.write(kind, header, payload, CONTROL_HEADROOM)?;
-        self.may_owe_wake = true;
-        if self.receiver.as_ref().is_some_and(|receiver| alarm::is_set(&receiver.alarm, 0)) {
-            self.wake();
-        }
+        self.wake_if(Waker::must_wake_unfenced);
         Ok(())
     }
 
     /// Call when records have come from the receiver.
     #[inline]
     pub(super) fn note_answer(&mut self) {
-        if self.may_owe_wake {
-            self.wake();
-        }
+        self.wake_if(Waker::must_wake_after_answer);
     }
 
     #[inline(always)]
@@ -147,9 +140,13 @@ impl Outbound {
 
     #[inline(always)]
     fn wake(&mut self) {
-        self.may_owe_wake = false;
+        self.wake_if(Waker::must_wake);
+    }
+
+    #[inline(always)]
+    fn wake_if(&mut self, must_wake: impl FnOnce(&mut Waker, &Mapping, usize) -> bool) {
         if let Some(Receiver { socket, alarm, waker }) = &mut self.receiver
-            && waker.must_wake(alarm, 0)
+            && must_wake(waker, alarm, 0)
         {
             greeting::ring_doorbell(socket);
         }
