@@ -303,7 +303,7 @@ MUTANTS = [
     Mutant(
         "a completion is not shown to pollers",
         "arm-vs-completion",
-        [Edit("verbs/src/completion.rs", "cq.backlog.0.store(true, Ordering::Release);", "")],
+        [Edit("verbs/src/completion.rs", "self.backlog.0.store(true, Ordering::Release);", "")],
     ),
     Mutant(
         "deregistration keeps the key",

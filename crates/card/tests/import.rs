@@ -111,11 +111,11 @@ fn bad_text_is_refused_with_its_line_and_the_cause() {
         (String::new(), "no line starts with `hca_id:`"),
         (brief.into(), "line 1: softcm0 is listed without its limits. Run `ibv_devinfo -v`"),
         (with(&[("max_cqe", None)]), "line 1: softcm0 has no max_cqe line"),
-        (with(&[("max_msg_sz", None)]), "line 72: port 1 of softcm0 has no max_msg_sz line"),
+        (with(&[("max_msg_sz", None)]), "line 73: port 1 of softcm0 has no max_msg_sz line"),
         (with(&[("max_qp", Some("32,768"))]), "line 12: max_qp is `32,768`, which ibv_devinfo"),
         (with(&[("max_qp", Some("0"))]), "line 12: max_qp is 0, and softcm cannot model that"),
         (with(&[("max_qp", Some("1\nmax_qp: 2"))]), "line 13: max_qp is not as line 12 gave it"),
-        (with(&[("active_mtu", Some("1024 (5)"))]), "line 75: active_mtu is `1024 (5)`"),
+        (with(&[("active_mtu", Some("1024 (5)"))]), "line 76: active_mtu is `1024 (5)`"),
     ] {
         let refusal = card_of(&text, None).unwrap_err();
         assert!(refusal.starts_with(wanted), "{refusal}");

@@ -2,7 +2,7 @@
 
 use crate::{EventNotifier, Node};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use softcm_abi::{Errno, WcStatus};
+use softcm_abi::Errno;
 use softcm_cm_core::DeviceId;
 use softcm_cm_core::host::{Envelope, Peer};
 use softcm_fabric::{Folder, ProcessId, Registry};
@@ -34,7 +34,7 @@ impl Hooks for Fragile {
         false
     }
 
-    fn admit_work(&'static self, _: Address, _: Request<'_>) -> Option<WcStatus> {
+    fn admit_work(&'static self, _: Address, _: Request<'_>) -> Option<softcm_verbs::WorkFault> {
         None
     }
 
