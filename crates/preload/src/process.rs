@@ -74,9 +74,28 @@ pub(crate) fn attempt<T>(
     object: Option<Address>,
     act: impl FnOnce() -> Result<T>,
 ) -> Result<T> {
+    if_admitted(call, object, || Attempt::Call(call, object), act)
+}
+
+/// As [`attempt`], for a call that makes something on a device.
+#[inline]
+pub(crate) fn attempt_on_device<T>(
+    call: Call,
+    device: &Device,
+    act: impl FnOnce() -> Result<T>,
+) -> Result<T> {
+    if_admitted(call, None, || Attempt::Create(call, device.plug), act)
+}
+
+#[inline(always)]
+fn if_admitted<T>(
+    call: Call,
+    object: Option<Address>,
+    attempt: impl FnOnce() -> Attempt<'static>,
+    act: impl FnOnce() -> Result<T>,
+) -> Result<T> {
     let Some(hooks) = node().ok().and_then(Node::hooks) else { return act() };
-    let outcome =
-        hooks.admit(Attempt::Call(call, object)).map_err(Error::from).and_then(|()| act());
+    let outcome = hooks.admit(attempt()).map_err(Error::from).and_then(|()| act());
     outcome.inspect_err(|error| hooks.notice(Notice::Failed { call, object, errno: error.errno() }))
 }
 

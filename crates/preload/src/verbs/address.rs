@@ -31,7 +31,7 @@ fn create(pd: &Pd, address: &ibv_ah_attr) -> Result<Box<Ah>> {
 #[unsafe(no_mangle)]
 #[entry_point]
 unsafe extern "C" fn ibv_create_ah(pd: &Pd, address: &ibv_ah_attr) -> *mut Ah {
-    tracking::make(|| create(pd, address))
+    tracking::make(pd.context, || create(pd, address))
 }
 
 #[unsafe(no_mangle)]
@@ -86,7 +86,7 @@ unsafe extern "C" fn ibv_create_ah_from_wc(
     grh: Option<&[u8; GRH_LEN]>,
     port: u8,
 ) -> *mut Ah {
-    tracking::make(|| create(pd, &reply_address(pd.context, port, completion, grh)?))
+    tracking::make(pd.context, || create(pd, &reply_address(pd.context, port, completion, grh)?))
 }
 
 #[unsafe(no_mangle)]

@@ -64,7 +64,7 @@ unsafe extern "C" fn ibv_reg_buf_mr(
     length: usize,
     access: c_uint,
 ) -> *mut Mr {
-    tracking::make(|| {
+    tracking::make(pd.context, || {
         buffer.ok_or(Error::BadArgument("buf"))?.require_holds(pd, address, length)?;
         // SAFETY: the program is registering the range.
         register(pd, unsafe { Span::new(address as u64, length as u64) }, address as u64, access)
@@ -93,7 +93,7 @@ const HAS_BUFFER: u64 = 1 << 5;
 #[entry_point]
 unsafe extern "C" fn ibv_reg_mr_ex(pd: &Pd, wish: *const RegionWish) -> *mut Mr {
     // SAFETY: a member is read only if the mask says that the program has set it.
-    tracking::make(|| unsafe {
+    tracking::make(pd.context, || unsafe {
         let mask = (*wish).comp_mask;
         require(
             mask & !(HAS_IOVA | HAS_ADDRESS | HAS_BUFFER) == 0,

@@ -171,7 +171,7 @@ unsafe extern "C" fn ibv_open_device(device: *const Device) -> *mut ibv_context 
         let device = Arc::clone(&ManuallyDrop::new(unsafe { Arc::from_raw(device) }));
         let node = process::node()?;
         let (opening, descriptor) =
-            process::attempt(Call::OpenDevice, None, || Opening::new(node, &device))?;
+            process::attempt_on_device(Call::OpenDevice, &device, || Opening::new(node, &device))?;
         let context = hand_over(Context {
             head: Head::new(head(node, &device, descriptor.as_raw_fd())),
             device,
@@ -225,7 +225,7 @@ impl Pd {
 #[unsafe(no_mangle)]
 #[entry_point]
 unsafe extern "C" fn ibv_alloc_pd(context: ContextPtr) -> *mut Pd {
-    tracking::make(|| {
+    tracking::make(context, || {
         let (node, opening) = context.opening()?;
         let id = node.with_engine(|engine| engine.alloc_pd(opening.id))?;
         let head = Head::new(ibv_pd { context: context.0, handle: id.0 });

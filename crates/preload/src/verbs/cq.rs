@@ -79,7 +79,7 @@ unsafe extern "C" fn ibv_create_cq(
     channel: Option<&CompChannel>,
     vector: u32,
 ) -> *mut Cq {
-    tracking::make(|| {
+    tracking::make(context, || {
         Cq::create(context, (capacity, vector), cq_context, channel, ibv_cq_ex::default())
     })
 }
@@ -88,11 +88,9 @@ unsafe extern "C" fn ibv_create_cq(
 #[entry_point]
 unsafe extern "C" fn ibv_resize_cq(cq: &Cq, capacity: u32) -> c_int {
     status(|| {
-        let capacity = cq
-            .check_handle()?
-            .owner
-            .node()?
-            .with_engine(|engine| engine.resize_cq(cq.id, capacity))?;
+        let node = cq.check_handle()?.owner.node()?;
+        let resize = || node.with_engine(|engine| engine.resize_cq(cq.id, capacity));
+        let capacity = attempt(Call::ResizeCq, Some(Address::of(cq)), resize)?;
         // SAFETY: only this call writes the field.
         unsafe { (*cq.head.as_ptr())._cq.cqe = capacity as c_int };
         Ok(())

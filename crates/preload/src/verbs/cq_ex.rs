@@ -24,7 +24,7 @@ pub(super) unsafe extern "C" fn create_cq_ex(
     context: ContextPtr,
     wanted: *const ibv_cq_init_attr_ex,
 ) -> *mut Cq {
-    tracking::make(|| {
+    tracking::make(context, || {
         // SAFETY: the last fields are read only if the mask says that the program has them.
         let (sizes, cq_context, channel) = unsafe {
             let mask = CqInitMask::from_bits((*wanted).comp_mask)

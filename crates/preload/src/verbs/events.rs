@@ -52,7 +52,7 @@ pub(super) fn close_program_descriptor(descriptor: OwnedFd) {
 #[unsafe(no_mangle)]
 #[entry_point]
 unsafe extern "C" fn ibv_create_comp_channel(context: ContextPtr) -> *mut CompChannel {
-    tracking::make(|| {
+    tracking::make(context, || {
         let (node, opening) = context.opening()?;
         let (notifier, descriptor) = EventNotifier::new()?;
         let id = node.with_engine(|engine| engine.create_channel(opening.id, notifier.clone()))?;

@@ -41,7 +41,7 @@ unsafe extern "C" fn ibv_reg_mr(
 ) -> *mut Mr {
     // SAFETY: the program is registering the range.
     let span = unsafe { Span::new(addr as u64, length as u64) };
-    tracking::make(|| register(pd, span, addr as u64, access))
+    tracking::make(pd.context, || register(pd, span, addr as u64, access))
 }
 
 #[unsafe(no_mangle)]
@@ -55,7 +55,7 @@ unsafe extern "C" fn ibv_reg_mr_iova(
 ) -> *mut Mr {
     // SAFETY: the program is registering the range.
     let span = unsafe { Span::new(addr as u64, length as u64) };
-    tracking::make(|| register(pd, span, iova, access))
+    tracking::make(pd.context, || register(pd, span, iova, access))
 }
 
 #[unsafe(no_mangle)]
@@ -69,7 +69,7 @@ unsafe extern "C" fn ibv_reg_mr_iova2(
 ) -> *mut Mr {
     // SAFETY: the program is registering the range.
     let span = unsafe { Span::new(addr as u64, length as u64) };
-    tracking::make(|| register(pd, span, iova, access))
+    tracking::make(pd.context, || register(pd, span, iova, access))
 }
 
 pub(super) fn register(pd: &Pd, span: Span, iova: u64, access: c_uint) -> Result<Box<Mr>> {
@@ -184,7 +184,7 @@ impl Mw {
 
 #[entry_point]
 pub(super) unsafe extern "C" fn alloc_mw(pd: &Pd, raw_kind: u32) -> *mut Mw {
-    tracking::make(|| {
+    tracking::make(pd.context, || {
         let (node, id) = pd.id()?;
         let kind = MwType::from_raw(raw_kind).ok_or(Error::BadArgument("type"))?;
         let rkey = node.with_engine(|engine| engine.alloc_window(id, kind))?;

@@ -107,17 +107,17 @@ unsafe fn create(
 #[entry_point]
 unsafe extern "C" fn ibv_create_qp(pd: &Pd, wanted: &mut ibv_qp_init_attr) -> *mut Qp {
     // SAFETY: these are the program's arguments.
-    tracking::make(|| unsafe { create(pd, wanted, None) })
+    tracking::make(pd.context, || unsafe { create(pd, wanted, None) })
 }
 
 #[entry_point]
 pub(super) unsafe extern "C" fn create_qp_ex(
-    _context: ContextPtr,
+    context: ContextPtr,
     wanted: *mut ibv_qp_init_attr_ex,
 ) -> *mut Qp {
     // SAFETY: the last fields are read only if the mask says that the program has them, and the
     // first are those of an `ibv_qp_init_attr`.
-    tracking::make(|| unsafe {
+    tracking::make(context, || unsafe {
         let mask = QpInitMask::from_bits((*wanted).comp_mask)
             .ok_or(Error::Unsupported("a bit of comp_mask"))?;
         require(

@@ -24,7 +24,7 @@ handled!(Srq: handle == |srq| srq.id.0);
 #[unsafe(no_mangle)]
 #[entry_point]
 unsafe extern "C" fn ibv_create_srq(pd: &Pd, wanted: &mut ibv_srq_init_attr) -> *mut Srq {
-    tracking::make(|| {
+    tracking::make(pd.context, || {
         let (node, pd_id) = pd.check_handle()?.id()?;
         create_at(|address| {
             let (id, real) =

@@ -1,18 +1,18 @@
 //! Tells the hooks of each object's life. Without hooks, each function only runs its call.
 
 use super::address::Ah;
-use super::context::Pd;
+use super::context::{ContextPtr, Pd};
 use super::cq::Cq;
 use super::events::CompChannel;
 use super::memory::{Mr, Mw};
 use super::qp::Qp;
 use super::srq::Srq;
 use crate::boundary::{Result, pointer};
-use crate::process::{self, attempt};
+use crate::process::{self, attempt_on_device};
 use softcm_abi::{
     ibv_ah, ibv_comp_channel, ibv_context, ibv_cq, ibv_mr, ibv_mw, ibv_pd, ibv_qp, ibv_srq,
 };
-use softcm_hooks::{Address, Created, Hooks, Notice, ObjectKind, Target, Waiting};
+use softcm_hooks::{Address, Attempt, Created, Hooks, Notice, ObjectKind, Target, Waiting};
 use softcm_node::Node;
 use softcm_verbs::Qpn;
 use std::ffi::CStr;
@@ -52,9 +52,12 @@ tracked! {
 
 /// For a verb that gives a new object, or null on failure.
 #[inline]
-pub(super) fn make<T: Tracked>(call: impl FnOnce() -> Result<Box<T>>) -> *mut T {
+pub(super) fn make<T: Tracked>(
+    context: ContextPtr,
+    call: impl FnOnce() -> Result<Box<T>>,
+) -> *mut T {
     pointer(|| {
-        let made = Box::into_raw(attempt(T::KIND.calls().0, None, call)?);
+        let made = Box::into_raw(attempt_on_device(T::KIND.calls().0, &context.device, call)?);
         // SAFETY: the object is whole, and nobody else has it yet.
         process::joined().and_then(Node::hooks).inspect(|hooks| unsafe { note_made(*hooks, made) });
         Ok(made)
@@ -84,6 +87,8 @@ unsafe fn note_made<T: Tracked>(hooks: &'static dyn Hooks, made: *mut T) {
 pub(super) fn unmake<T: Tracked>(made: *mut T, release: impl FnOnce() -> Result<()>) -> Result<()> {
     let Some(hooks) = process::joined().and_then(Node::hooks) else { return release() };
     let (call, address) = (T::KIND.calls().1, Address::of(made));
+    // No action that fits a destroy call makes it fail.
+    let _ = hooks.admit(Attempt::Call(call, Some(address)));
     let awaits_acks = matches!(T::KIND, ObjectKind::Cq | ObjectKind::Qp | ObjectKind::Srq);
     let waiting = awaits_acks.then(|| Waiting::begin(hooks, call, Target::Object(address)));
     let outcome = release();
