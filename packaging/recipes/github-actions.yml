@@ -1,5 +1,6 @@
-# Runs a project's RDMA tests on an ordinary runner. Copy it to .github/workflows/rdma.yml, and set
-# the repository variable SOFTCM_GIT to the URL that you get softcm from.
+# Gates a project's pull requests on its RDMA tests, on ordinary runners. Copy it to
+# .github/workflows/rdma.yml, and set the repository variable SOFTCM_GIT to the URL that you get
+# softcm from. Commit softcm.known, which `--write-known` makes. ./test.sh is the command to sweep.
 name: RDMA tests
 on: [push, pull_request]
 
@@ -9,6 +10,10 @@ permissions:
 jobs:
   test:
     runs-on: ubuntu-latest
+    strategy:
+      fail-fast: false
+      matrix:
+        shard: [1, 2, 3, 4]
     steps:
       - uses: actions/checkout@v4
       - name: Install rdma-core
@@ -21,5 +26,20 @@ jobs:
         run: |
           cargo install --locked --git "$SOFTCM_GIT" softcm
           softcm doctor
+      - name: Build
+        run: make && mkdir results
       - name: Test
-        run: softcm run --private -- make test
+        if: matrix.shard == 1
+        run: softcm run --private --require-rdma --known softcm.known --junit results/run.xml -- make test
+      - name: Sweep
+        env:
+          SHARD: ${{ matrix.shard }}/${{ strategy.job-total }}
+        run: |
+          softcm sweep --require-rdma --known softcm.known --shard "$SHARD" --budget 20m \
+            --junit results/sweep.xml --html results/sweep.html -- ./test.sh
+      - name: Keep the results
+        if: ${{ !cancelled() }}
+        uses: actions/upload-artifact@v4
+        with:
+          name: softcm-${{ matrix.shard }}
+          path: results

@@ -3,7 +3,7 @@
 use crate::Lab;
 use softcm_lab::fault::{OCCURRENCES_TRIED, Point};
 use softcm_lab::trace::Entry;
-use softcm_wire::cm::{CommId, Kind, Mad};
+use softcm_wire::cm::{Kind, Mad};
 use std::collections::HashMap;
 
 /// The occurrences of each point that have been reported.
@@ -14,7 +14,7 @@ pub(crate) struct Survey(HashMap<Point, Vec<Option<Transmission>>>);
 #[derive(Clone, Copy, PartialEq)]
 struct Transmission {
     leaving: bool,
-    ends: [Option<CommId>; 2],
+    ends: [Option<u32>; 2],
     transaction: u64,
 }
 
@@ -26,15 +26,27 @@ impl Lab {
         }
     }
 
-    /// Retransmissions, and the MRAs that answer them, depend on the machine's load. They are left
-    /// out, so that a sweep plans the same faults each time.
+    /// Leaves out what depends on timing, so that a sweep plans the same faults each time.
     pub(crate) fn survey_message(&self, mad: &Mad, leaving: bool) {
-        let (kind, ends) = (mad.message.kind(), [mad.message.sender(), mad.message.receiver()]);
-        let is_lookup = matches!(kind, Kind::SidrReq | Kind::SidrRep);
-        let transaction = if is_lookup { mad.transaction_id } else { 0 };
-        let transmission = Some(Transmission { leaving, ends, transaction });
-        if kind != Kind::Mra && self.is_worth_reporting(Point::Message(kind), transmission) {
-            self.record(reached(Point::Message(kind), leaving));
+        let mut ends = [mad.message.sender(), mad.message.receiver()].map(|id| id.map(|id| id.0));
+        ends.sort_unstable();
+        let report = |kind, leaving, transaction| {
+            let transmission = Transmission { leaving, ends, transaction };
+            if self.is_worth_reporting(Point::Message(kind), Some(transmission)) {
+                self.record(reached(Point::Message(kind), leaving));
+            }
+        };
+        match mad.message.kind() {
+            // It answers a retransmission.
+            Kind::Mra => {}
+            // Which side hangs up first is often a race, so each is taken to receive both. A rule
+            // that names the sender meets its message as that leaves.
+            Kind::Dreq | Kind::Drep => {
+                report(Kind::Dreq, false, 0);
+                report(Kind::Drep, false, 0);
+            }
+            kind @ (Kind::SidrReq | Kind::SidrRep) => report(kind, leaving, mad.transaction_id),
+            kind => report(kind, leaving, 0),
         }
     }
 
