@@ -3,24 +3,23 @@
 use crate::Lab;
 use crate::places::Subject;
 use rustix::process::{Signal, getpid, kill_process};
-use softcm_abi::WcStatus;
 use softcm_cm_core::Errno;
 use softcm_fabric::{DeviceError, Registry, announce};
 use softcm_lab::fault::{Action, Firing, Point};
 use softcm_lab::trace::{Entry, Object};
-use softcm_verbs::Plug;
+use softcm_verbs::{Plug, WorkFault};
 use std::collections::BTreeSet;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 impl Lab {
     /// Passes a point in a thread of the program that holds no lock. Gives the error with which the
-    /// call must fail, or the status with which the work must complete.
+    /// call must fail, or the fault that the work must suffer.
     pub(crate) fn pass(
         &'static self,
         point: Point,
         object: Option<Object>,
-    ) -> Result<Option<WcStatus>, Errno> {
+    ) -> Result<Option<WorkFault>, Errno> {
         self.pass_with(point, Subject::Object(object))
     }
 
@@ -33,7 +32,7 @@ impl Lab {
         &'static self,
         point: Point,
         subject: Subject<'_>,
-    ) -> Result<Option<WcStatus>, Errno> {
+    ) -> Result<Option<WorkFault>, Errno> {
         if crate::IS_PROBING.get() {
             return Ok(None);
         }
@@ -41,17 +40,26 @@ impl Lab {
         self.survey(point);
         // A rule that drops an event has acted before the event was queued.
         let firings = self.reach(point, subject, |_, rule| rule.action != Action::Drop);
-        let mut outcome = Ok(None);
+        let (mut outcome, mut faults) = (Ok(()), Vec::new());
         for firing in &firings {
             self.fire(firing, subject.object(), (0, 0));
             match firing.rule.action {
                 Action::Delay(time) => crate::sleep(time),
                 Action::Fail(errno) => outcome = Err(errno),
-                Action::Completion(status) => outcome = Ok(Some(status)),
+                Action::Completion(status) => faults.push(WorkFault::Fails(status)),
+                Action::Lose => faults.push(WorkFault::Lost),
+                Action::Late(time) => faults.push(WorkFault::Late(time)),
+                Action::LateAck(time) => faults.push(WorkFault::LateAck(time)),
                 _ => self.follow_changes(),
             }
         }
-        outcome
+        // A request suffers only the worst.
+        let severity = |fault: &WorkFault| match fault {
+            WorkFault::Late(_) | WorkFault::LateAck(_) => 0,
+            WorkFault::Lost => 1,
+            WorkFault::Fails(_) => 2,
+        };
+        outcome.map(|()| faults.into_iter().max_by_key(severity))
     }
 
     /// Records a firing, and carries it out if its action is not the point's own business. It takes
@@ -76,6 +84,7 @@ impl Lab {
             // `pass` and `messages.rs` carry these out, as each changes what happens at its point.
             Action::Drop | Action::Duplicate | Action::Delay(_) | Action::Burst(_) => return,
             Action::Reject(_) | Action::Fail(_) | Action::Completion(_) => return,
+            Action::Late(_) | Action::Lose | Action::LateAck(_) => return,
         }
         announce(registry, Duration::ZERO);
     }

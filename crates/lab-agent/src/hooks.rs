@@ -36,7 +36,7 @@ impl Hooks for Lab {
             Request::Send(request) => Work::of(request.opcode)?,
             Request::Receive { .. } => Work::Recv,
         };
-        self.pass(Point::Work(work), self.object_at(queue)).ok()?.map(WorkFault::Fails)
+        self.pass(Point::Work(work), self.object_at(queue)).ok()?
     }
 
     fn carry(&'static self, direction: Direction, envelope: &Envelope, mad: &MadBytes) {

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use softcm_report::sweep::{Pattern, Shard};
 
+use crate::card;
 use crate::lab::known;
 use crate::lab::live::mark_for_rules;
 use crate::lab::options::{Level, seconds, time_scale};
@@ -107,6 +108,9 @@ pub(crate) struct Sweep {
     /// Also write the results as JUnit XML
     #[arg(long, help_heading = RESULTS, value_name = "FILE")]
     pub(super) junit: Option<PathBuf>,
+
+    #[command(flatten)]
+    pub(super) card: card::Options,
 }
 
 const EXAMPLES: &str = "\

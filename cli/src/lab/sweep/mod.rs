@@ -17,6 +17,7 @@ use softcm_report::sweep::{self, Case, Pattern, Planned, ended_well};
 pub(crate) use flags::Sweep;
 use runner::{Runner, shell_words};
 
+use crate::card::Chosen;
 use crate::exit::{Exit, print, say};
 
 /// The least time-out that is chosen by itself, and how many clean runs fit in it otherwise.
@@ -163,10 +164,10 @@ fn tell_what_is_left(runner: &Runner<'_>, chosen: &[Planned], left: &[Planned]) 
         return Ok(());
     }
     write(&path, &rules(left))?;
-    let (coverage, folder) =
-        (sweep::coverage(chosen, left), shell_words(&[runner.folder.clone().into()]));
-    let advice =
-        format!("{} lists them, and `--resume --out {folder}` tries them.", path.display());
+    let mut flags = vec!["--resume".into(), "--out".into(), runner.folder.clone().into()];
+    flags.extend(runner.card.iter().flat_map(Chosen::flags));
+    let (coverage, flags) = (sweep::coverage(chosen, left), shell_words(&flags));
+    let advice = format!("{} lists them. To try them, sweep again with {flags}", path.display());
     print(format!("\n{coverage}{}\n", printable(&advice)).as_bytes())
 }
 

@@ -21,6 +21,7 @@ use softcm_report::sweep::{self, Case, Depth, Judge, Planned};
 
 use super::Sweep;
 use super::history::History;
+use crate::card::Chosen;
 use crate::exit::say;
 use crate::lab::known::Baseline;
 use crate::lab::trace;
@@ -39,6 +40,7 @@ pub(super) struct Runner<'a> {
     pub(super) folder: PathBuf,
     /// Of `softcm run`, for every run.
     flags: Vec<OsString>,
+    pub(super) card: Option<Chosen>,
     pub(super) history: History,
     pub(super) judge: Judge,
     pub(super) baseline: Option<Mutex<Baseline>>,
@@ -51,6 +53,7 @@ impl<'a> Runner<'a> {
     pub(super) fn new(sweep: &'a Sweep) -> Result<Self> {
         let usable = |budget: Duration| (budget - budget / 50).saturating_sub(BUDGET_RESERVE);
         let deadline = sweep.budget.map(|budget| Instant::now() + usable(budget));
+        let card = sweep.card.choose()?;
         let baseline = sweep.known.open()?.map(Mutex::new);
         let folder = match &sweep.out {
             Some(folder) => fs::create_dir_all(folder).map(|()| folder.clone()),
@@ -64,7 +67,8 @@ impl<'a> Runner<'a> {
         flags.extend(sweep.own_network.then(|| "--own-network".into()));
         flags.push(sweep.check.flag().into());
         flags.extend(["--time-scale".into(), sweep.time_scale.to_string().into()]);
-        let mut plan_flags = Vec::from_iter(sweep.deep.then(|| "--deep".into()));
+        let mut plan_flags: Vec<_> = card.iter().flat_map(Chosen::flags).collect();
+        plan_flags.extend(sweep.deep.then(|| "--deep".into()));
         plan_flags.extend(sweep.after.iter().flat_map(|mark| ["--after".into(), mark.into()]));
         plan_flags.extend(sweep.require_rdma.then(|| "--require-rdma".into()));
         let description = command_line(&[&flags[..], &plan_flags].concat(), &sweep.command);
@@ -75,6 +79,7 @@ impl<'a> Runner<'a> {
             history: History::open(&folder, &description, sweep.resume)?,
             folder,
             flags,
+            card,
             judge: Judge::new(sweep.check.counted_bugs(), must_pass, wrong_exits),
             baseline,
             timeout: sweep.timeout.unwrap_or(CLEAN_TIMEOUT),
@@ -165,6 +170,7 @@ impl<'a> Runner<'a> {
         };
         let outcome = self.judge.outcome(&trace, rule, is_known);
         let outcome = outcome.with_context(|| format!("{} has no end", path.display()))?;
+        flags.extend(self.card.iter().flat_map(Chosen::flags));
         let case = Case {
             rule: rule.cloned(),
             evidence: sweep::evidence(&trace, &output(&self.file(number, "log")), outcome.verdict),
@@ -198,6 +204,7 @@ impl<'a> Runner<'a> {
         // AddressSanitizer would otherwise turn a crash into a clean exit with status 1.
         let mut run = process::Command::new(std::env::current_exe()?);
         crate::run::prepend_option(&mut run, "ASAN_OPTIONS", "abort_on_error=1");
+        self.card.iter().for_each(|card| card.set_environment(&mut run));
         let status = run
             .arg("run")
             .args(flags)

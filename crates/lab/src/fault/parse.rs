@@ -30,6 +30,9 @@ const ACTIONS: &[Action] = &[
     Action::Unreachable,
     Action::PortDown,
     Action::PortFlap(USUAL_DELAY),
+    Action::Late(USUAL_DELAY),
+    Action::Lose,
+    Action::LateAck(USUAL_DELAY),
 ];
 
 /// Why text is not a rule.
@@ -167,6 +170,8 @@ impl Reader {
         };
         match usual {
             Action::Delay(_) => Action::Delay(self.time("a delay", value)),
+            Action::Late(_) => Action::Late(self.time("a delay", value)),
+            Action::LateAck(_) => Action::LateAck(self.time("a delay", value)),
             Action::PortFlap(_) => Action::PortFlap(self.time("an outage", value)),
             Action::Burst(usual) => Action::Burst(self.number("a burst", value, 2..=1024, usual)),
             Action::Reject(usual) => {
@@ -178,7 +183,9 @@ impl Reader {
                 value,
                 COMPLETION_ERRORS.iter().copied(),
             )),
-            Action::Drop | Action::Duplicate | Action::Kill | Action::PortDown => usual,
+            Action::Drop | Action::Duplicate | Action::Lose | Action::Kill | Action::PortDown => {
+                usual
+            }
             Action::RemoveDevice | Action::AddrChange | Action::Unreachable => usual,
         }
     }

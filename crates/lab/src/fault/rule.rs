@@ -44,6 +44,12 @@ pub enum Action {
     Reject(u16),
     Fail(Errno),
     Completion(WcStatus),
+    /// The device starts a request this much later, and the caller goes on meanwhile.
+    Late(Duration),
+    /// A request never arrives.
+    Lose,
+    /// A request's acknowledgement is late.
+    LateAck(Duration),
     Kill,
     RemoveDevice,
     AddrChange,
@@ -146,6 +152,9 @@ impl Action {
             Self::Reject(_) => "reject",
             Self::Fail(_) => "fail",
             Self::Completion(_) => "wc",
+            Self::Late(_) => "late",
+            Self::Lose => "lose",
+            Self::LateAck(_) => "late-ack",
             Self::Kill => "kill",
             Self::RemoveDevice => "remove-device",
             Self::AddrChange => "addr-change",
@@ -158,6 +167,8 @@ impl Action {
     /// Whether this can happen at `point` on Linux. If not, the error says where it can.
     pub(crate) fn fits(self, point: Point) -> Result<(), &'static str> {
         let is_message = matches!(point, Point::Message(_));
+        let is_request = matches!(point, Point::Work(work) if work != Work::Recv);
+        let requests = (is_request, "send, write, read and atomic");
         let (fits, places) = match self {
             Self::Kill | Self::RemoveDevice | Self::AddrChange | Self::Unreachable => return Ok(()),
             Self::Delay(_) | Self::PortDown | Self::PortFlap(_) => return Ok(()),
@@ -180,10 +191,8 @@ impl Action {
                 matches!(point, Point::Call(_) | Point::Step(_)),
                 "calls, resolve-addr and resolve-route",
             ),
-            Self::Completion(status) if is_requesters(status) => (
-                matches!(point, Point::Work(work) if work != Work::Recv),
-                "send, write, read and atomic",
-            ),
+            Self::Late(_) | Self::Lose | Self::LateAck(_) => requests,
+            Self::Completion(status) if is_requesters(status) => requests,
             Self::Completion(_) => {
                 (matches!(point, Point::Work(_)), "send, write, read, atomic and recv")
             }
@@ -211,11 +220,13 @@ impl fmt::Display for Action {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.name())?;
         match *self {
-            Self::Delay(time) | Self::PortFlap(time) => match time.as_micros() {
-                micros if micros % 1_000_000 == 0 => write!(f, "={}s", micros / 1_000_000),
-                micros if micros % 1000 == 0 => write!(f, "={}ms", micros / 1000),
-                micros => write!(f, "={micros}us"),
-            },
+            Self::Delay(time) | Self::PortFlap(time) | Self::Late(time) | Self::LateAck(time) => {
+                match time.as_micros() {
+                    micros if micros % 1_000_000 == 0 => write!(f, "={}s", micros / 1_000_000),
+                    micros if micros % 1000 == 0 => write!(f, "={}ms", micros / 1000),
+                    micros => write!(f, "={micros}us"),
+                }
+            }
             Self::Burst(count) => write!(f, "={count}"),
             Self::Reject(reason) => write!(f, "={reason}"),
             Self::Fail(errno) => write!(f, "={}", errno.name()),
@@ -223,7 +234,7 @@ impl fmt::Display for Action {
                 let known = COMPLETION_ERRORS.iter().find(|(_, known)| *known == status);
                 write!(f, "={}", known.map_or("?", |(name, _)| name))
             }
-            Self::Drop | Self::Duplicate | Self::Kill => Ok(()),
+            Self::Drop | Self::Duplicate | Self::Lose | Self::Kill => Ok(()),
             Self::RemoveDevice | Self::AddrChange | Self::Unreachable | Self::PortDown => Ok(()),
         }
     }

@@ -143,7 +143,7 @@ fn deep_actions(point: Point) -> Vec<Action> {
         Point::Call(Call::PostSend | Call::PostRecv | Call::PostSrqRecv) | Point::Step(_) => vec![],
         Point::Message(_) => vec![],
         Point::Event(_) | Point::Call(_) | Point::Work(Work::Recv) => vec![delay],
-        Point::Work(_) => vec![delay, flap],
+        Point::Work(_) => vec![delay, flap, Late(RACE_WINDOW), Lose, LateAck(RACE_WINDOW)],
     }
 }
 
