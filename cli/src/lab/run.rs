@@ -152,6 +152,8 @@ impl Lab {
         let interval = if self.sweep_case.is_some() { SWEEP_LOOK_INTERVAL } else { LOOK_INTERVAL };
         let (mut looked, mut ended, mut patience) = (began, None, READ_INTERVAL);
         loop {
+            // A turn can be slow, and the command may end during it. So one that began late decides.
+            let is_late = self.sweep_case.is_some_and(|limit| began.elapsed() >= limit);
             if let Some(exit) = child.wait_for(patience)? {
                 let is_new = ended.is_none();
                 ended.get_or_insert((exit, Instant::now()));
@@ -179,7 +181,7 @@ impl Lab {
                 {
                     return Ok(ending(exit));
                 }
-                (.., Some(limit)) if began.elapsed() >= limit || getppid() != parent => {
+                (.., Some(limit)) if is_late || getppid() != parent => {
                     return Ok(self.supervisor.timed_out(limit));
                 }
                 _ => {}

@@ -172,10 +172,13 @@ impl Supervisor {
 
     fn report(&mut self, pid: u32, mut finding: Finding) {
         let Some(level) = self.level else { return };
-        for backtrace in &mut finding.backtraces {
-            self.symbols.name(&mut backtrace.frames);
-        }
         let counts = level.counts(finding.bug);
+        // Names are slow to find in a large program, and a warning prints none.
+        if counts || self.trace.is_some() && self.standstill.is_none() {
+            for backtrace in &mut finding.backtraces {
+                self.symbols.name(&mut backtrace.frames);
+            }
+        }
         self.findings.report(pid, &mut finding, counts);
         self.keep(note(pid, Entry::Finding(finding)));
     }
