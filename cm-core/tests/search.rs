@@ -143,9 +143,10 @@ fn a_failure_tells_each_step_and_what_followed() {
     let belief = |seen: &Seen| count(&seen.client, EventKind::TimewaitExit) == 1;
     let story = search(&only(Fault::EarlyTimer), belief).unwrap_err().to_string();
     let expected = [
-        "the belief is wrong (at cm-core/tests/search.rs:",
+        "at cm-core/tests/search.rs:",
+        ": the belief is wrong\n",
         "   1     0.000 s  REQ from 10.0.0.2 to 10.0.0.1 arrives\n",
-        "   5     1.000 s  your timer fires on 10.0.0.1\n",
+        "   5     1.000 s  your timer fires on 10.0.0.1, AHEAD of what was next\n",
         "10.0.0.1 id 2: rdma_disconnect\n",
         r#"replay("5:timer", scenario)"#,
     ];

@@ -59,7 +59,7 @@ fn forgetting_the_slow_id_connects_twice() {
     let forgets = |network: &Simulator| scenario(network, |_| {});
     let failure = Search::new().without(Fault::Unplug).run(forgets).unwrap_err();
     println!("{failure}");
-    assert_eq!(failure.schedule(), "1:lose:REQ");
+    assert_eq!(failure.schedule(), "1:timer");
     assert!(Search::new().replay(failure.schedule(), forgets).is_err());
 }
 

@@ -87,7 +87,7 @@ impl<'a> Execution<'a> {
                 let packet = self.take_oldest("arrives");
                 self.simulator.carry(packet);
             }
-            (None, None, Some(&timer)) => self.fire(timer),
+            (None, None, Some(&timer)) => self.fire(timer, ""),
             (None, None, None) => self.release(0),
         }
         Ok(true)
@@ -160,7 +160,7 @@ impl<'a> Execution<'a> {
                 self.kept_back.push(packet);
             }
             Move::Release(index, _) => self.release(index),
-            Move::Timer(index) => self.fire(timers[index]),
+            Move::Timer(index) => self.fire(timers[index], ", AHEAD of what was next"),
             Move::Unplug(address) => {
                 self.tell(|| format!("the device of {address} is REMOVED"));
                 self.node(address).unplug();
@@ -185,7 +185,7 @@ impl<'a> Execution<'a> {
         self.simulator.release(&packet);
     }
 
-    fn fire(&mut self, (time, due): (Duration, Due)) {
+    fn fire(&mut self, (time, due): (Duration, Due), remark: &str) {
         let mut network = self.simulator.0.network.lock();
         network.now = network.now.max(time);
         let (what, machine) = match due {
@@ -196,7 +196,7 @@ impl<'a> Execution<'a> {
             }
         };
         drop(network);
-        self.tell(|| format!("{what} on {machine}"));
+        self.tell(|| format!("{what} on {machine}{remark}"));
         self.simulator.jump_to(time, due);
     }
 

@@ -272,7 +272,7 @@ impl Failure {
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { reason, schedule, story, .. } = self;
-        write!(f, "{reason}\n{story}To run it again: Search::new().replay({schedule:?}, scenario)")
+        write!(f, "{reason}\n{story}To run it again: search.replay({schedule:?}, scenario)")
     }
 }
 

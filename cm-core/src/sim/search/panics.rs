@@ -31,6 +31,6 @@ pub(super) fn caught<T>(work: impl FnOnce() -> T) -> Result<T, String> {
     panic::catch_unwind(AssertUnwindSafe(work)).map_err(|payload| {
         let formatted = payload.downcast_ref::<String>().map(String::as_str);
         let message = formatted.or(payload.downcast_ref::<&str>().copied()).unwrap_or("a panic");
-        PLACE.take().map_or_else(|| message.to_owned(), |place| format!("{message} (at {place})"))
+        PLACE.take().map_or_else(|| message.to_owned(), |place| format!("at {place}: {message}"))
     })
 }
