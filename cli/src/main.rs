@@ -8,6 +8,7 @@ mod doctor;
 mod exit;
 mod lab;
 mod manual;
+mod play;
 mod procfs;
 mod roce;
 mod run;
@@ -26,6 +27,7 @@ enum Softcm {
     Fault(lab::live::Fault),
     Mark(lab::live::Mark),
     Trace(lab::trace::Traces),
+    Play(play::Play),
     Ls(lab::list::List),
     Device(device::Device),
     Card(card::Cards),
@@ -51,6 +53,7 @@ fn main() {
         Ok(Softcm::Fault(fault)) => fault.run(),
         Ok(Softcm::Mark(mark)) => mark.run(),
         Ok(Softcm::Trace(traces)) => traces.run(),
+        Ok(Softcm::Play(play)) => play.run(),
         Ok(Softcm::Ls(list)) => list.run(),
         Ok(Softcm::Device(device)) => device.run(),
         Ok(Softcm::Card(cards)) => cards.run(),

@@ -4,5 +4,6 @@ mod fabrics;
 mod guest;
 mod help;
 mod passing_through;
+mod play;
 mod programs;
 mod support;
