@@ -1,4 +1,4 @@
-"""The two places where the player runs: Linux in a guest, and softcm here."""
+"""Where sequences are played: on Linux in a guest, under softcm here, or in its simulator."""
 
 import contextlib
 import os
@@ -44,6 +44,13 @@ def wrapped(wrapper: list[str], build_player: Callable[[], Path]) -> Machine:
         return answered(sequences, done.output)
 
     return play
+
+
+def simulated(sequences: list[Sequence]) -> list[Sequence]:
+    """`softcm play` needs no second try, since its time is virtual."""
+    steps = render(sequences, with_answers=False)
+    played = parse(runner.check(["softcm", "play", "--no-ladder", "-"], text=steps))
+    return [replace(s, answers=p.answers) for s, p in zip(sequences, played, strict=True)]
 
 
 # The guest plays each batch that appears in the shared folder, until `alive` is gone.

@@ -24,7 +24,7 @@ def parse(text: str, name: str = "unnamed") -> list[Sequence]:
         line = " ".join(raw.partition("#")[0].split())
         if line.startswith("sequence "):
             groups.append((line.removeprefix("sequence "), []))
-        elif line:
+        elif line and line != "version 1":
             groups[-1][1].append(line)
     return [
         Sequence(

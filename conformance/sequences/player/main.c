@@ -4,6 +4,7 @@
 #include "player.h"
 
 #include <poll.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <sys/wait.h>
@@ -58,6 +59,18 @@ static bool set_plugged(bool plugged) {
     return done;
 }
 
+static bool holding;
+
+// The kernel's worker threads carry its messages. On one processor they cannot run while a real-time
+// thread does, so every message waits until this thread stops being one, or blocks.
+static void set_holding(bool wanted) {
+    if (!whole_machine || sysconf(_SC_NPROCESSORS_ONLN) != 1)
+        refuse("only `softcm play` and a guest with one processor can hold messages");
+    if (sched_setscheduler(0, wanted ? SCHED_FIFO : SCHED_OTHER, &(struct sched_param){wanted}))
+        refuse("cannot change the scheduling policy: %s", strerror(errno));
+    holding = wanted;
+}
+
 static void run_step(struct step *step) {
     const char *command = step->words[0];
     long began = now_ms();
@@ -75,7 +88,12 @@ static void run_step(struct step *step) {
             }
         }
         printf("%s", *separator ? "" : "nothing");
+    } else if (!strcmp(command, "hold") || !strcmp(command, "release")) {
+        set_holding(*command == 'h');
+        printf("ok");
     } else if (!strcmp(command, "wait")) {
+        if (holding)
+            refuse("the kernel's messages cannot be held during a wait");
         poll(NULL, 0, take_number(step, NULL, MAX_WAIT_MS));
         printf("ok");
         paused_ms += now_ms() - began;
@@ -110,12 +128,15 @@ static _Noreturn void play(char **lines, int count) {
         run_step(&step);
         if (!first_disconnect && has_disconnected)
             first_disconnect = step_began;
-        settle(whole_machine);
+        if (!holding)
+            settle(whole_machine);
         show_ready_channels();
         putchar('\n');
         slow = now_ms() - began > RETRY_MARGIN_MS ||
                (first_disconnect && now_ms() - first_disconnect > TIMEWAIT_MARGIN_MS);
     }
+    if (holding)
+        set_holding(false);
     if (unplugged && !set_plugged(true))
         refuse("cannot plug the device back in");
     putchar(slow ? TOO_SLOW : FINISHED);

@@ -16,7 +16,7 @@ struct step split_step(char *line) {
 
 uint32_t to_number(const char *text, uint32_t limit) {
     char *end;
-    unsigned long long value = strtoull(text, &end, 0);
+    unsigned long long value = strtoull(text, &end, strncmp(text, "0x", 2) ? 10 : 16);
     if (*text < '0' || *text > '9' || *end || value > limit)
         refuse("'%s' is not a number from 0 to %u", text, limit);
     return value;
