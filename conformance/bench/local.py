@@ -120,6 +120,21 @@ def growth_rows() -> Iterator[Row]:
     )  # fmt: skip
 
 
+def checked_rows() -> Iterator[Row]:
+    def rate(flags: str, options: str) -> float:
+        wrapper = ["softcm", "run", *flags.split(), "--"]
+        return perftest(wrapper, "send_bw", "message_rate", f"-s 8 -n 4000000 {options}")
+
+    for name, flags, options, share in (
+        ("check", "--check", "", 0.7),
+        ("check-events", "--check", "-e", 0.7),
+        ("check-all", "--check=all --card strict", "", 0.25),
+    ):
+        title = f"`{f'ib_send_bw {options}'.strip()}`, 8 bytes, under `{flags}`"
+        ours, plain = partial(rate, flags, options), partial(rate, "", options)
+        yield Row(name, title, "million/s", ours, "with no flag", plain, at_least=share)
+
+
 def hindered_rows() -> Iterator[Row]:
     """These must work, and have no target."""
     one_core = ["taskset", "-c", str(min(os.sched_getaffinity(0)))]
@@ -135,4 +150,5 @@ def hindered_rows() -> Iterator[Row]:
 def rows() -> Iterator[Row]:
     yield from speed_rows(SOFTCM)
     yield from growth_rows()
+    yield from checked_rows()
     yield from hindered_rows()

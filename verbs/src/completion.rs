@@ -7,10 +7,10 @@ use crate::strict_cq::{Origin, Tag, is_strict};
 use crate::{
     ChannelId, ContextId, CqId, Engine, Error, EventSource, Host, Observation, Qpn, Result,
 };
-use softcm_abi::{EventType, WcStatus, ibv_wc};
+use softcm_abi::{EventType, QpState, WcOpcode, WcStatus, ibv_wc};
 use softcm_sync::Arc;
 use softcm_sync::atomic::{AtomicBool, Ordering};
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 
 /// Tells a poller, without the engine's lock, whether a CQ holds completions.
 #[derive(Clone)]
@@ -49,6 +49,19 @@ pub(crate) struct Cq {
     backlog: Backlog,
     armed: Armed,
     overrun: bool,
+    /// It has not been empty since one of its QPs was destroyed.
+    may_hold_orphans: bool,
+}
+
+/// An armed CQ that holds completions. They came before it was armed, and raise no event.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Unpolled {
+    pub cookie: usize,
+    pub completions: usize,
+    /// Whether one is a receive's or has an error.
+    pub has_news: bool,
+    /// Whether any request is posted that could still complete on it.
+    pub expects_more: bool,
 }
 
 impl Cq {
@@ -96,6 +109,7 @@ impl<H: Host> Engine<H> {
             backlog: backlog.clone(),
             armed: Armed::No,
             overrun: false,
+            may_hold_orphans: false,
         })?;
         if let Some(channel) = channel {
             resources.channels[channel].users += 1;
@@ -136,8 +150,10 @@ impl<H: Host> Engine<H> {
         limit: usize,
         mut deliver: impl FnMut(ibv_wc),
     ) -> Result<usize> {
-        let cq = self.resources.cqs.get_mut(id)?;
-
+        if self.resources.cqs.get(id)?.may_hold_orphans {
+            self.observe_orphans(id, limit);
+        }
+        let cq = &mut self.resources.cqs[id];
         let mut count = 0;
         while count < limit
             && let Some(completion) = cq.entries.pop_front()
@@ -154,6 +170,48 @@ impl<H: Host> Engine<H> {
             }
         }
         Ok(count)
+    }
+
+    /// The first `limit` completions are about to be polled.
+    #[cold]
+    fn observe_orphans(&mut self, id: CqId, limit: usize) {
+        let cq = &mut self.resources.cqs[id];
+        for completion in cq.entries.iter().take(limit) {
+            if !self.qps.get_mut(Qpn(completion.qp_num)).is_ok_and(|qp| !qp.retired) {
+                self.resources
+                    .host
+                    .observe(Observation::StalePolled { cookie: cq.cookie, completion });
+            }
+        }
+        cq.may_hold_orphans = cq.entries.len() > limit;
+    }
+
+    pub fn unpolled(&self) -> Vec<Unpolled> {
+        let resources = &self.resources;
+        let held =
+            resources.cqs.ids_where(|cq| cq.armed == Armed::ForAny && !cq.entries.is_empty());
+        let mut expecting = BTreeSet::new();
+        for qp in self.qps.iter().take_while(|_| !held.is_empty()) {
+            let has_shared = qp
+                .srq
+                .filter(|_| !qp.retired)
+                .map(|srq| !resources.srqs[srq].queue.posted.is_empty());
+            let can_receive =
+                qp.state != QpState::Err && has_shared.unwrap_or(qp.responder.has_receive());
+            expecting.extend((can_receive || qp.responder.is_filling()).then_some(qp.recv_cq));
+            expecting.extend(
+                (qp.unfinished() > 0 || resources.holds.has(qp.number)).then_some(qp.send_cq),
+            );
+        }
+        let is_news = |it: &ibv_wc| {
+            it.status != WcStatus::Success as u32 || it.opcode & WcOpcode::Recv as u32 != 0
+        };
+        let describe = |id| {
+            let Cq { cookie, entries, .. } = &resources.cqs[id];
+            let (has_news, expects_more) = (entries.iter().any(is_news), expecting.contains(&id));
+            Unpolled { cookie: *cookie, completions: entries.len(), has_news, expects_more }
+        };
+        held.iter().copied().map(describe).collect()
     }
 
     /// The first half of destruction: the CQ raises no more events, and unfetched ones are gone.
@@ -208,6 +266,12 @@ impl<H: Host> Resources<H> {
         }
     }
 
+    /// One of the CQ's QPs is being destroyed.
+    pub(crate) fn note_orphans(&mut self, id: CqId) {
+        let cq = &mut self.cqs[id];
+        cq.may_hold_orphans = !cq.entries.is_empty();
+    }
+
     /// Takes a QP's completions off a CQ. An event that they raised stays.
     pub(crate) fn remove_completions(&mut self, id: CqId, qp: Qpn) {
         self.release_held(qp);
@@ -220,8 +284,12 @@ impl<H: Host> Resources<H> {
     /// The completion is lost.
     #[cold]
     pub(crate) fn overrun(&mut self, id: CqId, completion: &ibv_wc) {
-        self.host.observe(Observation::Lost { cq: id, completion });
         let cq = &mut self.cqs[id];
+        self.host.observe(Observation::Lost {
+            cookie: cq.cookie,
+            capacity: cq.capacity,
+            completion,
+        });
         if !std::mem::replace(&mut cq.overrun, true) {
             let (context, cookie) = (cq.context, cq.cookie);
             self.raise(context, EventType::CqErr, EventSource::Cq(id), cookie);

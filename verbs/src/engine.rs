@@ -14,9 +14,10 @@ use crate::registered::Registered;
 use crate::shared_queue::Srq;
 use crate::strict_cq::Holds;
 use crate::timers::Timers;
+use crate::watch::DeviceWrites;
 use crate::{
-    AhId, Card, ChannelId, ContextId, CqId, Header, Host, Op, Path, PdId, Qpn, Route, SrqId,
-    responder,
+    AhId, CallSite, Card, ChannelId, ContextId, CqId, Header, Host, Op, Path, PdId, Qpn, Route,
+    SrqId, responder,
 };
 use softcm_abi::QpType;
 use std::collections::{BTreeMap, VecDeque};
@@ -48,6 +49,10 @@ pub(crate) struct Resources<H> {
     pub flights: BTreeMap<u32, u32>,
     /// Routes whose window has opened in this batch.
     pub roomy: Vec<Route>,
+    /// Of the call that is posting.
+    pub call_site: CallSite,
+    /// Present if the host watches memory.
+    pub device_writes: Option<Box<DeviceWrites>>,
     pub registered: Registered,
     pub choices: Choices,
     pub lateness: Lateness,
@@ -58,6 +63,8 @@ impl<H: Host> Engine<H> {
     pub(crate) fn new(host: H) -> Self {
         let card = host.card();
         let resources = Resources {
+            device_writes: host.watches_memory().then(Box::default),
+            call_site: CallSite::default(),
             host,
             card,
             contexts: Table::new(u32::MAX),
@@ -83,6 +90,12 @@ impl<H: Host> Engine<H> {
     #[inline]
     pub fn host(&mut self) -> &mut H {
         &mut self.resources.host
+    }
+
+    /// Requests that are posted from now on keep this, for an observer.
+    #[inline]
+    pub fn set_call_site(&mut self, site: CallSite) {
+        self.resources.call_site = site;
     }
 
     #[inline]

@@ -1,11 +1,13 @@
 //! What the engine needs from the world. A host never calls back into the engine from these.
 
 use crate::{
-    Card, CopyMark, CqId, Grant, Header, Path, PathSummary, PdId, Plug, Port, Psn, Qpn,
-    RequestFailure, Result, Route, SendFailure,
+    CallSite, Card, CopyMark, CqId, Grant, Header, MemoryUse, Path, PathSummary, PdId, Plug, Port,
+    Posted, Psn, Qpn, RequestFailure, Result, Route, SendFailure,
 };
 use smallvec::SmallVec;
-use softcm_abi::{Access, QpState, QpType, Span, ibv_ah_attr, ibv_wc};
+use softcm_abi::{
+    Access, EventType, Mtu, QpState, QpType, Span, WcStatus, ibv_ah_attr, ibv_qp_attr, ibv_wc,
+};
 use std::net::Ipv6Addr;
 use std::time::Duration;
 
@@ -77,6 +79,14 @@ pub trait Host {
 
     #[inline(always)]
     fn observe(&mut self, _observation: Observation<'_>) {}
+    /// Whether to observe each use of registered memory. Asked once.
+    fn watches_memory(&self) -> bool {
+        false
+    }
+    /// Extends a checksum over registered memory. Asked only if memory is watched.
+    fn checksum(&self, _memory: Span, _so_far: u32) -> std::result::Result<u32, Fault> {
+        Err(Fault)
+    }
     /// For counters.
     fn note(&mut self, _route: Route, _incident: Incident) {}
     #[inline(always)]
@@ -111,26 +121,75 @@ pub enum Observation<'a> {
         qp: Qpn,
         state: QpState,
     },
+    /// Before any change of state that follows.
+    QpModified {
+        qp: Qpn,
+        attributes: &'a ibv_qp_attr,
+        connection: Connection,
+    },
     /// Just before the completion that has this failure's status.
     SendFailed {
         qp: Qpn,
-        wr_id: u64,
+        work: Posted<'a>,
         failure: SendFailure,
     },
-    /// Just before the completions and the event, if any, that follow from it.
+    /// Before the peer is told. `receive` is the one that the request had taken.
     RequestFailed {
         qp: Qpn,
         failure: RequestFailure,
+        receive: Option<CallSite>,
+    },
+    /// The responder's own program is about to hear of such a failure.
+    Reported {
+        qp: Qpn,
+        failure: RequestFailure,
+        consequence: Consequence,
+    },
+    /// The packet `psn` has waited out the peer's RNR timer, which has this code.
+    RnrWaited {
+        qp: Qpn,
+        work: Posted<'a>,
+        psn: Psn,
+        timer: u8,
+        delay: Duration,
     },
     Completed {
         cq: CqId,
         completion: &'a ibv_wc,
     },
-    /// The completion did not fit.
+    /// The completion did not fit the CQ that has this cookie.
     Lost {
-        cq: CqId,
+        cookie: usize,
+        capacity: u32,
         completion: &'a ibv_wc,
     },
+    /// A poll is about to give a completion whose QP has been destroyed.
+    StalePolled {
+        cookie: usize,
+        completion: &'a ibv_wc,
+    },
+    MemoryUsed(MemoryUse<'a>),
+    /// The buffer differs from when it was posted, and the device has not written to it.
+    BufferChanged {
+        qp: Qpn,
+        work: Posted<'a>,
+    },
+}
+
+/// What a QP has made of its attributes.
+#[derive(Clone, Copy)]
+pub struct Connection {
+    pub service: QpType,
+    pub path: Option<Path>,
+    pub mtu: Mtu,
+    pub leaves_host: bool,
+}
+
+/// How a responder's program hears of a request that failed.
+#[derive(Clone, Copy)]
+pub enum Consequence {
+    Receive { wr_id: u64, site: CallSite, status: WcStatus },
+    Event(EventType),
 }
 
 pub(crate) type Spans = SmallVec<[Span; 2]>;

@@ -45,9 +45,10 @@ mod shared_engine;
 mod shared_queue;
 mod strict_cq;
 mod timers;
+mod watch;
 
 pub use card::{Card, Section, Setting, Value};
-pub use completion::Backlog;
+pub use completion::{Backlog, Unpolled};
 pub use copies::CopyMark;
 pub use counter::PortCounter;
 pub use engine::Engine;
@@ -58,8 +59,8 @@ pub use failure::{KeyFailure, KeyProblem, RequestFailure, SendFailure};
 pub use grant::{Claimant, Grant};
 pub use handles::{AhId, ChannelId, ContextId, CqId, KeyId, PdId, Plug, Qpn, SrqId};
 pub use host::{
-    AtomicOp, Direction, Fault, Host, Incident, Local, Observation, Part, PublishedQp, Refused,
-    Transfer,
+    AtomicOp, Connection, Consequence, Direction, Fault, Host, Incident, Local, Observation, Part,
+    PublishedQp, Refused, Transfer,
 };
 pub use memory::RegionSpec;
 pub use packet::{Flags, Header, Op, Syndrome};
@@ -73,3 +74,4 @@ pub use requester::WorkFault;
 pub use room::Room;
 pub use route::Route;
 pub use shared_engine::SharedEngine;
+pub use watch::{CallSite, MemoryUse, Posted, User};

@@ -25,6 +25,15 @@ impl RegionSpec {
         Access::from_bits_truncate(self.access).intersects(Access::LOCAL_WRITE | Access::MW_BIND)
     }
 
+    /// The address by which work requests name the first byte.
+    pub fn address_for_work(&self) -> u64 {
+        if Access::from_bits_truncate(self.access).contains(Access::ZERO_BASED) {
+            0
+        } else {
+            self.iova
+        }
+    }
+
     fn checked_access(&self) -> Result<Access> {
         let access = Access::from_bits(self.access & !OPTIONAL_ACCESS)
             .ok_or(Error::BadArgument("access"))?;
@@ -141,7 +150,7 @@ impl<H: Host> Resources<H> {
         self.live_pd(spec.pd)?;
         let access = spec.checked_access()?;
         self.registered.check_size(&self.card, &self.host, spec.span)?;
-        let iova = if access.contains(Access::ZERO_BASED) { 0 } else { spec.iova };
+        let iova = spec.address_for_work();
         let (base, length) = (spec.span.address(), spec.span.length());
         Ok(Grant {
             key: 0,

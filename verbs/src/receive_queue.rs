@@ -1,7 +1,7 @@
 //! Posted receives, whether a QP's own or shared.
 
 use crate::error::{require, within};
-use crate::{Error, Qpn, Result, SrqId};
+use crate::{CallSite, Error, Qpn, Result, SrqId};
 use smallvec::SmallVec;
 use softcm_abi::{WcStatus, ibv_sge};
 use std::collections::VecDeque;
@@ -18,6 +18,7 @@ pub(crate) struct Receive {
     pub list: SmallVec<[ibv_sge; 1]>,
     /// An injected error, which the message that takes this receive meets.
     pub failure: Option<WcStatus>,
+    pub site: CallSite,
 }
 
 impl Receive {
@@ -51,13 +52,14 @@ impl ReceiveQueue {
         wr_id: u64,
         list: &[ibv_sge],
         failure: Option<WcStatus>,
+        site: CallSite,
     ) -> Result<()> {
         self.check(list)?;
         let list = match list {
             [only] => SmallVec::from_buf([*only]),
             _ => SmallVec::from_slice(list),
         };
-        self.posted.push_back(Receive { wr_id, list, failure });
+        self.posted.push_back(Receive { wr_id, list, failure, site });
         Ok(())
     }
 }

@@ -95,7 +95,8 @@ impl<H: Host> Engine<H> {
         list: &[ibv_sge],
         failure: Option<WcStatus>,
     ) -> Result<()> {
-        self.resources.srqs.get_mut(id)?.queue.post(wr_id, list, failure)?;
+        let site = self.resources.call_site;
+        self.resources.srqs.get_mut(id)?.queue.post(wr_id, list, failure, site)?;
         // Some may have failed, gone or been served since.
         while let Some(qpn) = self.resources.srqs[id].starved.pop_front() {
             if self.qps.get_mut(qpn).is_ok_and(|qp| qp.invite_retry(&mut self.resources)) {

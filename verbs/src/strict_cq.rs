@@ -49,6 +49,12 @@ pub(crate) struct Holds {
     budget: Budget<120>,
 }
 
+impl Holds {
+    pub(crate) fn has(&self, qp: Qpn) -> bool {
+        self.by_qp.contains_key(&qp)
+    }
+}
+
 struct Hold {
     cq: CqId,
     until: Duration,

@@ -6,7 +6,7 @@ use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use softcm_lab::trace::{Entry, Record};
+use softcm_lab::trace::{Answer, Entry, Record};
 use softcm_lab_agent::{Listener, Message, Session, ToProcess, pid_namespace};
 use softcm_os::launch::exit_status;
 
@@ -27,7 +27,7 @@ pub(super) struct Connections {
     greeted: VecDeque<(InnerPid, u32, Option<OwnedFd>)>,
     pids: HashMap<InnerPid, u32>,
     pidfds: HashMap<u32, OwnedFd>,
-    timers: HashMap<u32, u64>,
+    answers: HashMap<u32, Answer>,
     /// Records that came by a connection. They follow what their process wrote to the journal.
     pub(super) records: VecDeque<Record>,
 }
@@ -41,7 +41,7 @@ impl Connections {
             greeted: VecDeque::new(),
             pids: HashMap::new(),
             pidfds: HashMap::new(),
-            timers: HashMap::new(),
+            answers: HashMap::new(),
             records: VecDeque::new(),
         })
     }
@@ -69,7 +69,7 @@ impl Connections {
                 Some(Message::Greeting { namespace, pid, pidfd }) => {
                     self.greeted.push_back(((namespace, pid), connection.pid, pidfd));
                 }
-                Some(Message::Timers(signals)) => _ = self.timers.insert(connection.pid, signals),
+                Some(Message::Answer(answer)) => _ = self.answers.insert(connection.pid, answer),
                 Some(Message::Record(line)) => self.records.extend(Record::from_line(&line)),
                 None => break,
             }
@@ -101,18 +101,18 @@ impl Connections {
         Ok(())
     }
 
-    /// The signals that the process's timers will raise. `None` if it does not answer.
-    pub(super) fn timers(&mut self, pid: u32) -> io::Result<Option<u64>> {
-        self.timers.remove(&pid);
+    /// `None` if the process does not answer.
+    pub(super) fn ask(&mut self, pid: u32) -> io::Result<Option<Answer>> {
+        self.answers.remove(&pid);
         // A process that has called `exec` has hung up, and is not asked.
         let Some(connection) = self.open.iter().find(|it| it.pid == pid) else {
-            return Ok(Some(0));
+            return Ok(Some(Answer::default()));
         };
-        let (is_asked, began) = (connection.ask_about_timers().is_ok(), Instant::now());
-        while is_asked && !self.timers.contains_key(&pid) && began.elapsed() < PATIENCE {
+        let (is_asked, began) = (connection.ask().is_ok(), Instant::now());
+        while is_asked && !self.answers.contains_key(&pid) && began.elapsed() < PATIENCE {
             self.receive(PATIENCE.saturating_sub(began.elapsed()))?;
         }
-        Ok(self.timers.remove(&pid))
+        Ok(self.answers.remove(&pid))
     }
 
     /// The wait status of a process that has ended, where the kernel keeps it.

@@ -23,7 +23,7 @@ pub(super) struct Findings {
     repeats: Vec<Repeats>,
     /// How many findings fail the run.
     findings: usize,
-    /// How many crashes do. None does without a baseline.
+    /// How many crashes do.
     crashes: usize,
     known: usize,
     /// The processes that have died of a known crash.
@@ -73,7 +73,8 @@ impl Findings {
             .charge(pid, Account { standing: Standing::Failed(finding.bug.to_string()), text });
     }
 
-    pub(super) fn report_crash(&mut self, pid: u32, signal: i32, crash: &Crash) {
+    /// A new crash fails the run if it `counts`, or if there is a baseline.
+    pub(super) fn report_crash(&mut self, pid: u32, signal: i32, crash: &Crash, counts: bool) {
         let mut text = format!("crash: {}", crash.report);
         if let Some(test) = self.tests.of(pid) {
             let line = format!("\n  Test: {}", printable(test));
@@ -86,8 +87,9 @@ impl Findings {
             Standing::Skipped
         } else {
             say(&text);
-            self.crashes += usize::from(self.baseline.is_some());
-            self.baseline.as_ref().map_or(Standing::Passed, |_| Standing::Failed("crash".into()))
+            let counts = counts || self.baseline.is_some();
+            self.crashes += usize::from(counts);
+            if counts { Standing::Failed("crash".into()) } else { Standing::Passed }
         };
         self.tests.charge(pid, Account { standing, text });
     }
@@ -119,6 +121,11 @@ impl Findings {
         self.findings + self.crashes > 0
     }
 
+    /// With a baseline, a new crash counts as a finding.
+    pub(super) fn has_only_crashes(&self) -> bool {
+        self.findings == 0 && self.baseline.is_none()
+    }
+
     /// Prints the totals. `rules` are all that the run was given.
     pub(super) fn finish(&self, was_ended: bool, rules: &[Rule]) -> Result<()> {
         for Repeats { heading, count, pids, tests } in self.repeats.iter().filter(|it| it.count > 0)
@@ -132,11 +139,12 @@ impl Findings {
             entry.rule.as_ref().is_none_or(|rule| rules.iter().any(|given| rule.covers(given)))
         };
         self.baseline.iter().try_for_each(|baseline| baseline.finish(could_occur))?;
+        let new = if self.baseline.is_some() { "new " } else { "" };
         let totals = [
             (self.findings, counted(self.findings, "finding")),
             (
                 self.crashes,
-                format!("{} new crash{}", self.crashes, if self.crashes == 1 { "" } else { "es" }),
+                format!("{} {new}crash{}", self.crashes, if self.crashes == 1 { "" } else { "es" }),
             ),
             (self.known, counted(self.known, "known bug")),
         ];

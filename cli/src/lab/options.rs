@@ -27,7 +27,7 @@ pub(crate) struct Options {
     #[arg(long, value_name = "N", value_parser = time_scale())]
     pub(super) time_scale: Option<u32>,
 
-    /// Report teardown bugs, and exit with status 70 if there is one
+    /// Explain errors, report bugs, and exit with status 70 if there is one
     #[arg(long, value_name = "LEVEL", num_args = 0..=1, require_equals = true, default_missing_value = "normal")]
     check: Option<Level>,
 
@@ -69,12 +69,14 @@ pub(super) enum Level {
     Normal,
     /// A leak is a finding too
     Strict,
+    /// So are a crash, an overrun CQ, a buffer changed in flight and a stale region
+    All,
 }
 
 impl Level {
     /// Whether the bug fails a run.
     pub(super) fn counts(self, bug: Bug) -> bool {
-        !bug.is_warning() || self == Self::Strict
+        !bug.is_warning() || self != Self::Normal
     }
 
     pub(super) fn counted_bugs(self) -> Vec<Bug> {

@@ -18,6 +18,7 @@ use tempfile::TempDir;
 use super::Options;
 use super::findings::Findings;
 use super::journal::{Journal, create_trace};
+use super::options::Level;
 use super::supervisor::{Supervisor, note};
 use super::tests_seen::Account;
 use crate::exit::{Exit, say};
@@ -57,6 +58,7 @@ impl Lab {
             time_scale: options.time_scale.unwrap_or(1),
             records: level.is_some() || options.trace.is_some(),
             checks: level.is_some(),
+            watches_memory: level == Some(Level::All),
             surveys: sweep_case.is_some() && rules.is_empty(),
             survey_after: options.survey_after.clone(),
             sweep_rules: if sweep_case.is_some() { rules.len() } else { 0 },
@@ -101,6 +103,7 @@ impl Lab {
     /// Reports on a run that is over, and gives its exit status. `exit` is that of the command,
     /// whose pid is `command`.
     fn conclude(mut self, exit: Exit, ending: Ending, command: u32) -> Result<Exit> {
+        self.supervisor.count_notes();
         let was_ended = ending == Ending::Finding;
         let findings = &self.supervisor.findings;
         let ended_at_known_bug =
@@ -128,6 +131,8 @@ impl Lab {
         let exit = match (findings.fail_the_run(), complaints.is_empty()) {
             // A shell's loop stops at Ctrl-C only if its command dies of it.
             _ if exit == Exit::Signal(libc::SIGINT) => exit,
+            // The command's own death says more than a status of ours would.
+            (true, _) if matches!(exit, Exit::Signal(_)) && findings.has_only_crashes() => exit,
             (true, _) => Exit::FINDING,
             (false, false) => Exit::OWN_FAILURE,
             (false, true) => exit,

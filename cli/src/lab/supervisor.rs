@@ -8,9 +8,10 @@ use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use softcm_lab::trace::{Backtrace, Ending, Entry, Finding, Frame, Record};
+use softcm_lab::trace::{Answer, Backtrace, Ending, Entry, Finding, Frame, Record};
 use softcm_lab_agent::{Session, ask_for_backtrace, now};
 use softcm_report::check::{Checker, Standstill, Thread, Wait};
+use softcm_report::explain::{Explainer, Report};
 
 use super::connections::Connections;
 use super::crashes::Crashes;
@@ -18,11 +19,14 @@ use super::findings::Findings;
 use super::journal::Journal;
 use super::options::Level;
 use super::symbols::Symbols;
+use crate::exit::say;
 use crate::procfs::{self, Threads};
 
 /// The most that one turn spends reading, so that a flood of records cannot hide a time-out.
 const READ_LIMIT: Duration = Duration::from_millis(500);
 const BACKTRACE_PATIENCE: Duration = Duration::from_millis(300);
+/// How often every process is asked again, while one may have lost a wake-up.
+const ASK_INTERVAL: Duration = Duration::from_millis(500);
 const PAUSE: Duration = Duration::from_millis(2);
 
 pub(super) struct Supervisor {
@@ -31,12 +35,14 @@ pub(super) struct Supervisor {
     crashes: Crashes,
     /// For each process, its threads when it was last asked about its timers, and the answer.
     timers: HashMap<u32, (Vec<Thread>, u64)>,
+    asked_everyone: Instant,
     trace: Option<BufWriter<File>>,
     trace_failure: Option<io::Error>,
     level: Option<Level>,
     /// Only a sweep asks whether the run as a whole has stopped.
     standstill: Option<Standstill>,
     checker: Checker,
+    explainer: Explainer,
     symbols: Symbols,
     /// The latest answer to a request for a backtrace.
     backtrace_answer: Option<Record>,
@@ -55,12 +61,14 @@ impl Supervisor {
             connections: Connections::new(&journal.session)?,
             crashes: Crashes::default(),
             timers: HashMap::new(),
+            asked_everyone: Instant::now(),
             journal,
             trace,
             trace_failure: None,
             level,
             standstill: for_sweep.then(Standstill::default),
             checker: Checker::default(),
+            explainer: Explainer::new(level == Some(Level::All)),
             symbols: Symbols::default(),
             backtrace_answer: None,
             findings,
@@ -101,8 +109,10 @@ impl Supervisor {
     /// A process has died of `signal`. All that it wrote must have been read.
     pub(super) fn note_death(&mut self, pid: u32, signal: i32) {
         if let Some(crash) = self.level.and_then(|_| self.crashes.note_death(pid, signal)) {
-            self.findings.report_crash(pid, signal, &crash);
-            self.keep(note(pid, Entry::Crash { signal, frames: crash.frames }));
+            self.findings.report_crash(pid, signal, &crash, self.level == Some(Level::All));
+            let record = note(pid, Entry::Crash { signal, frames: crash.frames });
+            self.explain(&record);
+            self.keep(record);
         }
     }
 
@@ -155,6 +165,7 @@ impl Supervisor {
             }
             _ => {}
         }
+        self.explain(&record);
         let pid = record.pid;
         let is_needed_by_sweep =
             self.standstill.is_some() && matches!(record.entry, Entry::Reached { .. });
@@ -162,6 +173,30 @@ impl Supervisor {
             self.keep(record);
         }
         findings.into_iter().for_each(|finding| self.report(pid, finding));
+    }
+
+    fn explain(&mut self, record: &Record) {
+        for report in self.level.map(|_| self.explainer.feed(record)).unwrap_or_default() {
+            match report {
+                Report::Finding(pid, finding) => self.report(pid, finding),
+                Report::Note(pid, mut explained) => {
+                    explained
+                        .backtraces
+                        .iter_mut()
+                        .for_each(|at| self.symbols.name(&mut at.frames));
+                    say(&format!("note: {explained}"));
+                    self.keep(Record { time: record.time, ..note(pid, Entry::Note(explained)) });
+                }
+            }
+        }
+    }
+
+    /// Says how often the notes applied that did so more than once.
+    pub(super) fn count_notes(&mut self) {
+        for repeated in self.explainer.repeated(|counter| self.session().counted(counter)) {
+            say(&repeated.to_string());
+            self.keep(note(std::process::id(), Entry::Repeated(repeated)));
+        }
     }
 
     pub(super) fn keep(&mut self, record: Record) {
@@ -214,14 +249,37 @@ impl Supervisor {
             hang = hang.or(self.checker.look(pid, threads.program, time).map(|found| (pid, found)));
         }
         let standstill = self.standstill(softcm_threads, time);
-        let hang =
-            hang.or_else(|| standstill.as_ref().and_then(|_| self.checker.at_standstill(time)));
+        let hang = match hang.or_else(|| self.checker.at_standstill(standstill.as_ref()?, time)) {
+            None => self.lost_wakeup(time)?,
+            found => found,
+        };
         let Some((pid, mut finding)) = hang.filter(|_| self.level.is_some()) else {
             return Ok(standstill);
         };
         self.add_missing_backtrace(pid, &mut finding)?;
         self.report(pid, finding);
         Ok(Some(Ending::Finding))
+    }
+
+    fn lost_wakeup(&mut self, time: u64) -> io::Result<Option<(u32, Finding)>> {
+        if !self.checker.suspects_lost_wakeup(time) {
+            return Ok(None);
+        }
+        if self.asked_everyone.elapsed() >= ASK_INTERVAL {
+            self.asked_everyone = Instant::now();
+            for pid in self.checker.pids().collect::<Vec<_>>() {
+                self.ask(pid)?;
+            }
+        }
+        let has_only_inner_peers = |pid| self.explainer.has_only_inner_peers(pid);
+        let (bystanders, is_strictest) = (self.bystanders(), self.level == Some(Level::All));
+        Ok(self.checker.lost_wakeup(bystanders, has_only_inner_peers, is_strictest, time))
+    }
+
+    fn ask(&mut self, pid: u32) -> io::Result<Option<Answer>> {
+        let answer = self.connections.ask(pid)?;
+        answer.iter().for_each(|answer| self.checker.note_answer(pid, answer, now()));
+        Ok(answer)
     }
 
     /// Threads that all sleep are not stuck if a timer is set whose signal the process will notice.
@@ -233,7 +291,7 @@ impl Supervisor {
         // The last answer holds until a thread runs, since only a running thread can set a timer.
         let signals = match self.timers.get(&pid).filter(|(then, _)| *then == threads.program) {
             Some((_, signals)) => Some(*signals),
-            None => self.connections.timers(pid)?,
+            None => self.ask(pid)?.map(|answer| answer.timer_signals),
         };
         self.timers.extend(signals.map(|signals| (pid, (threads.program.clone(), signals))));
         if signals.is_none_or(|signals| signals & threads.noticed_signals != 0) {
@@ -243,13 +301,16 @@ impl Supervisor {
     }
 
     fn standstill(&mut self, softcm_threads: Vec<Thread>, time: u64) -> Option<Ending> {
-        let standstill = self.standstill.as_mut()?;
+        let others = self.standstill.is_some().then(|| self.bystanders())?;
+        self.standstill.as_mut()?.judge(&self.checker, others, softcm_threads, time)
+    }
 
+    /// The threads of the run's processes that use no RDMA.
+    fn bystanders(&self) -> Vec<Thread> {
         let mut others = procfs::descendants(&[]);
         others.retain(|pid| self.checker.pids().all(|known| known != *pid));
         let others = others.into_iter().filter_map(procfs::threads);
-        let others = others.flat_map(|threads| threads.program).collect();
-        standstill.judge(&self.checker, others, softcm_threads, time)
+        others.flat_map(|threads| threads.program).collect()
     }
 
     /// The thread never goes on after it has answered, so ask only when the run is to be ended.

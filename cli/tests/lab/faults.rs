@@ -4,7 +4,7 @@ use crate::support::shell;
 
 fn provoke(case: &str, flags: &str) {
     shell(&format!("softcm run --private --check=strict {flags} -- faults {case}"))
-        .succeeds_silently();
+        .succeeds_with_only_notes();
 }
 
 macro_rules! faults {

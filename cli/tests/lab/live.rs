@@ -9,8 +9,8 @@ fn live(flags: &str, case: &str) -> Outcome {
 #[test]
 fn a_program_fails_over_when_its_test_adds_a_rule() {
     for flags in ["--lab", "--check=strict --require-rdma"] {
-        live(flags, "fails_over_to_the_backup_server").succeeds_silently();
-        live(flags, "fails_over_to_the_second_device").succeeds_silently();
+        live(flags, "fails_over_to_the_backup_server").succeeds_with_only_notes();
+        live(flags, "fails_over_to_the_second_device").succeeds_with_only_notes();
     }
 }
 

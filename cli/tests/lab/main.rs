@@ -1,6 +1,7 @@
 //! The failure lab, on real programs.
 
 mod checker;
+mod explanations;
 mod faults;
 mod known;
 mod live;

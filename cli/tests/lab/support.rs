@@ -9,6 +9,8 @@ const BUILD: &str = r#"
     build() { cc -g -Wall -Werror -pthread -o "$@" -lrdmacm -libverbs; }
     for name in bugs faults fragile live; do build $name "$1/$name.c" "$1/support.c"; done
     build bugs.so -shared -fPIC "$1/bugs.c" "$1/support.c"
+    build mistakes "$1/mistakes.c"
+    build mistakes.so -shared -fPIC "$1/mistakes.c"
     cc -o host "$1/host.c" -ldl
     examples=$1/../../../examples
     for name in client server; do build $name "$examples/$name.c" "$examples/connection.c"; done
@@ -64,6 +66,17 @@ impl Outcome {
     #[track_caller]
     pub(crate) fn succeeds_silently(self) -> Self {
         self.exits(0).that(|outcome| outcome.errors.is_empty())
+    }
+
+    /// The checker may have explained errors, but has nothing else to say.
+    #[track_caller]
+    pub(crate) fn succeeds_with_only_notes(self) -> Self {
+        let is_note = |line: &str| {
+            line.starts_with("softcm: note: ")
+                || line.starts_with("  ")
+                || line.contains(" times in all, ")
+        };
+        self.exits(0).that(|outcome| outcome.errors.lines().all(is_note))
     }
 
     #[track_caller]

@@ -34,6 +34,18 @@ pub fn atomic(word: Span, op: AtomicOp) -> Result<u64, Fault> {
     old.ok_or(Fault)
 }
 
+/// Extends a CRC over a span.
+pub fn checksum(span: Span, so_far: u32) -> Result<u32, Fault> {
+    const PIECE: usize = 512;
+    let (mut crc, mut bytes) = (crc32fast::Hasher::new_with_initial(so_far), [0; PIECE]);
+    for offset in (0..span.length()).step_by(PIECE) {
+        let piece = span.part(offset, (span.length() - offset).min(PIECE as u64)).ok_or(Fault)?;
+        gather(&[Part::Memory(piece)], &mut bytes)?;
+        crc.update(&bytes[..piece.length() as usize]);
+    }
+    Ok(crc.finalize())
+}
+
 /// Copies a packet's payload to the start of `into`.
 #[inline]
 pub fn gather(parts: &[Part<'_>], into: &mut [u8]) -> Result<(), Fault> {

@@ -10,9 +10,9 @@ mod names;
 
 pub use names::{Call, ObjectKind, Queue, Work};
 
-use softcm_abi::{Errno, EventKind, ibv_sge};
+use softcm_abi::{Errno, EventKind, EventType, ibv_sge};
 use softcm_cm_core::host::{self as cm, Envelope};
-use softcm_verbs::{Plug, Qpn, SendRequest, WorkFault};
+use softcm_verbs::{CallSite, Plug, Qpn, SendRequest, WorkFault};
 use softcm_wire::cm::MadBytes;
 use std::ffi::CStr;
 use std::os::fd::RawFd;
@@ -33,6 +33,13 @@ pub trait Hooks: Sync {
     /// to go wrong with it, if anything. A receive can only fail.
     fn admit_work(&'static self, queue: Address, request: Request<'_>) -> Option<WorkFault>;
 
+    /// What the engine is to keep with the requests of a call that returns to `caller`.
+    fn call_site(&'static self, caller: Address) -> CallSite;
+
+    /// Whether each use of registered memory is to be observed. No peer may then reach that memory
+    /// by direct copies.
+    fn watches_memory(&self) -> bool;
+
     /// Takes charge of a connection message, and hands it back to the node if and when it is to go
     /// on. The connection manager's lock may be held.
     fn carry(&'static self, direction: Direction, envelope: &Envelope, mad: &MadBytes);
@@ -45,6 +52,7 @@ pub trait Hooks: Sync {
 
 /// Where an object's C structure lies, which is how the program knows it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[repr(transparent)]
 pub struct Address(pub usize);
 
 impl Address {
@@ -100,6 +108,38 @@ pub struct Created<'a> {
     pub fd: Option<RawFd>,
 }
 
+/// A call of a verb, by its name in C.
+#[derive(Clone, Copy, Debug)]
+pub struct Verb {
+    pub name: &'static str,
+    pub object: Option<Address>,
+}
+
+impl Verb {
+    #[inline(always)]
+    pub fn on<T>(name: &'static str, object: *const T) -> Self {
+        Self { name, object: Some(Address::of(object)) }
+    }
+}
+
+impl From<&'static str> for Verb {
+    #[inline(always)]
+    fn from(name: &'static str) -> Self {
+        Self { name, object: None }
+    }
+}
+
+/// A region that has been registered, or registered again.
+#[derive(Clone, Copy)]
+pub struct Registered {
+    pub mr: Address,
+    pub lkey: u32,
+    pub rkey: u32,
+    /// The address that work requests use for its first byte.
+    pub iova: u64,
+    pub memory: softcm_abi::Span,
+}
+
 /// Something that has happened.
 #[derive(Clone, Copy)]
 pub enum Notice<'a> {
@@ -108,7 +148,10 @@ pub enum Notice<'a> {
     /// In the verbs engine, whose lock is held: each completion, and why any work failed.
     Verbs(softcm_verbs::Observation<'a>),
     /// Why the verb that this thread is in is about to fail.
-    Refused(softcm_verbs::Error),
+    Refused {
+        verb: Verb,
+        error: softcm_verbs::Error,
+    },
     Failed {
         call: Call,
         object: Option<Address>,
@@ -116,6 +159,9 @@ pub enum Notice<'a> {
     },
 
     Created(Created<'a>),
+    Registered(Registered),
+    /// The program is trying to destroy it.
+    Destroying(Address),
     /// It is about to be freed.
     Destroyed(Address),
     /// Closing a device context has destroyed all that it held.
@@ -139,6 +185,8 @@ pub enum Notice<'a> {
         object: Address,
         queue: Queue,
     },
+    /// Follows [`Fetched`](Self::Fetched), for an asynchronous event.
+    AsyncEvent(EventType),
     Acked {
         object: Address,
         queue: Queue,

@@ -9,8 +9,9 @@ use rustix::io::{Errno, Result, retry_on_intr};
 use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType};
 use rustix::process::{PidfdFlags, getpid, pidfd_open};
 use softcm_fabric::Folder;
+use softcm_lab::trace::Answer;
 use softcm_os::descriptors::Hidden;
-use softcm_os::{passing, timers};
+use softcm_os::passing;
 use zerocopy::{FromBytes, IntoBytes};
 
 const SOCKET: &str = "supervisor";
@@ -18,7 +19,10 @@ const BACKLOG: i32 = 4096;
 /// The kernel gives less if its limit is lower.
 const SEND_BUFFER: usize = 1 << 20;
 
-/// What a process sends. A record is longer than either of the others.
+/// Starts an answer. A record starts with a brace, and is longer than a greeting.
+const ANSWER: &[u8] = b"=";
+
+/// What a process sends.
 pub enum Message {
     /// Comes before its first record. The pidfd shows how it ended, on Linux 6.15 and later.
     Greeting {
@@ -26,8 +30,7 @@ pub enum Message {
         pid: u32,
         pidfd: Option<OwnedFd>,
     },
-    /// The signals that its timers will raise, with signal 1 as the lowest bit.
-    Timers(u64),
+    Answer(Answer),
     Record(Vec<u8>),
 }
 
@@ -66,11 +69,12 @@ impl ToSupervisor {
     }
 
     /// Returns when the supervisor has gone.
-    pub(crate) fn answer_questions(&self) {
+    pub(crate) fn answer_questions(&self, answer: impl Fn() -> Answer) {
         while let Ok((1.., _)) =
             retry_on_intr(|| rustix::net::recv(&self.0, &mut [0], RecvFlags::empty()))
         {
-            let _ = passing::send(&self.0, timers::signals_to_come().as_bytes(), &[]);
+            let text = serde_json::to_vec(&answer()).unwrap_or_default();
+            let _ = passing::send(&self.0, &[ANSWER, &text].concat(), &[]);
         }
     }
 }
@@ -105,8 +109,8 @@ pub struct ToProcess {
 }
 
 impl ToProcess {
-    /// The answer is a [`Message::Timers`].
-    pub fn ask_about_timers(&self) -> Result<()> {
+    /// The process sends a [`Message::Answer`].
+    pub fn ask(&self) -> Result<()> {
         passing::send(&self.socket, b"?", &[])
     }
 
@@ -121,9 +125,10 @@ impl ToProcess {
             peeked => vec![0; peeked?.1],
         };
         let pidfd = passing::receive(&self.socket, &mut bytes, RecvFlags::empty())?.files.pop();
-        Ok(Some(match (<[u64; 2]>::read_from_bytes(&bytes), u64::read_from_bytes(&bytes)) {
+        let answer = bytes.strip_prefix(ANSWER).and_then(|text| serde_json::from_slice(text).ok());
+        Ok(Some(match (<[u64; 2]>::read_from_bytes(&bytes), answer) {
             (Ok([namespace, pid]), _) => Message::Greeting { namespace, pid: pid as u32, pidfd },
-            (_, Ok(signals)) => Message::Timers(signals),
+            (_, Some(answer)) => Message::Answer(answer),
             _ => Message::Record(bytes.clone()),
         }))
     }

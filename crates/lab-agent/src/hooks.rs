@@ -1,5 +1,6 @@
 //! What the lab does for each hook.
 
+use crate::trouble::note_injected;
 use crate::{IS_PROBING, Lab};
 use softcm_abi::Errno;
 use softcm_cm_core::host::Envelope;
@@ -8,7 +9,7 @@ use softcm_hooks::{
 };
 use softcm_lab::fault::Point;
 use softcm_lab::trace::{Entry, Object};
-use softcm_verbs::{Observation, WorkFault};
+use softcm_verbs::{CallSite, Observation, WorkFault};
 use softcm_wire::cm::MadBytes;
 
 impl Hooks for Lab {
@@ -17,14 +18,16 @@ impl Hooks for Lab {
     }
 
     fn admit(&'static self, attempt: Attempt<'_>) -> Result<(), Errno> {
-        match attempt {
+        let verdict = match attempt {
             Attempt::Call(call, object) => {
                 self.pass(Point::Call(call), object.and_then(|it| self.object_at(it))).map(drop)
             }
             Attempt::Create(call, plug) => self.pass_on_device(Point::Call(call), plug),
             Attempt::Cm(attempt) => self.admit_step(attempt),
             Attempt::Lookup => self.lookup(),
-        }
+        };
+        note_injected(verdict.err());
+        verdict
     }
 
     fn watches_work(&'static self) -> bool {
@@ -39,6 +42,14 @@ impl Hooks for Lab {
         self.pass(Point::Work(work), self.object_at(queue)).ok()?
     }
 
+    fn call_site(&'static self, caller: Address) -> CallSite {
+        if self.checks() { self.site_here(caller) } else { CallSite::default() }
+    }
+
+    fn watches_memory(&self) -> bool {
+        self.session.settings.watches_memory
+    }
+
     fn carry(&'static self, direction: Direction, envelope: &Envelope, mad: &MadBytes) {
         self.carry_message(direction, envelope, mad);
     }
@@ -50,13 +61,26 @@ impl Hooks for Lab {
         match notice {
             Notice::Cm(observation) => self.observe(observation),
             Notice::Verbs(Observation::QpChanged { qp, state }) => self.qp_changed(qp, state),
-            Notice::Verbs(_) | Notice::Refused(_) => {}
+            Notice::Verbs(Observation::Completed { .. }) => {}
+            Notice::Verbs(Observation::MemoryUsed(used)) => self.check_pages(used),
+            Notice::Verbs(_)
+            | Notice::Refused { .. }
+            | Notice::Registered(_)
+            | Notice::Armed(_)
+            | Notice::Fetched { .. }
+            | Notice::AsyncEvent(_)
+            | Notice::Acked { .. }
+                if !self.checks() => {}
+            Notice::Verbs(observation) => self.explain_work(observation),
+            Notice::Refused { verb, error } => self.explain_verb(verb, error),
             Notice::Failed { call, object, errno } => {
                 let object = object.and_then(|address| self.object_at(address));
                 self.record_call(Entry::Failed { call, object, errno: errno.0 });
             }
 
             Notice::Created(created) => self.created(created),
+            Notice::Registered(region) => self.registered(region),
+            Notice::Destroying(address) => self.destroying(address),
             Notice::Destroyed(address) => self.destroyed(address),
             Notice::ContextClosed(context) => self.context_closed(context),
             Notice::ChannelOpened { number, fd } => self.channel_opened(number, fd),
@@ -66,11 +90,14 @@ impl Hooks for Lab {
             }
             Notice::Announced => self.follow_changes(),
 
-            Notice::Armed(address) => {
-                self.checked_object(address).inspect(|&cq| self.record(Entry::Armed { cq }));
-            }
+            Notice::Armed(cq) => self.count_arming(cq),
+            Notice::Fetched { object, queue: Queue::Completion } => self.count_fetch(object),
             Notice::Fetched { object, queue } => {
-                self.tell_checker_of(object, |object| Entry::Fetched { object, queue })
+                self.tell_checker_of(object, |object| Entry::Fetched { object, queue, count: 1 })
+            }
+            Notice::AsyncEvent(event) => self.explain_async_event(event),
+            Notice::Acked { object, queue: Queue::Completion, count } => {
+                self.count_acks(object, count)
             }
             Notice::Acked { object, queue, count } => {
                 self.tell_checker_of(object, |object| Entry::Acked { object, queue, count })
@@ -100,6 +127,9 @@ impl Hooks for Lab {
     }
 
     fn begin_wait(&'static self, call: Call, target: Target) -> bool {
+        if let (Call::DestroyCq, Target::Object(cq)) = (call, target) {
+            self.await_acks(cq);
+        }
         let object = match target {
             Target::Object(address) => self.object_at(address),
             Target::Channel(fd) => self.channel_at(fd),
@@ -109,12 +139,8 @@ impl Hooks for Lab {
 }
 
 impl Lab {
-    fn checked_object(&self, address: Address) -> Option<Object> {
-        self.checks().then(|| self.object_at(address)).flatten()
-    }
-
     fn tell_checker_of(&self, address: Address, entry: impl FnOnce(Object) -> Entry) {
-        if let Some(object) = self.checked_object(address) {
+        if let Some(object) = self.object_at(address) {
             self.session.await_reader();
             self.record_call(entry(object));
         }

@@ -27,6 +27,8 @@ struct Shown {
     state: Option<IdState>,
     handshake: Option<HandshakeState>,
     comm_ids: Option<(u32, u32)>,
+    /// With its port space.
+    port: Option<(u16, u16)>,
 }
 
 /// An event that a thread has taken from its channel.
@@ -133,7 +135,13 @@ impl Lab {
             let _ = self.pass(Point::Call(call), object);
         }
         if let Some((id, object)) = id.zip(object) {
-            self.record(Entry::Command { call, object });
+            match call {
+                // Notes show where a port was taken, a backlog set and a request made.
+                Call::BindAddr | Call::ResolveAddr | Call::Listen | Call::Connect => {
+                    self.record_call(Entry::Command { call, object })
+                }
+                _ => self.record(Entry::Command { call, object }),
+            }
             if wrapped_call() == Some(call) && matches!(call, Call::DestroyId | Call::MigrateId) {
                 let is_waiting = self.note_waiting(call, object);
                 WRAPPED.with_borrow_mut(|calls| {
@@ -170,14 +178,22 @@ impl Lab {
             Observation::Event { id, kind: EventKind::DeviceRemoval, .. } => {
                 self.record(Entry::Queued { id: id_object(id), event: EventKind::DeviceRemoval });
             }
+            Observation::RequestDropped { listener, backlog } if self.checks() => {
+                self.explain_dropped_request(id_object(listener), backlog)
+            }
             Observation::Event { .. } | Observation::RequestDropped { .. } => {}
             // Its device was removed or its channel closed, and the program has yet to destroy it.
             Observation::Destroyed { id } => self.update(id, |known| {
                 known.latest.handshake = known.latest.handshake.and(Some(HandshakeState::Idle));
             }),
             Observation::MadeUp { mad, .. } => self.note_message(Way::Received, &mad.to_bytes()),
-            Observation::Command { channel, command, id, result, .. } => {
+            Observation::Command { channel, command, id, result, refusal } => {
                 self.note_result(channel_object(channel), command, id, result);
+                if let Some((call, refusal)) =
+                    call_behind(command).zip(refusal).filter(|_| self.checks())
+                {
+                    self.explain_command(call, id.map(id_object), refusal);
+                }
             }
             Observation::Fetched { channel, id, child, kind, status } => {
                 if let Some(child) = child {
@@ -242,7 +258,9 @@ impl Lab {
 
     fn note_change(&self, info: &IdInfo) {
         let comm_ids = info.comm_ids.map(|(local, remote)| (local.0, remote.0));
-        let latest = Shown { state: Some(info.state), handshake: info.handshake, comm_ids };
+        let port = info.source.and_then(|source| Some(source.socket_addr()?.port()));
+        let port = port.filter(|port| *port != 0).map(|port| (port, info.port_space as u16));
+        let latest = Shown { state: Some(info.state), handshake: info.handshake, comm_ids, port };
         self.update(info.number, |known| (known.latest, known.place) = (latest, IdPlace::of(info)));
     }
 
@@ -259,6 +277,9 @@ impl Lab {
             |layer, state: &str| self.record(Entry::State { object, layer, state: state.into() });
         if let Some((local, remote)) = now.comm_ids.filter(|_| now.comm_ids != before.comm_ids) {
             self.record(Entry::Linked { id: object, local, remote });
+        }
+        if let Some((port, space)) = now.port.filter(|_| now.port != before.port && self.checks()) {
+            self.record(Entry::Bound { id: object, port, space });
         }
         if let Some(state) = now.state.filter(|_| now.state != before.state) {
             show(Layer::Rdma, state.name());

@@ -3,6 +3,7 @@
 use crate::Lab;
 use crate::session::{inherited_journal, pid_namespace};
 use rustix::fs::{Mode, OFlags};
+use softcm_hooks::Address;
 use softcm_lab::names::Call;
 use softcm_lab::trace::{CRASH_SIGNALS, Entry, Micros, Object, Record};
 use softcm_os::shareable::file_size_limit;
@@ -54,15 +55,25 @@ impl Lab {
         self.follow_test();
         // An older unwinder takes the loader's lock, which a child must not inherit.
         let stack = fork::excluded(stack::Stack::here);
+        self.record_with_stack(entry, stack.addresses().to_vec());
+    }
+
+    pub(crate) fn record_with_stack(&self, entry: Entry, stack: Vec<u64>) {
+        if !crate::IS_PROBING.get() {
+            self.list_files_of(&stack);
+            self.write(entry, stack);
+        }
+    }
+
+    /// Sees that the checker knows the files in which these addresses lie.
+    pub(crate) fn list_files_of(&self, stack: &[u64]) {
         let mut code = self.listed_code.lock();
         let is_listed = |address: &u64| code.iter().any(|range| range.contains(address));
-        if self.has_loaded.swap(false, Relaxed) || !stack.addresses().iter().all(is_listed) {
+        if self.has_loaded.swap(false, Relaxed) || !stack.iter().all(is_listed) {
             let modules;
             (modules, *code) = guest::uncancellable(crate::modules::modules);
             self.record(Entry::Modules { modules });
         }
-        drop(code);
-        self.write(entry, stack.addresses().to_vec());
     }
 
     /// The program is loading a library, perhaps where another one was.
@@ -79,7 +90,9 @@ impl Lab {
 
     /// Returns whether the checker expects [`Entry::Resumed`].
     pub(crate) fn note_waiting(&self, call: Call, object: Object) -> bool {
-        self.tell_checker(Entry::Waiting { call, object });
+        if self.checks() {
+            self.record_from(self.site_here(Address(0)), Entry::Waiting { call, object });
+        }
         self.checks()
     }
 

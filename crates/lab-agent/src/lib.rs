@@ -5,8 +5,10 @@
 //! that only as [`Hooks`](softcm_hooks::Hooks). The checker and the trace are in that command, which
 //! reads the journal.
 
+mod call_sites;
 mod connection;
 mod control;
+mod cq_events;
 mod faults;
 mod hooks;
 mod ids;
@@ -15,12 +17,14 @@ mod listing;
 mod messages;
 mod modules;
 mod objects;
+pub mod pages;
 mod places;
 mod pytest;
 pub mod resources;
 mod rules;
 mod session;
 mod survey;
+mod trouble;
 
 pub use connection::{Listener, Message, ToProcess};
 pub use control::Control;
@@ -34,6 +38,7 @@ use softcm_cm_core::IdNumber;
 use softcm_fabric::{Folder, ProcessId};
 use softcm_lab::trace::Entry;
 use softcm_node::Node;
+use softcm_os::known_stacks::KnownStacks;
 use softcm_os::{command, guest, threads};
 use softcm_sync::{Arc, Mutex};
 use std::cell::Cell;
@@ -93,6 +98,10 @@ struct Lab {
     test: pytest::CurrentTest,
     ids: Mutex<HashMap<IdNumber, ids::Known>>,
     objects: Mutex<objects::Objects>,
+    stacks: Mutex<KnownStacks>,
+    cq_events: Mutex<cq_events::CqEvents>,
+    troubles: Mutex<trouble::Troubles>,
+    regions: Mutex<trouble::Regions>,
 }
 
 impl Lab {
@@ -139,6 +148,10 @@ impl Lab {
             test: pytest::CurrentTest::default(),
             ids: Mutex::new(HashMap::new()),
             objects: Mutex::new(objects::Objects::default()),
+            stacks: Mutex::new(KnownStacks::default()),
+            cq_events: Mutex::new(cq_events::CqEvents::default()),
+            troubles: Mutex::new(trouble::Troubles::default()),
+            regions: Mutex::new(trouble::Regions::default()),
         }));
         lab.record(Entry::Process { command });
         lab.follow_test();
@@ -148,14 +161,17 @@ impl Lab {
     /// Call it before the node is used.
     fn start(&'static self, node: Arc<Node>) -> rustix::io::Result<()> {
         self.node.get_or_init(|| node);
+        if self.session.settings.watches_memory {
+            self.node().end_direct_copies();
+        }
         self.follow_rules()?;
         if self.session.settings.records {
             self.watch_for_the_end();
         }
         match self.supervisor.as_ref().filter(|_| self.checks()) {
-            Some(supervisor) => {
-                threads::spawn_internal(c"softcm/lab", || supervisor.answer_questions())
-            }
+            Some(supervisor) => threads::spawn_internal(c"softcm/lab", || {
+                supervisor.answer_questions(|| self.answer())
+            }),
             None => Ok(()),
         }
     }

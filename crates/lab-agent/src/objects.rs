@@ -17,7 +17,7 @@ pub(crate) struct Objects {
     counts: HashMap<ObjectKind, u64>,
 }
 
-fn qp_object(qp: Qpn) -> Object {
+pub(crate) fn qp_object(qp: Qpn) -> Object {
     Object { kind: ObjectKind::Qp, number: qp.0.into() }
 }
 
@@ -34,6 +34,9 @@ impl Lab {
         drop(objects);
         self.remember(address, object, Some(context));
         self.note_device(object, device);
+        if kind == ObjectKind::Cq {
+            self.begin_counting(address, object);
+        }
         let mut uses: Vec<_> = uses.iter().filter_map(|used| self.object_at(*used)).collect();
         uses.dedup();
         let device = Some(device.to_string_lossy().into_owned());
@@ -41,7 +44,22 @@ impl Lab {
     }
 
     pub(crate) fn destroyed(&self, address: Address) {
-        self.forget(address).inspect(|&object| self.record(Entry::Destroyed { object }));
+        let Some(object) = self.forget(address) else { return };
+        match object.kind {
+            ObjectKind::Cq => self.end_counting(address),
+            ObjectKind::Mr => self.deregistered(address),
+            ObjectKind::Qp => self.troubles.lock().forget(Qpn(object.number as u32)),
+            _ => {}
+        }
+        self.record(Entry::Destroyed { object });
+    }
+
+    /// Once a QP or a region has begun to go, a peer's work can fail. The checker needs the place by then.
+    pub(crate) fn destroying(&self, address: Address) {
+        let can_fail_work = |it: &Object| matches!(it.kind, ObjectKind::Qp | ObjectKind::Mr);
+        if let Some(object) = self.object_at(address).filter(can_fail_work) {
+            self.tell_checker(Entry::Destroying { object });
+        }
     }
 
     pub(crate) fn remember(&self, address: Address, object: Object, context: Option<Address>) {

@@ -32,6 +32,9 @@ const MAX_LEAD: u64 = 4 << 20;
 /// For all of a run's rules together.
 const RULE_TEXT_BYTES: usize = 256 << 10;
 
+/// Troubles beyond these are reported, but not counted.
+const TROUBLE_COUNTERS: usize = 2048;
+
 /// Where things are in the shared file, in words.
 mod at {
     use super::*;
@@ -50,7 +53,10 @@ mod at {
     pub(crate) const RULE_ENDS: usize = MEMBERS + MAX_PROCESSES as usize * MEMBER_WORDS;
     /// The rules' texts, each padded with spaces to whole words. `RULE_ENDS` says where each ends.
     pub(crate) const RULE_TEXTS: usize = RULE_ENDS + MAX_RULES_ADDED;
-    pub(crate) const END: usize = RULE_TEXTS + RULE_TEXT_BYTES / 8;
+    pub(crate) const RULE_TEXTS_END: usize = RULE_TEXTS + RULE_TEXT_BYTES / 8;
+    /// How many counters of recurring troubles have been given out, and then those counters.
+    pub(crate) const TROUBLES: usize = RULE_TEXTS_END;
+    pub(crate) const END: usize = TROUBLES + 1 + TROUBLE_COUNTERS;
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -60,6 +66,8 @@ pub struct Settings {
     pub records: bool,
     /// Whether that includes backtraces, waits and acknowledgements.
     pub checks: bool,
+    /// Whether each use of registered memory is checked too.
+    pub watches_memory: bool,
     /// Whether it includes the first occurrences of each fault point.
     pub surveys: bool,
     /// The mark from which those are counted.
@@ -206,9 +214,7 @@ impl Session {
         let (position, mut text) = (self.rule_epoch(), rule.to_string().into_bytes());
         text.resize(text.len().next_multiple_of(8), b' ');
         let (start, chunks) = (self.rule_start(position), text.as_chunks().0);
-        let room = self
-            .shared
-            .atomics()
+        let room = self.shared.atomics()[..at::RULE_TEXTS_END]
             .get(at::RULE_TEXTS + start..at::RULE_TEXTS + start + chunks.len());
         let too_many = || {
             io::Error::other(format!(
@@ -271,6 +277,24 @@ impl Session {
         {
             crate::sleep(Duration::from_millis(1));
         }
+    }
+
+    pub(crate) fn new_counter(&self) -> Option<u32> {
+        let counter = self.word(at::TROUBLES).fetch_add(1, Relaxed);
+        (counter < TROUBLE_COUNTERS as u64).then_some(counter as u32)
+    }
+
+    fn trouble_counter(&self, counter: u32) -> &AtomicU64 {
+        self.word(at::TROUBLES + 1 + counter as usize % TROUBLE_COUNTERS)
+    }
+
+    pub(crate) fn add_to_counter(&self, counter: u32) {
+        self.trouble_counter(counter).fetch_add(1, Relaxed);
+    }
+
+    /// How often the trouble that has this counter has happened.
+    pub fn counted(&self, counter: u32) -> u64 {
+        self.trouble_counter(counter).load(Relaxed)
     }
 
     pub(crate) fn note_internal_error(&self) {

@@ -4,7 +4,7 @@ use crate::{Node, VerbsHost, receive};
 use softcm_abi::ibv_sge;
 use softcm_hooks::{Address, Attempt, Call, Hooks, Notice, Request};
 use softcm_sync::BiasedGuard;
-use softcm_verbs::{Engine, Qpn, ReceiveTarget, Result, Room, SendRequest, WorkFault};
+use softcm_verbs::{CallSite, Engine, Qpn, ReceiveTarget, Result, Room, SendRequest, WorkFault};
 
 /// Posts the requests of one call.
 pub struct Poster<'a>(Mode<'a>);
@@ -21,24 +21,36 @@ struct Watched<'a> {
     node: &'a Node,
     hooks: &'static dyn Hooks,
     queue: Address,
+    site: CallSite,
 }
 
 impl Node {
-    /// Runs a call that posts to the QP or SRQ at `queue`.
+    /// Runs a call that posts to the QP or SRQ at `queue`, and returns to `caller`.
     #[inline(always)]
     pub fn post(
         &self,
         call: Call,
         queue: Address,
+        caller: Address,
         post: impl FnOnce(&mut Poster<'_>) -> Result<()>,
     ) -> Result<()> {
+        let site = self.hooks().map(|hooks| hooks.call_site(caller));
         let hooks = self.hooks().filter(|hooks| hooks.watches_work());
         let outcome =
             hooks.map_or(Ok(()), |hooks| Ok(hooks.admit(Attempt::Call(call, Some(queue)))?));
         let outcome = outcome.and_then(|()| {
             let mut poster = Poster(match hooks {
-                None => Mode::Plain(self.engine().lock()),
-                Some(hooks) => Mode::Watched(Watched { node: self, hooks, queue }),
+                None => {
+                    let mut engine = self.engine().lock();
+                    site.inspect(|site| engine.set_call_site(*site));
+                    Mode::Plain(engine)
+                }
+                Some(hooks) => Mode::Watched(Watched {
+                    node: self,
+                    hooks,
+                    queue,
+                    site: site.unwrap_or_default(),
+                }),
             });
             let outcome = post(&mut poster);
             if let Mode::Plain(engine) = &mut poster.0 {
@@ -109,6 +121,13 @@ impl Watched<'_> {
         self.hooks.admit_work(self.queue, request)
     }
 
+    fn post(self, post: impl FnOnce(&mut Engine<VerbsHost>) -> Result<()>) -> Result<()> {
+        self.node.with_engine(|engine| {
+            engine.set_call_site(self.site);
+            post(engine)
+        })
+    }
+
     #[cold]
     fn send(self, qp: Qpn, request: SendRequest) -> Result<()> {
         self.node.with_engine(|engine| engine.check_sends(qp, std::slice::from_ref(&request)))?;
@@ -118,7 +137,7 @@ impl Watched<'_> {
     #[cold]
     fn send_checked(self, qp: Qpn, request: SendRequest) -> Result<()> {
         let fault = self.fault(Request::Send(&request));
-        self.node.with_engine(|engine| match fault {
+        self.post(|engine| match fault {
             Some(fault) => engine.post_faulty_send(qp, request, fault),
             None => engine.post_send(qp, request),
         })
@@ -131,6 +150,6 @@ impl Watched<'_> {
             Some(WorkFault::Fails(status)) => Some(status),
             _ => None,
         };
-        self.node.with_engine(|engine| engine.post_recv(queue, wr_id, list, failure))
+        self.post(|engine| engine.post_recv(queue, wr_id, list, failure))
     }
 }

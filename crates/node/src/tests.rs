@@ -22,6 +22,14 @@ const POISON: u8 = 0xbd;
 struct Fragile(Sender<u8>);
 
 impl Hooks for Fragile {
+    fn call_site(&'static self, _: Address) -> softcm_verbs::CallSite {
+        softcm_verbs::CallSite::default()
+    }
+
+    fn watches_memory(&self) -> bool {
+        false
+    }
+
     fn time_scale(&self) -> u32 {
         1
     }

@@ -264,6 +264,14 @@ impl Host for VerbsHost {
         self.common.notice(Notice::Verbs(observation));
     }
 
+    fn watches_memory(&self) -> bool {
+        self.common.hooks.is_some_and(|hooks| hooks.watches_memory())
+    }
+
+    fn checksum(&self, memory: Span, so_far: u32) -> std::result::Result<u32, Fault> {
+        registered::checksum(memory, so_far)
+    }
+
     fn time_scale(&self) -> u32 {
         self.common.time_scale()
     }

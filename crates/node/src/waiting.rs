@@ -14,6 +14,7 @@ const POLL_BATCH: usize = 16;
 /// About what it costs to go to sleep and be woken through the progress thread.
 const SPIN: Duration = Duration::from_micros(50);
 /// After this many fruitless polls, another thread or process may need the CPU to make them succeed.
+/// Both are powers of two.
 const POLLS_PER_YIELD: u32 = 2048;
 const POLLS_PER_YIELD_SOON: u32 = 32;
 
@@ -33,10 +34,9 @@ impl Node {
         mut deliver: impl FnMut(ibv_wc),
     ) -> Result<usize> {
         // The CPU is given away before the look. Afterwards, that would make a zero stale.
-        let mut fruitless = self.fruitless_polls.load(Relaxed);
-        if fruitless >= self.polls_per_yield {
+        let fruitless = self.fruitless_polls();
+        if fruitless > 0 && fruitless & (self.polls_per_yield - 1) == 0 {
             rustix::thread::sched_yield();
-            fruitless = 0;
         }
         let device = &self.cm_host.engine;
         let count = loop {
@@ -59,8 +59,14 @@ impl Node {
                 break count;
             }
         };
-        self.fruitless_polls.store(if count > 0 { 0 } else { fruitless + 1 }, Relaxed);
+        self.fruitless_polls.store(if count > 0 { 0 } else { fruitless.wrapping_add(1) }, Relaxed);
         Ok(count)
+    }
+
+    /// How many polls in a row have found nothing.
+    #[inline]
+    pub fn fruitless_polls(&self) -> u32 {
+        self.fruitless_polls.load(Relaxed)
     }
 
     /// Asks for an event at the CQ's next completion.

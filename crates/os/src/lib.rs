@@ -10,6 +10,7 @@ pub mod descriptors;
 pub mod fork;
 pub mod guard;
 pub mod guest;
+pub mod known_stacks;
 pub mod last_thread;
 #[cfg(feature = "launch")]
 pub mod launch;

@@ -13,6 +13,7 @@ const END_OF_STACK: c_int = 5;
 
 unsafe extern "C" {
     fn _Unwind_Backtrace(visit: Visit, argument: *mut c_void) -> c_int;
+    fn _Unwind_GetCFA(frame: *mut c_void) -> usize;
     fn _Unwind_GetIPInfo(frame: *mut c_void, is_exact: *mut c_int) -> usize;
     fn on_exit(hook: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
 }
@@ -26,28 +27,48 @@ pub struct Stack {
 impl Stack {
     /// Allocates nothing.
     pub fn here() -> Self {
-        extern "C" fn visit(frame: *mut c_void, stack: *mut c_void) -> c_int {
-            let mut is_exact = 0;
-            // SAFETY: the unwinder passes its frame, and the stack that `here` gave it.
-            let (address, stack) =
-                unsafe { (_Unwind_GetIPInfo(frame, &mut is_exact), &mut *stack.cast::<Stack>()) };
-            if address == 0 || stack.len == DEPTH {
-                return END_OF_STACK;
-            }
-            // Where a signal struck is made to look like a return address, one past its instruction.
-            stack.addresses[stack.len] = address as u64 + u64::from(is_exact != 0);
-            stack.len += 1;
-            GO_ON
-        }
         let mut stack = Self { addresses: [0; DEPTH], len: 0 };
-        // SAFETY: `visit` expects this argument.
-        unsafe { _Unwind_Backtrace(visit, (&raw mut stack).cast()) };
+        walk(&mut |frame| {
+            // Where a signal struck is made to look like a return address, one past its instruction.
+            stack.addresses[stack.len] = frame.address + u64::from(frame.was_interrupted);
+            stack.len += 1;
+            stack.len < DEPTH
+        });
         stack
     }
 
     pub fn addresses(&self) -> &[u64] {
         &self.addresses[..self.len]
     }
+}
+
+/// One caller, as the unwinder finds it.
+#[derive(Clone, Copy)]
+pub(crate) struct Frame {
+    /// Where it goes on.
+    pub address: u64,
+    /// Its stack pointer at the call.
+    pub stack_pointer: usize,
+    pub was_interrupted: bool,
+}
+
+/// Shows each caller to `visit`, innermost first, until that gives false.
+pub(crate) fn walk(mut visit: &mut dyn FnMut(Frame) -> bool) {
+    extern "C" fn step(frame: *mut c_void, visit: *mut c_void) -> c_int {
+        let mut is_exact = 0;
+        // SAFETY: the unwinder passes its frame, and the argument that `walk` gave it.
+        let (address, stack_pointer, visit) = unsafe {
+            (
+                _Unwind_GetIPInfo(frame, &mut is_exact) as u64,
+                _Unwind_GetCFA(frame),
+                &mut *visit.cast::<&mut dyn FnMut(Frame) -> bool>(),
+            )
+        };
+        let frame = Frame { address, stack_pointer, was_interrupted: is_exact != 0 };
+        if address != 0 && visit(frame) { GO_ON } else { END_OF_STACK }
+    }
+    // SAFETY: `step` expects this argument.
+    unsafe { _Unwind_Backtrace(step, (&raw mut visit).cast()) };
 }
 
 /// Runs `act` in a copy of this process that has only the calling thread, and waits a while for it.

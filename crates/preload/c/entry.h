@@ -21,6 +21,7 @@
 #include <signal.h>
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 #include <sys/types.h>
 
 static inline void *next_definition(void **cache, const char *name) {
@@ -86,6 +87,11 @@ struct loaded_file {
 
 bool softcm_loaded_file(size_t index, struct loaded_file *file);
 bool softcm_share_a_file(void *one, void *other);
+uintptr_t softcm_dynamic_entry(const struct link_map *map, int tag);
+// Gives the function to put in place of `bound`, or NULL to leave it.
+typedef void *replacer(const char *name, void *bound, void *argument);
+void softcm_rebind(const struct loaded_file *file, const struct link_map *map, replacer *replace,
+                   void *argument);
 void softcm_loading(void);
 void *softcm_load_deeply(void *(*load)(const char *, int), const char *name, int flags,
                          void *caller);

@@ -1,6 +1,6 @@
 //! What every entry point does on its way in and out, and C's ways of reporting failure.
 
-use softcm_hooks::Notice;
+use softcm_hooks::{Notice, Verb};
 use softcm_os::guest;
 use std::ffi::c_int;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -28,14 +28,15 @@ pub(crate) fn uncancellable<T>(call: impl FnOnce() -> Result<T>) -> Result<T> {
 
 /// Runs a verb. If it is refused, the hooks hear why.
 #[inline(always)]
-pub(crate) fn verb<T>(call: impl FnOnce() -> Result<T>) -> Result<T> {
+pub(crate) fn verb<T>(verb: impl Into<Verb>, call: impl FnOnce() -> Result<T>) -> Result<T> {
     #[cold]
-    fn refused(error: &Error) {
+    fn refused(verb: Verb, error: Error) {
         let _ = caught(|| {
-            Ok(crate::process::joined().inspect(|node| node.notice(Notice::Refused(*error))))
+            Ok(crate::process::joined()
+                .inspect(|node| node.notice(Notice::Refused { verb, error })))
         });
     }
-    caught(call).inspect_err(refused)
+    caught(call).inspect_err(|error| refused(verb.into(), *error))
 }
 
 /// Each of these sets `errno` on failure.
@@ -71,24 +72,24 @@ pub(crate) fn require_memory() -> Result<()> {
 
 /// For a verb that makes an object, and gives null on failure.
 #[inline]
-pub(crate) fn pointer<T>(call: impl FnOnce() -> Result<*mut T>) -> *mut T {
-    verb(|| require_memory().and_then(|()| call())).or_else_report(|_| std::ptr::null_mut())
+pub(crate) fn pointer<T>(name: impl Into<Verb>, call: impl FnOnce() -> Result<*mut T>) -> *mut T {
+    verb(name, || require_memory().and_then(|()| call())).or_else_report(|_| std::ptr::null_mut())
 }
 
 /// For a verb that gives zero or an error number.
 #[inline]
-pub(crate) fn status(call: impl FnOnce() -> Result<()>) -> c_int {
-    verb(call).map(|()| 0).or_else_report(|errno| errno)
+pub(crate) fn status(name: impl Into<Verb>, call: impl FnOnce() -> Result<()>) -> c_int {
+    verb(name, call).map(|()| 0).or_else_report(|errno| errno)
 }
 
 /// For a verb that gives zero or minus one.
 #[inline]
-pub(crate) fn flag(call: impl FnOnce() -> Result<()>) -> c_int {
-    verb(call).map(|()| 0).or_minus_one()
+pub(crate) fn flag(name: impl Into<Verb>, call: impl FnOnce() -> Result<()>) -> c_int {
+    verb(name, call).map(|()| 0).or_minus_one()
 }
 
 /// For a verb of the data path, which gives zero or an error number and leaves `errno` alone.
 #[inline(always)]
-pub(crate) fn data_status(call: impl FnOnce() -> Result<()>) -> c_int {
-    verb(call).map_or_else(|error| error.errno().0, |()| 0)
+pub(crate) fn data_status(name: impl Into<Verb>, call: impl FnOnce() -> Result<()>) -> c_int {
+    verb(name, call).map_or_else(|error| error.errno().0, |()| 0)
 }

@@ -20,6 +20,7 @@ mod device;
 mod heap;
 mod kernel_files;
 mod netlink;
+mod pages;
 mod paths;
 mod process;
 mod verbs;

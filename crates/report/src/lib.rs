@@ -7,6 +7,8 @@
 #![forbid(unsafe_code)]
 
 pub mod check;
+pub mod explain;
+mod frames;
 pub mod junit;
 pub mod known;
 pub mod os_names;

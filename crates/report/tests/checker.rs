@@ -141,7 +141,7 @@ fn time_at_a_breakpoint_does_not_count() {
 fn an_asynchronous_event_needs_its_acknowledgement_too() {
     let mut run = Run::new();
     run.make(QP, &[]);
-    run.main(Entry::Fetched { object: QP, queue: Queue::Async });
+    run.main(Entry::Fetched { object: QP, queue: Queue::Async, count: 1 });
     run.main(Entry::Waiting { call: Call::DestroyQp, object: QP });
     assert_eq!(run.watch(1, &[Wait::Sibling]), Some((Bug::UnackedAsyncEvent, 5)));
 }

@@ -121,6 +121,7 @@ impl<H: Host> Engine<H> {
         }
         let cap = checked_capacity(&resources.card, &spec)?;
         let QpSpec { service, pd, send_cq, recv_cq, srq, signal_all, cookie, .. } = spec;
+        let intake = Intake::new(resources, &cap);
         let qpn = self.qps.insert(&mut resources.host, |number| Qp {
             number,
             service,
@@ -142,7 +143,7 @@ impl<H: Host> Engine<H> {
             is_reused: false,
             has_bound: false,
             blocked: false,
-            intake: Intake::new(&resources.card, &cap),
+            intake,
             requester: Requester::default(),
             responder: Responder::new(&cap),
             groups: 0,
@@ -171,6 +172,8 @@ impl<H: Host> Engine<H> {
         if !std::mem::replace(&mut qp.retired, true) {
             qp.reset(&mut self.resources);
             qp.count_uses(&mut self.resources, |users| *users -= 1);
+            self.resources.note_orphans(qp.send_cq);
+            self.resources.note_orphans(qp.recv_cq);
             self.resources.forget_events(qp.context, EventSource::Qp(qpn));
         }
         Ok(())
@@ -300,7 +303,7 @@ impl Qp {
         // A query still shows where the sequence numbers stood.
         let (sent, received) = (self.requester.next(), self.responder.shown_psn());
         resources.forget_slots(self.send_cq, self.number);
-        self.intake = Intake::new(&resources.card, &self.attributes.cap);
+        self.intake = Intake::new(resources, &self.attributes.cap);
         self.requester = Requester::default();
         self.responder = Responder::new(&self.attributes.cap);
         self.requester.skip_to(sent);

@@ -5,7 +5,8 @@ use crate::engine::Resources;
 use crate::error::{require, within};
 use crate::network::PathState;
 use crate::{
-    Card, Engine, Error, Host, Observation, Path, PathSummary, Psn, PublishedQp, Qpn, Result,
+    Card, Connection, Engine, Error, Host, Observation, Path, PathSummary, Psn, PublishedQp, Qpn,
+    Result,
 };
 use softcm_abi::{Access, Mtu, OPTIONAL_ACCESS, PORT, QpMask, QpState, QpType, ibv_qp_attr};
 
@@ -26,6 +27,13 @@ impl<H: Host> Engine<H> {
         if let Some(path) = path {
             qp.connect(resources, &path);
         }
+        let (service, leaves_host) = (qp.service, qp.route.is_lossy());
+        let connection = Connection { service, path: qp.path, mtu: qp.summary.mtu, leaves_host };
+        resources.host.observe(Observation::QpModified {
+            qp: qpn,
+            attributes: &qp.attributes,
+            connection,
+        });
         qp.enter(resources, next, mask);
         Ok(next)
     }

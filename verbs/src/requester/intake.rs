@@ -1,14 +1,15 @@
 //! What lies between a post and the requester: requests that the card has not looked at yet, and
 //! the slots that finished requests still hold.
 //!
-//! On the default card a QP passes it by, unless a fault rule has made a request late.
+//! On the default card a QP passes it by, unless a fault rule has made a request late, or
+//! memory is watched.
 
 use super::express::Express;
 use super::{Work, WorkFault};
 use crate::engine::Resources;
 use crate::qp::Qp;
 use crate::strict_cq::{Origin, is_strict};
-use crate::{Card, Host, Result, Room, SendRequest};
+use crate::{Host, Result, Room, SendRequest};
 use softcm_abi::{QpState, WrOpcode, ibv_qp_cap};
 use std::cell::Cell;
 use std::collections::VecDeque;
@@ -34,10 +35,10 @@ pub(crate) struct Intake {
 }
 
 impl Intake {
-    pub(crate) fn new(card: &Card, cap: &ibv_qp_cap) -> Self {
+    pub(crate) fn new<H: Host>(resources: &Resources<H>, cap: &ibv_qp_cap) -> Self {
         Self {
-            plain_depth: Self::usual_plain_depth(card, cap),
-            holds_slots: card.holds_send_slots,
+            plain_depth: Self::usual_plain_depth(resources, cap),
+            holds_slots: resources.card.holds_send_slots,
             waiting: VecDeque::new(),
             delays: VecDeque::new(),
             is_in_batch: false,
@@ -48,8 +49,8 @@ impl Intake {
         }
     }
 
-    fn usual_plain_depth(card: &Card, cap: &ibv_qp_cap) -> u32 {
-        if is_strict(card) { 0 } else { cap.max_send_wr }
+    fn usual_plain_depth<H: Host>(resources: &Resources<H>, cap: &ibv_qp_cap) -> u32 {
+        if is_strict(&resources.card) || resources.watches_memory() { 0 } else { cap.max_send_wr }
     }
 
     #[inline(always)]
@@ -66,7 +67,7 @@ impl Qp {
     }
 
     #[inline]
-    fn unfinished(&self) -> usize {
+    pub(crate) fn unfinished(&self) -> usize {
         self.requester.queue.len() + self.intake.waiting.len()
     }
 
@@ -118,7 +119,10 @@ impl Qp {
         let intake = &mut self.intake;
         intake.posted += 1;
         let fate = fault.and_then(WorkFault::fate).map(Box::new);
-        intake.waiting.push_back(Work::new(request, length, fate));
+        let contents = resources.contents_of(&request);
+        intake
+            .waiting
+            .push_back(Work { contents, ..Work::new(request, length, fate, resources.call_site) });
         if let Some(WorkFault::Late(delay)) = fault {
             let due = resources.host.now().saturating_add(delay);
             intake.delays.push_back((intake.posted, due));
@@ -152,24 +156,24 @@ impl Qp {
     fn start_waiting<H: Host>(&mut self, resources: &mut Resources<H>) {
         let intake = &self.intake;
         let staying = intake.delays.front().map_or(0, |(number, _)| intake.posted + 1 - number);
-        let mut is_express = true;
+        let mut is_express = !resources.watches_memory();
         while self.intake.waiting.len() as u64 > staying {
-            let Some(Work { request, length, fate, .. }) = self.intake.waiting.pop_front() else {
-                break;
-            };
-            is_express &= fate.is_none() && !request.needs_response();
-            match is_express.then(|| self.try_express(resources, &request, length)).flatten() {
+            let Some(work) = self.intake.waiting.pop_front() else { break };
+            is_express &= work.fate.is_none() && !work.request.needs_response();
+            match is_express
+                .then(|| self.try_express(resources, &work.request, work.length))
+                .flatten()
+            {
                 Some(Express::Complete) => {}
-                Some(Express::Sent) => self.await_ack(|| request, length),
+                Some(Express::Sent) => self.await_ack(|| work.request, work.length, work.site),
                 None => {
                     is_express = false;
-                    self.requester.queue.push_back(Work::new(request, length, fate));
+                    self.requester.queue.push_back(work);
                 }
             }
         }
         if staying == 0 {
-            self.intake.plain_depth =
-                Intake::usual_plain_depth(&resources.card, &self.attributes.cap);
+            self.intake.plain_depth = Intake::usual_plain_depth(resources, &self.attributes.cap);
         }
         // Only now, so that a read can see what follows it.
         if !is_express {

@@ -15,9 +15,10 @@ use crate::copies::Copies;
 use crate::engine::Resources;
 use crate::error::{require, within};
 use crate::qp::Qp;
+use crate::watch::Contents;
 use crate::{
-    Card, Engine, Error, Host, Observation, Psn, Qpn, Result, Room, SendData, SendFailure,
-    SendRequest,
+    CallSite, Card, Engine, Error, Host, Observation, Posted, Psn, Qpn, Result, Room, SendData,
+    SendFailure, SendRequest,
 };
 use express::Express;
 use injection::{Fate, LateAcks};
@@ -32,19 +33,26 @@ struct Work {
     /// Zero until the work has begun and been given sequence numbers.
     packets: u32,
     fate: Option<Box<Fate>>,
+    site: CallSite,
+    contents: Option<Contents>,
 }
 
 impl Work {
     #[inline(always)]
-    fn new(request: SendRequest, length: u32, fate: Option<Box<Fate>>) -> Self {
-        Self { request, length, first_psn: Psn::default(), packets: 0, fate }
+    fn new(request: SendRequest, length: u32, fate: Option<Box<Fate>>, site: CallSite) -> Self {
+        Self { request, length, first_psn: Psn::default(), packets: 0, fate, site, contents: None }
+    }
+
+    fn posted(&self) -> Posted<'_> {
+        Posted { request: &self.request, site: self.site }
     }
 }
 
 /// Why nothing is sent until the timer fires.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Pause {
-    ReceiverNotReady,
+    /// With the code of the RNR timer.
+    ReceiverNotReady(u8),
     Dropped,
 }
 
@@ -135,7 +143,7 @@ impl<H: Host> Engine<H> {
         }
         match qp.try_express(resources, &request, length) {
             Some(Express::Complete) => {}
-            Some(Express::Sent) => qp.await_ack(build, length),
+            Some(Express::Sent) => qp.await_ack(build, length, resources.call_site),
             None => qp.queue_behind(resources, build(), length, None),
         }
         Ok(())
@@ -215,17 +223,25 @@ impl Qp {
         }
         match self.try_express(resources, &request, length) {
             Some(Express::Complete) => {}
-            Some(Express::Sent) => self.await_ack(|| request, length),
+            Some(Express::Sent) => self.await_ack(|| request, length, resources.call_site),
             None => self.queue_behind(resources, request, length, None),
         }
     }
 
     /// The request has gone as one packet.
     #[inline(always)]
-    fn await_ack(&mut self, build: impl FnOnce() -> SendRequest, length: u32) {
+    fn await_ack(&mut self, build: impl FnOnce() -> SendRequest, length: u32, site: CallSite) {
         let (packets, requester) = (self.summary.packets_for(length), &mut self.requester);
         let first_psn = requester.next;
-        let work = || Work { request: build(), length, first_psn, packets, fate: None };
+        let work = || Work {
+            request: build(),
+            length,
+            first_psn,
+            packets,
+            fate: None,
+            site,
+            contents: None,
+        };
         // A place is made first, so that the work is written once and never moved.
         requester.queue.extend(std::iter::once_with(work));
         requester.cursor += 1;
@@ -241,7 +257,7 @@ impl Qp {
         length: u32,
         fate: Option<Box<Fate>>,
     ) {
-        self.requester.queue.push_back(Work::new(request, length, fate));
+        self.requester.queue.push_back(Work::new(request, length, fate, resources.call_site));
         self.look_at_queue(resources);
     }
 
@@ -313,8 +329,8 @@ impl Qp {
         failure: SendFailure,
     ) {
         if let Some(work) = self.requester.queue.front() {
-            let (qp, wr_id) = (self.number, work.request.wr_id);
-            resources.host.observe(Observation::SendFailed { qp, wr_id, failure });
+            let (qp, work) = (self.number, work.posted());
+            resources.host.observe(Observation::SendFailed { qp, work, failure });
             self.complete_oldest(resources, failure.status());
         }
     }

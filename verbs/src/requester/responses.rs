@@ -1,11 +1,12 @@
 //! Acknowledgements, responses and time-outs: completing work, or sending it again.
 
 use super::pacing::Silence;
-use super::{Pause, Requester};
+use super::{Pause, Requester, Work};
 use crate::engine::Resources;
 use crate::qp::Qp;
 use crate::timers::{ack_timeout, rnr_delay};
-use crate::{Header, Host, Incident, Op, Psn, SendFailure, Syndrome};
+use crate::watch::Use;
+use crate::{Header, Host, Incident, Observation, Op, Psn, SendFailure, Syndrome, User};
 use softcm_abi::{Access, QpState, QpType, WcStatus, WrOpcode};
 use std::time::Duration;
 
@@ -144,6 +145,14 @@ impl Qp {
             offset,
             length,
         );
+        if resources.watches_memory() {
+            resources.watch_list(
+                self.number,
+                work.request.list(),
+                User::Send(work.posted()),
+                Use::Write,
+            );
+        }
         resources.scatter(&spans?, payload).map_err(|_| SendFailure::Unmapped)?;
 
         let packets = self.summary.packets_for(length);
@@ -196,14 +205,14 @@ impl Qp {
         }
         (requester.retries, requester.silence) = (0, Duration::ZERO);
         requester.rewind();
-        requester.pause = Some(Pause::ReceiverNotReady);
+        requester.pause = Some(Pause::ReceiverNotReady(timer));
         resources.set_timer(self.number, &mut requester.deadline, Some(rnr_delay(timer)));
     }
 
     /// An invited retry is free: another QP of a shared queue may take the receive first.
     fn resume_early<H: Host>(&mut self, resources: &mut Resources<H>) {
         let requester = &mut self.requester;
-        if requester.pause == Some(Pause::ReceiverNotReady) {
+        if let Some(Pause::ReceiverNotReady(_)) = requester.pause {
             requester.pause = None;
             requester.rnr_retries = requester.rnr_retries.saturating_sub(1);
             resources.set_timer(self.number, &mut requester.deadline, None);
@@ -240,7 +249,12 @@ impl Qp {
     pub(crate) fn time_out<H: Host>(&mut self, resources: &mut Resources<H>) {
         self.requester.deadline = None;
         match self.requester.pause.take() {
-            Some(Pause::ReceiverNotReady) => {}
+            Some(Pause::ReceiverNotReady(timer)) => {
+                if let Some(work) = self.requester.queue.front().map(Work::posted) {
+                    let (qp, psn, delay) = (self.number, self.requester.unacked, rnr_delay(timer));
+                    resources.host.observe(Observation::RnrWaited { qp, work, psn, timer, delay });
+                }
+            }
             None if self.requester.progressed
                 || self.requester.is_idle()
                 || self.service != QpType::RC => {}

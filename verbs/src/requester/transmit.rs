@@ -7,9 +7,10 @@ use crate::host::Spans;
 use crate::network::PathState;
 use crate::packet::Reference;
 use crate::qp::Qp;
+use crate::watch::Use;
 use crate::{
     Direction, Flags, Header, Host, Local, Op, Part, Path, Psn, Refused, Route, SendData,
-    SendFailure, SendRequest, Target, Transfer,
+    SendFailure, SendRequest, Target, Transfer, User,
 };
 use smallvec::SmallVec;
 use softcm_abi::{Access, EventType, QpState, QpType, SendFlags, WcStatus, WrOpcode};
@@ -262,6 +263,9 @@ impl Qp {
                 &[prefix, Part::Bytes(&bytes[offset as usize..][..length as usize])],
             ),
             SendData::One(_) | SendData::Registered(_) => {
+                if resources.watches_memory() && length > 0 {
+                    self.watch_reading(resources, offset + length);
+                }
                 match self.local_memory(resources, Access::empty(), offset, length)?.as_slice() {
                     [only] => resources.host.send(to, header, &[prefix, Part::Memory(*only)]),
                     spans => {
@@ -282,6 +286,23 @@ impl Qp {
             Err(Refused::Gone) => Err(Stop::Gone),
             Err(Refused::Full) => Err(Stop::Full(to)),
             Err(Refused::Fault) => Err(Stop::Failed(SendFailure::Unmapped)),
+        }
+    }
+
+    /// The current work's buffer is about to be read up to `end`.
+    #[inline(never)]
+    fn watch_reading<H: Host>(&self, resources: &mut Resources<H>, end: u32) {
+        let (work, requester) = (self.current(), &self.requester);
+        resources.watch_list(
+            self.number,
+            work.request.list(),
+            User::Send(work.posted()),
+            Use::Read,
+        );
+        // Another host may have had the packet, and its reply may have freed the buffer.
+        let may_have_arrived = self.route.is_lossy() && requester.next.is_before(requester.highest);
+        if let Some(contents) = work.contents.filter(|_| end == work.length && !may_have_arrived) {
+            resources.compare(self.number, work.posted(), contents);
         }
     }
 

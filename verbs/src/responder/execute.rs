@@ -6,9 +6,10 @@ use crate::limits::MAX_RD_ATOMIC;
 use crate::packet::{QueryHint, Reference};
 use crate::qp::Qp;
 use crate::strict_cq::Origin;
+use crate::watch::Use;
 use crate::{
     AtomicOp, Claimant, Direction, Flags, FlushScope, Header, Host, Local, Op, RequestFailure,
-    Transfer, require,
+    Transfer, User, require,
 };
 use softcm_abi::{Access, QpType, Span, WcFlags, WcOpcode, ibv_wc};
 use zerocopy::FromBytes;
@@ -174,6 +175,14 @@ impl Qp {
         let pd = self.srq.map_or(self.pd, |srq| resources.srqs[srq].pd);
         let claimant = Claimant { pd, ..self.claim(Access::LOCAL_WRITE) };
         let spans = resources.keys.resolve(claimant, &receive.list, offset, content.length());
+        if resources.watches_memory() && content.length() > 0 {
+            resources.watch_list(
+                self.number,
+                &receive.list,
+                User::Receive(receive.site),
+                Use::Write,
+            );
+        }
         self.place(
             resources,
             &spans.map_err(RequestFailure::ReceiveKey)?,
@@ -225,6 +234,7 @@ impl Qp {
             let span = whole
                 .part(offset.into(), content.length().into())
                 .ok_or(RequestFailure::Malformed)?;
+            self.watch_peer(resources, key, span, Use::Write);
             self.place(resources, &[span], content, RequestFailure::Unmapped)?;
         }
         self.responder.message = Some(Message::Write { received, length, key, address });
@@ -285,13 +295,14 @@ impl Qp {
                 (Op::Read, ..)
                     if payload.is_empty() && header.length <= resources.card.max_message =>
                 {
-                    self.remote_memory(
+                    let memory = self.remote_memory(
                         resources,
                         Access::REMOTE_READ,
                         header.key,
                         header.address,
                         header.length,
                     )?;
+                    self.watch_peer(resources, header.key, memory, Use::Read);
                     self.responder.replies.push_back(Reply::read(header));
                     return Ok(self.summary.packets_for(header.length));
                 }
@@ -306,6 +317,7 @@ impl Qp {
             };
         let word = self.remote_memory(resources, need, header.key, header.address, 8)?;
         require(word.address().is_multiple_of(8), RequestFailure::Misaligned)?;
+        self.watch_peer(resources, header.key, word, Use::Write);
         let old = resources.host.atomic(word, atomic).map_err(|_| RequestFailure::Unmapped)?;
         Ok(self.answer_once(op, header, old))
     }

@@ -30,6 +30,7 @@ impl Qp {
             && responder.message.is_none()
             && responder.filling.is_none()
             && receive.failure.is_none()
+            && !resources.watches_memory()
             && payload.len() <= self.segment.min(only.length) as usize;
         if !is_plain {
             return None;

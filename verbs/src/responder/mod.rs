@@ -14,7 +14,7 @@ use crate::qp::Qp;
 use crate::receive_queue::{Receive, ReceiveQueue};
 use crate::strict_cq::Origin;
 use crate::{
-    Engine, Error, Flags, Header, Host, Incident, Observation, Op, Psn, ReceiveTarget,
+    Consequence, Engine, Error, Flags, Header, Host, Incident, Observation, Op, Psn, ReceiveTarget,
     RequestFailure, Result, Room, Syndrome,
 };
 use execute::Message;
@@ -74,6 +74,10 @@ impl Responder {
         (self.expected, self.dropping_since) = (next, None);
     }
 
+    pub(crate) fn is_filling(&self) -> bool {
+        self.filling.is_some()
+    }
+
     #[inline]
     pub(crate) fn has_receive(&self) -> bool {
         !self.receives.posted.is_empty()
@@ -116,7 +120,7 @@ impl<H: Host> Engine<H> {
             ReceiveTarget::Qp(qpn) => self.qps.get_mut(qpn)?,
             ReceiveTarget::Srq(id) => return self.post_to_srq(id, wr_id, list, failure),
         };
-        qp.own_receives()?.post(wr_id, list, failure)?;
+        qp.own_receives()?.post(wr_id, list, failure, self.resources.call_site)?;
         match qp.state {
             QpState::Err => qp.flush_receives(&mut self.resources),
             _ => _ = qp.invite_retry(&mut self.resources),
@@ -236,15 +240,40 @@ impl Qp {
     /// Tells the program, and enters the error state.
     fn fail_for<H: Host>(&mut self, resources: &mut Resources<H>, failure: RequestFailure) {
         match failure.status_of_taken_receive().filter(|_| self.responder.filling.is_some()) {
-            Some(status) => _ = self.fail_receive(resources, status),
-            None => _ = failure.event().inspect(|event| self.raise(resources, *event)),
+            Some(status) => _ = self.fail_receive_for(resources, failure, status),
+            None => _ = failure.event().inspect(|event| self.raise_for(resources, failure, *event)),
         }
         self.fail(resources);
     }
 
+    fn fail_receive_for<H: Host>(
+        &mut self,
+        resources: &mut Resources<H>,
+        failure: RequestFailure,
+        status: WcStatus,
+    ) -> bool {
+        if let Some(Receive { wr_id, site, .. }) = self.responder.filling {
+            let (qp, consequence) = (self.number, Consequence::Receive { wr_id, site, status });
+            resources.host.observe(Observation::Reported { qp, failure, consequence });
+        }
+        self.fail_receive(resources, status)
+    }
+
+    fn raise_for<H: Host>(
+        &self,
+        resources: &mut Resources<H>,
+        failure: RequestFailure,
+        event: EventType,
+    ) {
+        let (qp, consequence) = (self.number, Consequence::Event(event));
+        resources.host.observe(Observation::Reported { qp, failure, consequence });
+        self.raise(resources, event);
+    }
+
     #[cold]
     fn note_failure<H: Host>(&self, resources: &mut Resources<H>, failure: RequestFailure) {
-        resources.host.observe(Observation::RequestFailed { qp: self.number, failure });
+        let receive = self.responder.filling.as_ref().map(|receive| receive.site);
+        resources.host.observe(Observation::RequestFailed { qp: self.number, failure, receive });
         let incident = match failure.syndrome(0) {
             _ if matches!(failure, RequestFailure::InjectedAtReceive(_)) => return,
             Syndrome::NotReady(_) => Incident::NoReceive,
@@ -362,7 +391,7 @@ impl Qp {
                 Syndrome::AccessError => WcStatus::RemAccessErr,
                 _ => WcStatus::RemInvReqErr,
             };
-            if !self.fail_receive(resources, status) {
+            if !self.fail_receive_for(resources, failure, status) {
                 self.fail(resources);
             }
         } else if let Some(unused) = self.responder.filling.take() {

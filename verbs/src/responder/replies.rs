@@ -208,13 +208,17 @@ impl Qp {
         (psn, attempt): (Psn, u8),
         failure: RequestFailure,
     ) {
-        resources.host.observe(Observation::RequestFailed { qp: self.number, failure });
+        resources.host.observe(Observation::RequestFailed {
+            qp: self.number,
+            failure,
+            receive: None,
+        });
         let header =
             Header { attempt, ..self.response_header(Op::Ack, psn, Syndrome::AccessError) };
         resources.host.send_control(self.route, &header, &[]);
         self.responder.replies.clear();
         self.responder.owes_ack = false;
-        self.raise(resources, EventType::QpAccessErr);
+        self.raise_for(resources, failure, EventType::QpAccessErr);
         self.fail(resources);
     }
 

@@ -24,6 +24,10 @@ names! {
         UseAfterRemoval = "use-after-removal",
         RemovalIgnored = "removal-ignored",
         Leak = "leak",
+        LostWakeup = "lost-wakeup",
+        BufferInFlight = "buffer-in-flight",
+        StaleRegion = "stale-region",
+        CqOverrun = "cq-overrun",
     }
 }
 
@@ -40,7 +44,11 @@ impl Bug {
             | Self::EventCannotCome
             | Self::UnansweredDisconnect
             | Self::UseAfterRemoval
-            | Self::RemovalIgnored => false,
+            | Self::RemovalIgnored
+            | Self::LostWakeup
+            | Self::BufferInFlight
+            | Self::StaleRegion
+            | Self::CqOverrun => false,
         }
     }
 }
@@ -130,17 +138,26 @@ impl fmt::Display for Backtrace {
 
 impl fmt::Display for Finding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "{} in {}", self.bug, printable(&self.process))?;
-        self.test.iter().try_for_each(|test| writeln!(f, "  Test: {}", printable(test)))?;
-        writeln!(f, "  {}", printable(&self.summary))?;
-        for backtrace in self
-            .backtraces
-            .iter()
-            .filter(|backtrace| !backtrace.frames.is_empty())
-            .take(BACKTRACES_SHOWN)
-        {
-            writeln!(f, "{backtrace}")?;
-        }
-        write!(f, "  Fix: {}", printable(&self.fix))
+        let test = self.test.iter().map(|test| format!("Test: {test}"));
+        let lines: Vec<_> = test.chain([self.summary.clone()]).collect();
+        write_report(f, (self.bug.name(), &self.process), &lines, &self.backtraces, &self.fix)
     }
+}
+
+/// The layout that findings and notes share.
+pub(super) fn write_report(
+    f: &mut fmt::Formatter<'_>,
+    (name, process): (&str, &str),
+    lines: &[String],
+    backtraces: &[Backtrace],
+    fix: &str,
+) -> fmt::Result {
+    writeln!(f, "{name} in {}", printable(process))?;
+    lines.iter().try_for_each(|line| writeln!(f, "  {}", printable(line)))?;
+    for backtrace in
+        backtraces.iter().filter(|backtrace| !backtrace.frames.is_empty()).take(BACKTRACES_SHOWN)
+    {
+        writeln!(f, "{backtrace}")?;
+    }
+    write!(f, "  Fix: {}", printable(fix))
 }

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 pub use softcm_hooks::Queue;
 
 use super::Object;
-use super::{Finding, Frame};
+use super::{Finding, Frame, Note, QpSettings, Reason, Region, Repeated, Trouble};
 use crate::names::{Call, names};
 use softcm_abi::EventKind;
 
@@ -123,6 +123,8 @@ pub enum Entry {
         remote: u32,
     },
     Finding(Finding),
+    Note(Note),
+    Repeated(Repeated),
     /// The process called `exit` or returned from `main`.
     Exit {
         status: i32,
@@ -184,16 +186,47 @@ pub enum Entry {
     },
     Armed {
         cq: Object,
+        count: u32,
     },
-    /// The program was handed a completion event or an asynchronous one.
+    /// The program was handed completion events or asynchronous ones. The stack is the last one's.
     Fetched {
         object: Object,
         queue: Queue,
+        count: u32,
     },
     Acked {
         object: Object,
         queue: Queue,
         count: u32,
+    },
+
+    /// A region has been registered, or registered again.
+    Registered {
+        mr: Object,
+        region: Region,
+    },
+    /// `ibv_modify_qp` has succeeded.
+    Modified {
+        qp: Object,
+        settings: QpSettings,
+    },
+    /// A QP or a region is about to be destroyed. That can yet fail.
+    Destroying {
+        object: Object,
+    },
+    /// An id holds a port.
+    Bound {
+        id: Object,
+        port: u16,
+        space: u16,
+    },
+    /// A QP has not carried out its peer's request. The stack is that of the receive, if one was taken.
+    Declined {
+        qp: Object,
+        reason: Reason,
+    },
+    Trouble {
+        trouble: Box<Trouble>,
     },
 
     /// Written by a later softcm.
@@ -272,6 +305,12 @@ impl Record {
                 | Entry::Armed { .. }
                 | Entry::Fetched { .. }
                 | Entry::Acked { .. }
+                | Entry::Registered { .. }
+                | Entry::Modified { .. }
+                | Entry::Destroying { .. }
+                | Entry::Bound { .. }
+                | Entry::Declined { .. }
+                | Entry::Trouble { .. }
         )
     }
 

@@ -8,7 +8,7 @@ use crate::boundary::{Error, Result, flag, require, status};
 use crate::process::Owner;
 use softcm_abi::{WcFlags, ibv_ah, ibv_ah_attr, ibv_global_route, ibv_wc};
 use softcm_entry_point::entry_point;
-use softcm_hooks::Call;
+use softcm_hooks::{Call, Verb};
 use softcm_verbs::{AhId, GRH_LEN, Path};
 use std::ffi::c_int;
 
@@ -75,7 +75,9 @@ unsafe extern "C" fn ibv_init_ah_from_wc(
     grh: Option<&[u8; GRH_LEN]>,
     address: &mut ibv_ah_attr,
 ) -> c_int {
-    flag(|| reply_address(context, port, completion, grh).map(|reply| *address = reply))
+    flag("ibv_init_ah_from_wc", || {
+        reply_address(context, port, completion, grh).map(|reply| *address = reply)
+    })
 }
 
 #[unsafe(no_mangle)]
@@ -92,7 +94,7 @@ unsafe extern "C" fn ibv_create_ah_from_wc(
 #[unsafe(no_mangle)]
 #[entry_point]
 unsafe extern "C" fn ibv_attach_mcast(qp: &Qp, group: &[u8; 16], _lid: u16) -> c_int {
-    status(|| {
+    status(Verb::on("ibv_attach_mcast", qp), || {
         qp.attempt(Call::AttachMcast, |node| {
             node.with_engine(|engine| engine.attach_multicast(qp.number, (*group).into()))
         })
@@ -102,7 +104,7 @@ unsafe extern "C" fn ibv_attach_mcast(qp: &Qp, group: &[u8; 16], _lid: u16) -> c
 #[unsafe(no_mangle)]
 #[entry_point]
 unsafe extern "C" fn ibv_detach_mcast(qp: &Qp, group: &[u8; 16], _lid: u16) -> c_int {
-    status(|| {
+    status(Verb::on("ibv_detach_mcast", qp), || {
         let node = qp.check_handle()?.owner.node()?;
         node.catch_up();
         node.with_engine(|engine| engine.detach_multicast(qp.number, (*group).into()))

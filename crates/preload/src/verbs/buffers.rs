@@ -28,7 +28,7 @@ impl Buffer {
 #[unsafe(no_mangle)]
 #[entry_point]
 unsafe extern "C" fn ibv_alloc_buf(pd: &Pd, size: usize, handle: &mut *mut Buffer) -> *mut c_void {
-    pointer(|| {
+    pointer("ibv_alloc_buf", || {
         let rights = ProtFlags::READ | ProtFlags::WRITE;
         // SAFETY: the kernel chooses the address.
         let start = unsafe {
@@ -52,7 +52,7 @@ unsafe extern "C" fn ibv_free_buf(buffer: Option<Box<Buffer>>) {
 #[unsafe(no_mangle)]
 #[entry_point]
 unsafe extern "C" fn ibv_export_buf_dmabuf_fd(_buffer: &Buffer) -> c_int {
-    flag(|| Err(Error::Host(Errno(libc::ENODATA))))
+    flag("ibv_export_buf_dmabuf_fd", || Err(Error::Host(Errno(libc::ENODATA))))
 }
 
 #[unsafe(no_mangle)]

@@ -4,9 +4,7 @@
 //! gets its own behind the same pointer when it first does.
 
 use super::tracking;
-use super::{
-    Handled, Head, cq, cq_ex, destroy, hand_over, handled, memory, post, qp, query, slot, srq,
-};
+use super::{Handled, Head, cq, cq_ex, destroy, hand_over, handled, memory, post, qp, query, slot};
 use crate::boundary::{Errno, Error, Result, flag, pointer, require};
 use crate::device::Device;
 use crate::process::{self, Owner};
@@ -137,7 +135,7 @@ fn head(node: &Node, device: &Arc<Device>, async_fd: c_int) -> verbs_context {
         dealloc_mw: slot!(memory::dealloc_mw(_)),
         poll_cq: slot!(cq::poll_cq(_, _, _)),
         req_notify_cq: slot!(cq::req_notify_cq(_, _)),
-        post_srq_recv: slot!(srq::post_srq_recv(_, _, _)),
+        post_srq_recv: slot!(post::post_srq_recv(_, _, _)),
         post_send: slot!(post::post_send(_, _, _)),
         post_recv: slot!(post::post_recv(_, _, _)),
         ..ibv_context_ops::default()
@@ -164,7 +162,7 @@ fn head(node: &Node, device: &Arc<Device>, async_fd: c_int) -> verbs_context {
 #[unsafe(no_mangle)]
 #[entry_point]
 unsafe extern "C" fn ibv_open_device(device: *const Device) -> *mut ibv_context {
-    pointer(|| {
+    pointer("ibv_open_device", || {
         require(!device.is_null(), Error::Host(Errno(libc::ENODEV)))?;
         require(process::privileges::has_device_files(), Error::Host(Errno::ENOENT))?;
         // SAFETY: the device came from a list, and the count that is borrowed here is not dropped.
@@ -185,7 +183,7 @@ unsafe extern "C" fn ibv_open_device(device: *const Device) -> *mut ibv_context 
 #[unsafe(no_mangle)]
 #[entry_point]
 unsafe extern "C" fn ibv_close_device(context: ContextPtr) -> c_int {
-    flag(|| {
+    flag("ibv_close_device", || {
         if let Some((node, opening)) = context.opening.own() {
             node.catch_up();
             node.with_engine(|engine| engine.close(opening.id))?;

@@ -8,7 +8,7 @@ use crate::boundary::{Result, caught, data_status, status};
 use crate::process::{Owner, attempt};
 use softcm_abi::{ibv_cq, ibv_cq_ex, ibv_wc};
 use softcm_entry_point::entry_point;
-use softcm_hooks::{Address, Call, Notice};
+use softcm_hooks::{Address, Call, Notice, Verb};
 use softcm_os::guest::order_at;
 use softcm_verbs::{Backlog, CqId, within};
 use std::ffi::{c_int, c_void};
@@ -87,7 +87,7 @@ unsafe extern "C" fn ibv_create_cq(
 #[unsafe(no_mangle)]
 #[entry_point]
 unsafe extern "C" fn ibv_resize_cq(cq: &Cq, capacity: u32) -> c_int {
-    status(|| {
+    status(Verb::on("ibv_resize_cq", cq), || {
         let node = cq.check_handle()?.owner.node()?;
         let resize = || node.with_engine(|engine| engine.resize_cq(cq.id, capacity));
         let capacity = attempt(Call::ResizeCq, Some(Address::of(cq)), resize)?;
@@ -124,7 +124,7 @@ pub(super) unsafe extern "C" fn poll_cq(cq: &Cq, room: c_int, mut next: *mut ibv
 
 #[entry_point]
 pub(super) unsafe extern "C" fn req_notify_cq(cq: &Cq, solicited_only: c_int) -> c_int {
-    data_status(|| {
+    data_status("ibv_req_notify_cq", || {
         let (node, address) = (cq.check_handle()?.owner.node()?, Address::of(cq));
         attempt(Call::ReqNotifyCq, Some(address), || node.arm_cq(cq.id, solicited_only != 0))?;
         node.notice(Notice::Armed(address));

@@ -13,7 +13,7 @@ use std::sync::Arc;
 #[entry_point]
 unsafe extern "C" fn ibv_get_device_list(count: Option<&mut c_int>) -> *mut *const Device {
     let mut listed = 0;
-    let list = pointer(|| {
+    let list = pointer("ibv_get_device_list", || {
         let mut entries = process::node()?.devices();
         entries.retain(|_| process::privileges::has_device_files());
         let mut known = process::devices();

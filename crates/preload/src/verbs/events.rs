@@ -74,7 +74,7 @@ unsafe extern "C" fn ibv_create_comp_channel(context: ContextPtr) -> *mut CompCh
 #[unsafe(no_mangle)]
 #[entry_point]
 unsafe extern "C" fn ibv_destroy_comp_channel(channel: *mut CompChannel) -> c_int {
-    status(|| {
+    status("ibv_destroy_comp_channel", || {
         // SAFETY: the channel lives until it is freed below.
         let (owner, id) = unsafe { ((*channel).owner, (*channel).id) };
         // SAFETY: the same. A forked child's engine does not know of these users.
@@ -139,6 +139,7 @@ unsafe extern "C" fn softcm_get_async_event(
         take_event(node, Call::GetAsyncEvent, (&notifier, context.async_fd()), move || {
             let taken = node.with_engine(|engine| engine.take_async_event(id))?;
             node.notice(Notice::Fetched { object: Address(taken.cookie), queue: Queue::Async });
+            node.notice(Notice::AsyncEvent(taken.kind));
             let element = std::ptr::with_exposed_provenance_mut(taken.cookie);
             // SAFETY: the program is still in the call.
             unsafe { event.write(ibv_async_event { element, event_type: taken.kind as u32 }) };

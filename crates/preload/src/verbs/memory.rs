@@ -3,12 +3,14 @@
 use super::context::Pd;
 use super::tracking;
 use super::{Handled, Head, destroy, handled};
-use crate::boundary::{Error, Report, Result, require, uncancellable};
+use crate::boundary::{Error, Report, Result, require, verb};
 use crate::process::Owner;
 use softcm_abi::{Access, MwType, Rereg, Span, ibv_mr, ibv_mw, ibv_mw_bind_info};
 use softcm_entry_point::entry_point;
+use softcm_hooks::{Address, Notice, Registered, Verb};
 use softcm_os::guard;
 use softcm_verbs::{Binding, KeyId, RegionSpec};
+use std::cell::Cell;
 use std::ffi::{c_int, c_uint, c_void};
 
 /// `ibv_rereg_mr`'s result for arguments that the library itself refuses.
@@ -27,9 +29,19 @@ pub(super) struct Mr {
     head: Head<ibv_mr>,
     owner: Owner,
     key: u32,
+    /// As last registered.
+    place: Cell<(Span, u64)>,
 }
 
 handled!(Mr: handle == |mr| KeyId::of(mr.key).0);
+
+impl Mr {
+    pub(super) fn registered(&self) -> Registered {
+        let ((memory, iova), lkey) = (self.place.get(), self.key);
+        let rkey = self.owner.0.card().rkey_of(lkey);
+        Registered { mr: Address::of(self), lkey, rkey, iova, memory }
+    }
+}
 
 #[unsafe(no_mangle)]
 #[entry_point]
@@ -82,6 +94,7 @@ pub(super) fn register(pd: &Pd, span: Span, iova: u64, access: c_uint) -> Result
         Error::BadArgument("iova or length"),
     )?;
     let spec = RegionSpec { pd: id, span, iova, access };
+    crate::pages::watch(node);
     node.prepare_region(spec)?;
     let key = node.with_engine(|engine| engine.register(spec))?;
     let head = ibv_mr {
@@ -93,7 +106,12 @@ pub(super) fn register(pd: &Pd, span: Span, iova: u64, access: c_uint) -> Result
         lkey: key,
         rkey: node.card().rkey_of(key),
     };
-    Ok(Box::new(Mr { head: Head::new(head), owner: Owner(node), key }))
+    Ok(Box::new(Mr {
+        head: Head::new(head),
+        owner: Owner(node),
+        key,
+        place: Cell::new((span, spec.address_for_work())),
+    }))
 }
 
 #[unsafe(no_mangle)]
@@ -107,7 +125,7 @@ unsafe extern "C" fn ibv_rereg_mr(
     access: c_uint,
 ) -> c_int {
     let mut failure = REREG_BAD_INPUT;
-    uncancellable(|| {
+    verb(Verb::on("ibv_rereg_mr", mr), || {
         let changes = Rereg::from_bits(flags).ok_or(Error::BadArgument("flags"))?;
         let moves = changes.contains(Rereg::TRANSLATION);
         require(!moves || (!addr.is_null() && length > 0), Error::BadArgument("addr or length"))?;
@@ -139,6 +157,8 @@ unsafe extern "C" fn ibv_rereg_mr(
         if moves {
             (head.addr, head.length) = (addr, length);
         }
+        mr.place.set((spec.span, spec.address_for_work()));
+        node.notice(Notice::Registered(mr.registered()));
         Ok(0)
     })
     .or_else_report(|_| failure)

@@ -89,7 +89,7 @@ unsafe fn destroy<T: tracking::Tracked + Handled>(
     release: impl FnOnce(&T) -> Result<()>,
 ) -> c_int {
     // SAFETY: as the caller promises.
-    status(|| unsafe {
+    status(T::KIND.calls().1.name(), || unsafe {
         tracking::unmake(object, || release((*object).check_handle()?))
             .map(|()| drop(Box::from_raw(object)))
     })

@@ -3,7 +3,9 @@
 use super::address::Ah;
 use super::elements;
 use super::memory::Mw;
+use super::post_ex::InBatch;
 use super::qp::Qp;
+use super::srq::Srq;
 use crate::boundary::{Error, Result, data_status, require};
 use crate::process::Owner;
 use smallvec::SmallVec;
@@ -11,10 +13,10 @@ use softcm_abi::{
     MwType, QpType, SendFlags, WrOpcode, ibv_mw_bind, ibv_recv_wr, ibv_send_wr, ibv_sge,
 };
 use softcm_entry_point::entry_point;
-use softcm_hooks::{Address, Call};
+use softcm_hooks::{Address, Call, Verb};
 use softcm_node::Poster;
 use softcm_verbs::limits::{MAX_INLINE, MAX_SGE};
-use softcm_verbs::{Qpn, ReceiveTarget, Room, SendData, SendRequest, Target, within};
+use softcm_verbs::{CallSite, Qpn, ReceiveTarget, Room, SendData, SendRequest, Target, within};
 use std::ffi::c_int;
 
 /// # Safety
@@ -150,6 +152,39 @@ unsafe fn post_any(poster: &mut Poster<'_>, qp: &Qp, wr: *const ibv_send_wr) -> 
     poster.send(qp.number, request)
 }
 
+// `c/callers.c` adds the caller's address, and goes on to the functions of the same names here.
+#[allow(improper_ctypes, reason = "C only passes the objects on")]
+unsafe extern "C" {
+    #[link_name = "softcm_called_post_send"]
+    pub(super) fn post_send(
+        qp: &Qp,
+        first: *mut ibv_send_wr,
+        refused: *mut *mut ibv_send_wr,
+    ) -> c_int;
+    #[link_name = "softcm_called_post_recv"]
+    pub(super) fn post_recv(
+        qp: &Qp,
+        first: *mut ibv_recv_wr,
+        refused: *mut *mut ibv_recv_wr,
+    ) -> c_int;
+    #[link_name = "softcm_called_post_srq_recv"]
+    pub(super) fn post_srq_recv(
+        srq: &Srq,
+        first: *mut ibv_recv_wr,
+        refused: *mut *mut ibv_recv_wr,
+    ) -> c_int;
+    #[link_name = "softcm_called_wr_complete"]
+    pub(super) fn wr_complete(qp: InBatch<'_>) -> c_int;
+}
+
+/// One call that posts.
+pub(super) struct Posting {
+    pub call: Call,
+    pub owner: Owner,
+    pub queue: Address,
+    pub caller: Address,
+}
+
 /// Posts each request of a list until one fails, which is stored in `refused`. `post` gives the next,
 /// and `room` the room in the queue if the first request is not the only one.
 ///
@@ -158,14 +193,14 @@ unsafe fn post_any(poster: &mut Poster<'_>, qp: &Qp, wr: *const ibv_send_wr) -> 
 /// `refused` is null or can be written.
 #[inline(always)]
 unsafe fn post_each<W>(
-    (call, owner, queue): (Call, Owner, Address),
+    Posting { call, owner, queue, caller }: Posting,
     mut next: *mut W,
     refused: *mut *mut W,
     room: impl FnOnce(&mut Poster<'_>, *mut W) -> Option<Result<Room>>,
     mut post: impl FnMut(&mut Poster<'_>, *mut W) -> Result<*mut W>,
 ) -> c_int {
-    let status = data_status(|| {
-        owner.node()?.post(call, queue, |poster| {
+    let status = data_status(Verb { name: call.name(), object: Some(queue) }, || {
+        owner.node()?.post(call, queue, caller, |poster| {
             if next.is_null() {
                 return Ok(());
             }
@@ -184,11 +219,13 @@ unsafe fn post_each<W>(
     status
 }
 
+#[unsafe(no_mangle)]
 #[entry_point]
-pub(super) unsafe extern "C" fn post_send(
+unsafe extern "C" fn softcm_post_send(
     qp: &Qp,
     first: *mut ibv_send_wr,
     refused: *mut *mut ibv_send_wr,
+    caller: Address,
 ) -> c_int {
     // SAFETY: these are the program's arguments.
     unsafe {
@@ -197,7 +234,7 @@ pub(super) unsafe extern "C" fn post_send(
             (!(*wr).next.is_null()).then(|| poster.room(|engine| engine.send_room(qp.number)))
         };
         post_each(
-            (Call::PostSend, qp.owner, Address::of(qp)),
+            Posting { call: Call::PostSend, owner: qp.owner, queue: Address::of(qp), caller },
             first,
             refused,
             room,
@@ -217,7 +254,7 @@ pub(super) unsafe extern "C" fn post_send(
 /// `first` starts a list of receive requests, and `refused` is null or can be written.
 #[inline(always)]
 pub(super) unsafe fn post_receives(
-    call: (Call, Owner, Address),
+    call: Posting,
     queue: ReceiveTarget,
     first: *mut ibv_recv_wr,
     refused: *mut *mut ibv_recv_wr,
@@ -234,16 +271,18 @@ pub(super) unsafe fn post_receives(
     }
 }
 
+#[unsafe(no_mangle)]
 #[entry_point]
-pub(super) unsafe extern "C" fn post_recv(
+unsafe extern "C" fn softcm_post_recv(
     qp: &Qp,
     first: *mut ibv_recv_wr,
     refused: *mut *mut ibv_recv_wr,
+    caller: Address,
 ) -> c_int {
     // SAFETY: these are the program's arguments.
     unsafe {
         post_receives(
-            (Call::PostRecv, qp.owner, Address::of(qp)),
+            Posting { call: Call::PostRecv, owner: qp.owner, queue: Address::of(qp), caller },
             ReceiveTarget::Qp(qp.number),
             first,
             refused,
@@ -255,7 +294,7 @@ pub(super) unsafe extern "C" fn post_recv(
 #[entry_point]
 pub(super) unsafe extern "C" fn bind_mw(qp: &Qp, mw: &Mw, bind: &ibv_mw_bind) -> c_int {
     // SAFETY: the program does not use a window while it binds it, and names a region or none.
-    data_status(|| unsafe {
+    data_status(Verb::on("ibv_bind_mw", qp), || unsafe {
         require(mw.kind == MwType::One, Error::WrongWindow)?;
         let key = &mut (*mw.head.as_ptr()).rkey;
         let new_key = *key & !0xff | key.wrapping_add(1) & 0xff;
@@ -267,7 +306,10 @@ pub(super) unsafe extern "C" fn bind_mw(qp: &Qp, mw: &Mw, bind: &ibv_mw_bind) ->
             target: Target::Window(mw.binding(new_key, &bind.bind_info)),
             data: registered(&[]),
         };
-        qp.owner.node()?.with_engine(|engine| engine.post_send(qp.number, request))?;
+        qp.owner.node()?.with_engine(|engine| {
+            engine.set_call_site(CallSite::default());
+            engine.post_send(qp.number, request)
+        })?;
         *key = new_key;
         Ok(())
     })

@@ -4,13 +4,13 @@
 
 use super::address::Ah;
 use super::memory::Mw;
-use super::post::{inline, list_of, registered};
+use super::post::{inline, list_of, registered, wr_complete};
 use super::qp::Qp;
 use super::{elements, slot};
 use crate::boundary::{Error, Result, data_status};
 use softcm_abi::{SendFlags, WrOpcode, ibv_data_buf, ibv_mw_bind_info, ibv_qp_ex, ibv_sge};
 use softcm_entry_point::entry_point;
-use softcm_hooks::{Address, Call};
+use softcm_hooks::{Address, Call, Verb};
 use softcm_verbs::{FlushScope, Qpn, SendData, SendRequest, Target};
 use std::ffi::c_int;
 
@@ -41,7 +41,7 @@ pub(super) fn table() -> ibv_qp_ex {
         wr_set_sge: slot!(set_sge(_, _, _, _)),
         wr_set_sge_list: slot!(set_sge_list(_, _, _)),
         wr_start: slot!(start(_)),
-        wr_complete: slot!(complete(_)),
+        wr_complete: slot!(wr_complete(_)),
         wr_abort: slot!(abort(_)),
         ..ibv_qp_ex::default()
     }
@@ -111,12 +111,13 @@ unsafe extern "C" fn start(qp: &Qp) {
     qp.batch.enter();
 }
 
+#[unsafe(no_mangle)]
 #[entry_point]
-unsafe extern "C" fn complete(qp: InBatch<'_>) -> c_int {
-    let status = data_status(|| {
+unsafe extern "C" fn softcm_wr_complete(qp: InBatch<'_>, caller: Address) -> c_int {
+    let status = data_status(Verb::on("ibv_wr_complete", qp.0), || {
         qp.with_batch(|batch| match batch.failure {
             Some(error) => Err(error),
-            None => qp.0.owner.node()?.post(Call::PostSend, Address::of(qp.0), |poster| {
+            None => qp.0.owner.node()?.post(Call::PostSend, Address::of(qp.0), caller, |poster| {
                 poster.send_all(qp.0.number, &mut batch.requests)
             }),
         })

@@ -13,7 +13,7 @@ use softcm_abi::{
     ibv_qp_init_attr_ex,
 };
 use softcm_entry_point::entry_point;
-use softcm_hooks::{Address, Call};
+use softcm_hooks::{Address, Call, Verb};
 use softcm_node::Node;
 use softcm_verbs::{QpSpec, Qpn};
 use std::ffi::c_int;
@@ -164,7 +164,7 @@ impl Qp {
 #[unsafe(no_mangle)]
 #[entry_point]
 unsafe extern "C" fn ibv_modify_qp(qp: &Qp, wanted: &ibv_qp_attr, mask: u32) -> c_int {
-    status(|| {
+    status(Verb::on("ibv_modify_qp", qp), || {
         let state = qp.attempt(Call::ModifyQp, |node| node.modify_qp(qp.number, wanted, mask))?;
         if mask & QpMask::STATE.bits() != 0 {
             qp.show_state(state as u32);
@@ -181,7 +181,7 @@ unsafe extern "C" fn ibv_query_qp(
     mask: u32,
     initial: Option<&mut ibv_qp_init_attr>,
 ) -> c_int {
-    status(|| {
+    status("ibv_query_qp", || {
         let node = qp.check_handle()?.owner.node()?;
         node.follow_devices();
         node.catch_up();

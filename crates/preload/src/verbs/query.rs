@@ -53,7 +53,7 @@ pub(super) unsafe extern "C" fn query_device_ex(
     attributes: *mut ibv_device_attr_ex,
     size: usize,
 ) -> c_int {
-    status(|| {
+    status("ibv_query_device", || {
         let (node, _) = context.live()?;
         require(
             comp_mask.is_none_or(|mask| *mask == 0) && size >= size_of::<ibv_device_attr>(),
@@ -84,7 +84,7 @@ pub(super) unsafe extern "C" fn query_port(
     attributes: *mut ibv_port_attr,
     size: usize,
 ) -> c_int {
-    status(|| {
+    status("ibv_query_port", || {
         let node = port_of(context, port.into())?;
         let port = node.port_of_plug(context.device.plug);
         let violations = node.port_counter(softcm_verbs::PortCounter::QkeyViolations);
@@ -103,7 +103,9 @@ unsafe extern "C" fn ibv_query_port_speed(
     port: u32,
     speed: &mut u64,
 ) -> c_int {
-    status(|| port_of(context, port).map(|_| *speed = Port::SPEED_IN_100_MBPS))
+    status("ibv_query_port_speed", || {
+        port_of(context, port).map(|_| *speed = Port::SPEED_IN_100_MBPS)
+    })
 }
 
 fn gid_entry(context: ContextPtr, port_num: u32, gid_index: u32) -> Result<Option<ibv_gid_entry>> {
@@ -127,7 +129,7 @@ unsafe extern "C" fn ibv_query_gid(
     index: c_int,
     gid: &mut [u8; 16],
 ) -> c_int {
-    flag(|| {
+    flag("ibv_query_gid", || {
         gid_entry(context, port.into(), index as u32)
             .map(|entry| *gid = entry.unwrap_or_default().gid.0)
     })
@@ -141,7 +143,7 @@ unsafe extern "C" fn ibv_query_gid_type(
     index: u32,
     kind: &mut u32,
 ) -> c_int {
-    flag(|| {
+    flag("ibv_query_gid_type", || {
         gid_entry(context, port.into(), index)
             .map(|entry| *kind = entry.map_or(0, |_| SYSFS_ROCE_V2))
     })
@@ -157,7 +159,7 @@ unsafe extern "C" fn _ibv_query_gid_ex(
     flags: u32,
     size: usize,
 ) -> c_int {
-    status(|| {
+    status("ibv_query_gid_ex", || {
         require(
             flags == 0 && size >= size_of::<ibv_gid_entry>(),
             Error::BadArgument("flags or the structure's size"),
@@ -205,7 +207,7 @@ unsafe extern "C" fn ibv_query_pkey(
     index: c_int,
     pkey: &mut u16,
 ) -> c_int {
-    flag(|| {
+    flag("ibv_query_pkey", || {
         port_of(context, port.into())?;
         require(index == 0, Error::Host(Errno(libc::ENOENT))).map(|()| *pkey = DEFAULT_PKEY.to_be())
     })
@@ -214,7 +216,7 @@ unsafe extern "C" fn ibv_query_pkey(
 #[unsafe(no_mangle)]
 #[entry_point]
 unsafe extern "C" fn ibv_get_pkey_index(context: ContextPtr, port: u8, pkey: u16) -> c_int {
-    flag(|| {
+    flag("ibv_get_pkey_index", || {
         port_of(context, port.into())
             .and(require(pkey == DEFAULT_PKEY.to_be(), Error::Host(Errno(libc::ENOENT))))
     })

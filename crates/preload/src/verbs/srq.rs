@@ -1,14 +1,14 @@
 //! Shared receive queues.
 
 use super::context::Pd;
-use super::post::post_receives;
+use super::post::{Posting, post_receives};
 use super::tracking;
 use super::{Handled, Head, create_at, destroy, handled};
 use crate::boundary::status;
 use crate::process::Owner;
 use softcm_abi::{SrqMask, ibv_recv_wr, ibv_srq, ibv_srq_attr, ibv_srq_init_attr};
 use softcm_entry_point::entry_point;
-use softcm_hooks::{Address, Call};
+use softcm_hooks::{Address, Call, Verb};
 use softcm_verbs::{ReceiveTarget, SrqId};
 use std::ffi::c_int;
 
@@ -45,7 +45,7 @@ unsafe extern "C" fn ibv_create_srq(pd: &Pd, wanted: &mut ibv_srq_init_attr) -> 
 #[unsafe(no_mangle)]
 #[entry_point]
 unsafe extern "C" fn ibv_modify_srq(srq: &Srq, wanted: &mut ibv_srq_attr, mask: u32) -> c_int {
-    status(|| {
+    status(Verb::on("ibv_modify_srq", srq), || {
         srq.check_handle()?.owner.node()?.with_engine(|engine| {
             engine.modify_srq(srq.id, *wanted, mask)?;
             if mask & SrqMask::MAX_WR.bits() != 0 {
@@ -59,7 +59,7 @@ unsafe extern "C" fn ibv_modify_srq(srq: &Srq, wanted: &mut ibv_srq_attr, mask: 
 #[unsafe(no_mangle)]
 #[entry_point]
 unsafe extern "C" fn ibv_query_srq(srq: &Srq, attributes: &mut ibv_srq_attr) -> c_int {
-    status(|| {
+    status("ibv_query_srq", || {
         *attributes =
             srq.check_handle()?.owner.node()?.with_engine(|engine| engine.query_srq(srq.id))?;
         Ok(())
@@ -73,16 +73,18 @@ unsafe extern "C" fn ibv_destroy_srq(srq: *mut Srq) -> c_int {
     unsafe { destroy(srq, |srq| srq.owner.destroy(|node| node.engine().destroy_srq(srq.id))) }
 }
 
+#[unsafe(no_mangle)]
 #[entry_point]
-pub(super) unsafe extern "C" fn post_srq_recv(
+unsafe extern "C" fn softcm_post_srq_recv(
     srq: &Srq,
     first: *mut ibv_recv_wr,
     refused: *mut *mut ibv_recv_wr,
+    caller: Address,
 ) -> c_int {
     // SAFETY: these are the program's arguments.
     unsafe {
         post_receives(
-            (Call::PostSrqRecv, srq.owner, Address::of(srq)),
+            Posting { call: Call::PostSrqRecv, owner: srq.owner, queue: Address::of(srq), caller },
             ReceiveTarget::Srq(srq.id),
             first,
             refused,

@@ -56,7 +56,7 @@ pub(super) fn make<T: Tracked>(
     context: ContextPtr,
     call: impl FnOnce() -> Result<Box<T>>,
 ) -> *mut T {
-    pointer(|| {
+    pointer(T::KIND.calls().0.name(), || {
         let made = Box::into_raw(attempt_on_device(T::KIND.calls().0, &context.device, call)?);
         // SAFETY: the object is whole, and nobody else has it yet.
         process::joined().and_then(Node::hooks).inspect(|hooks| unsafe { note_made(*hooks, made) });
@@ -79,6 +79,9 @@ unsafe fn note_made<T: Tracked>(hooks: &'static dyn Hooks, made: *mut T) {
             number: (kind == ObjectKind::Qp).then(|| Qpn((*made.cast::<ibv_qp>()).qp_num)),
             fd: (kind == ObjectKind::CompChannel).then(|| (*made.cast::<ibv_comp_channel>()).fd),
         }));
+        if kind == ObjectKind::Mr {
+            hooks.notice(Notice::Registered((*made.cast::<Mr>()).registered()));
+        }
     }
 }
 
@@ -89,6 +92,7 @@ pub(super) fn unmake<T: Tracked>(made: *mut T, release: impl FnOnce() -> Result<
     let (call, address) = (T::KIND.calls().1, Address::of(made));
     // No action that fits a destroy call makes it fail.
     let _ = hooks.admit(Attempt::Call(call, Some(address)));
+    hooks.notice(Notice::Destroying(address));
     let awaits_acks = matches!(T::KIND, ObjectKind::Cq | ObjectKind::Qp | ObjectKind::Srq);
     let waiting = awaits_acks.then(|| Waiting::begin(hooks, call, Target::Object(address)));
     let outcome = release();

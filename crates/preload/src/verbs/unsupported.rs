@@ -8,7 +8,7 @@ macro_rules! refuse {
     ($($convention:ident -> $result:ty: $($name:ident)*;)*) => {$($(
         #[unsafe(no_mangle)]
         extern "C" fn $name() -> $result {
-            $convention(|| Err(Error::Unsupported(stringify!($name))))
+            $convention(stringify!($name), || Err(Error::Unsupported(stringify!($name))))
         }
     )*)*};
 }

@@ -10,10 +10,10 @@ use softcm_wire::cm::{Mad, Message};
 
 use super::ledger::{BlockingCall, Ledger, TrackedObject, listed};
 use super::misuse::COUNT_EVENTS;
-use super::{Thread, Wait};
+use super::{Thread, Wait, wakeups};
 
 /// How long a process that could still put things right is given to do so.
-const GRACE: Micros = 3_000_000;
+pub(super) const GRACE: Micros = 3_000_000;
 /// The same for an acknowledgement, which a busy thread may hold.
 const ACK_GRACE: Micros = 4_000_000;
 /// A process that exits this long after a device's removal, still holding its objects, ignored it.
@@ -77,6 +77,7 @@ pub(super) fn find(
         .find_map(|blocking| unacked(ledger, blocking))
         .or_else(|| removal_ignored(ledger, |since| overdue(since, GRACE)))
         .or_else(|| unanswered(ledger, requests, |since| overdue(since, GRACE)))
+        .or_else(|| stuck.then(|| wakeups::lost(ledger)).flatten())
         .or_else(|| threads.iter().filter(|_| stuck).find_map(|t| cannot_come(ledger, t)))?;
     Some(Finding { hang: true, ..finding })
 }
@@ -133,6 +134,9 @@ fn why_no_completion(ledger: &Ledger, cq: Object, item: &TrackedObject) -> Optio
     let fetched = item.event_counts.get(&Queue::Completion).map_or(0, |counts| counts.fetched);
     if fetched >= item.arms {
         return Some(format!("{cq} is not armed"));
+    }
+    if ledger.polling.is_spent(cq) {
+        return Some(format!("{cq} has no request left to complete"));
     }
     let works = |(_, qp): (Object, &TrackedObject)| qp.state.can_complete_work();
     (!ledger.users(cq).any(works)).then(|| format!("{cq} has no QP that can complete any work"))
@@ -230,28 +234,42 @@ fn unanswered(
     Some(finding)
 }
 
-fn cannot_come(ledger: &Ledger, thread: &Thread) -> Option<Finding> {
-    let channel = *channels(ledger, thread)?.first()?;
+/// A finding about a sleeping thread, with its backtrace. `summary` is given the name of its wait.
+pub(super) fn waiting_for(
+    ledger: &Ledger,
+    thread: &Thread,
+    bug: Bug,
+    object: Object,
+    summary: impl FnOnce(&str) -> String,
+) -> Finding {
     let blocking = ledger.blocking.get(&thread.tid);
     let waiter = blocking.map_or("A wait with no time-out", |blocking| blocking.call.name());
-    let summary = format!(
-        "{waiter} is blocked on {channel}, where no event can come: {}. No other thread can run.",
-        why_no_event(ledger, channel)?
-    );
-    let fix = if channel.kind == ObjectKind::EventChannel {
-        "destroy the id without waiting. DISCONNECTED and TIMEWAIT_EXIT never follow a failure, \
-         and TIMEWAIT_EXIT needs rdma_disconnect on this side."
-    } else {
-        "call ibv_req_notify_cq after each event, and poll before waiting again. Shutting down \
-         needs no last fetch."
-    };
-    let mut finding = ledger.finding(Bug::EventCannotCome, channel, summary, fix);
+    let mut finding = ledger.finding(bug, object, summary(waiter), "");
     match blocking {
         Some(inside) => {
             finding.backtraces.push(ledger.backtrace(format!("{waiter} was called"), &inside.site));
         }
         None => finding.blocked_thread = Some(thread.tid),
     }
+    finding
+}
+
+fn cannot_come(ledger: &Ledger, thread: &Thread) -> Option<Finding> {
+    let channel = *channels(ledger, thread)?.first()?;
+    let why = why_no_event(ledger, channel)?;
+    let mut finding = waiting_for(ledger, thread, Bug::EventCannotCome, channel, |waiter| {
+        format!(
+            "{waiter} is blocked on {channel}, where no event can come: {why}. No other thread can run."
+        )
+    });
+    finding.fix = if channel.kind == ObjectKind::EventChannel {
+        "destroy the id without waiting. DISCONNECTED and TIMEWAIT_EXIT never follow a failure, \
+         and TIMEWAIT_EXIT needs rdma_disconnect on this side."
+    } else {
+        "call ibv_req_notify_cq after each event, and poll before waiting again. Shutting down \
+         needs no last fetch."
+    }
+    .to_owned();
     if let Some((user, item)) = ledger.users(channel).next() {
         finding.object = user;
         finding.backtraces.extend(match &item.history.end {

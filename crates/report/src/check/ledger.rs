@@ -12,6 +12,7 @@ use softcm_lab::trace::{
 
 use super::state::State;
 use super::threads::ThreadWatch;
+use super::wakeups::Polling;
 
 /// The time, thread and stack of a call.
 #[derive(Clone, Debug, Default)]
@@ -60,6 +61,7 @@ pub(super) struct TrackedObject {
     pub(super) event_counts: BTreeMap<Queue, EventCounts>,
     /// How often a CQ was armed. Each time allows one event.
     pub(super) arms: u64,
+    pub(super) last_armed: CallSite,
     pub(super) history: IdHistory,
     /// When its device was removed.
     pub(super) device_removed: Option<Micros>,
@@ -90,6 +92,7 @@ pub(super) struct Ledger {
     pub(super) last_record: Micros,
     pub(super) last_destroy: Micros,
     pub(super) watch: ThreadWatch,
+    pub(super) polling: Polling,
     /// So that a bug in a loop is reported once.
     pub(super) reported: HashSet<(Bug, Vec<u64>)>,
     modules: Vec<Module>,
@@ -133,13 +136,18 @@ impl Ledger {
             }
             Entry::Event { id, event, listener, .. } => {
                 self.update(*id, |item| item.history.event(*event, record));
-                self.count_fetch(listener.unwrap_or(*id), Queue::Cm, Some(*event), record);
+                self.count_fetch(listener.unwrap_or(*id), (Queue::Cm, 1), Some(*event), record);
             }
-            Entry::Fetched { object, queue } => self.count_fetch(*object, *queue, None, record),
+            Entry::Fetched { object, queue, count } => {
+                self.count_fetch(*object, (*queue, *count), None, record)
+            }
             Entry::Acked { object, queue, count } => self.update(*object, |item| {
                 item.event_counts.entry(*queue).or_default().acked += u64::from(*count);
             }),
-            Entry::Armed { cq } => self.update(*cq, |item| item.arms += 1),
+            Entry::Armed { cq, count } => self.update(*cq, |item| {
+                item.arms += u64::from(*count);
+                item.last_armed = record.into();
+            }),
             Entry::DeviceRemoved { device } => {
                 for item in self.items.values_mut() {
                     if item.device.as_ref() == Some(device) {
@@ -170,13 +178,13 @@ impl Ledger {
     fn count_fetch(
         &mut self,
         object: Object,
-        queue: Queue,
+        (queue, count): (Queue, u32),
         event: Option<EventKind>,
         record: &Record,
     ) {
         self.update(object, |item| {
             let counts = item.event_counts.entry(queue).or_default();
-            counts.fetched += 1;
+            counts.fetched += u64::from(count);
             (counts.last_fetch, counts.last_event) = (record.into(), event);
         });
     }
@@ -227,19 +235,8 @@ impl Ledger {
         self.living().filter(move |(_, item)| item.uses.contains(&used))
     }
 
-    /// Leaves out softcm's own frames.
     pub(super) fn frames(&self, stack: &[u64]) -> Vec<Frame> {
-        let frame = |address: &u64| {
-            let module = self.modules.iter().find(|module| module.range.contains(address));
-            let (module, bias) = match module {
-                Some(module) if module.own => return None,
-                Some(module) => (module.path.clone(), module.bias),
-                None => ("?".to_owned(), 0),
-            };
-            let offset = address.wrapping_sub(bias).wrapping_sub(1);
-            Some(Frame { module, offset, function: None, source: None })
-        };
-        stack.iter().filter_map(frame).collect()
+        crate::frames::frames(&self.modules, stack)
     }
 
     pub(super) fn backtrace(&self, what: String, site: &CallSite) -> Backtrace {

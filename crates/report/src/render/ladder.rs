@@ -77,6 +77,9 @@ impl Diagram {
             counted(count(|entry| matches!(entry, Entry::Finding(_))), "finding"),
         )];
         for record in &trace.records {
+            if let Entry::Repeated(repeated) = &record.entry {
+                notes.push(repeated.to_string());
+            }
             if let Entry::End { ending: how, unfired } = &record.entry {
                 notes.push(ending(how));
                 notes.extend(unfired.iter().map(|rule| format!("The rule '{rule}' never fired.")));

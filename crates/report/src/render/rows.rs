@@ -4,7 +4,9 @@ use std::fmt;
 
 use softcm_abi::EventKind;
 use softcm_lab::names::Call;
-use softcm_lab::trace::{Ending, Entry, Frame, Layer, Object, ObjectKind, Way};
+use softcm_lab::trace::{
+    Backtrace, Ending, Entry, Finding, Frame, Layer, Note, Object, ObjectKind, Way,
+};
 use softcm_wire::cm::words::{Fields, decoded, headline};
 
 use super::sides::Transmission;
@@ -19,6 +21,7 @@ pub(super) enum Category {
     State,
     Fault,
     Finding,
+    Note,
     Process,
 }
 
@@ -30,6 +33,7 @@ impl Category {
         Self::State,
         Self::Fault,
         Self::Finding,
+        Self::Note,
         Self::Process,
     ];
 }
@@ -43,6 +47,7 @@ impl fmt::Display for Category {
             Self::State => "state",
             Self::Fault => "fault",
             Self::Finding => "finding",
+            Self::Note => "note",
             Self::Process => "process",
         })
     }
@@ -66,6 +71,14 @@ impl Row {
 
     fn trouble(category: Category, text: impl ToString) -> Self {
         Self { trouble: true, ..Self::new(category, text) }
+    }
+
+    fn with_report(mut self, summary: String, backtraces: &[Backtrace], fix: &str) -> Self {
+        self.fields.push(("summary", summary));
+        let known = backtraces.iter().filter(|at| !at.frames.is_empty());
+        self.fields.extend(known.map(|at| ("backtrace", at.to_string())));
+        self.fields.push(("fix", fix.to_owned()));
+        self
     }
 
     pub(super) fn message(transmission: &Transmission) -> Self {
@@ -110,13 +123,13 @@ impl Row {
             Entry::DeviceRemoved { device } => {
                 (Self::trouble(Category::Fault, format!("{device} removed")), None)
             }
-            Entry::Finding(finding) => {
-                let mut row = Self::trouble(Category::Finding, format!("finding {}", finding.bug));
-                row.fields.push(("summary", finding.summary.clone()));
-                row.fields
-                    .extend(finding.backtraces.iter().map(|at| ("backtrace", at.to_string())));
-                row.fields.push(("fix", finding.fix.clone()));
-                (row, Some(finding.object))
+            Entry::Finding(Finding { bug, summary, backtraces, fix, object, .. }) => {
+                let row = Self::trouble(Category::Finding, format!("finding {bug}"));
+                (row.with_report(summary.clone(), backtraces, fix), Some(*object))
+            }
+            Entry::Note(Note { topic, summary, cause, backtraces, fix, object, .. }) => {
+                let row = Self::trouble(Category::Note, format!("note {topic}"));
+                (row.with_report(format!("{summary} {cause}"), backtraces, fix), *object)
             }
             Entry::Exit { status } => {
                 (Self::new(Category::Process, format!("exit {status}")), None)

@@ -13,7 +13,7 @@ const MARGIN: usize = 24;
 /// The least room between the two rails.
 const SPAN: usize = 18;
 
-/// The ladders, then the findings in full. With `fields`, each message is decoded under its arrow.
+/// The ladders, then the findings and notes in full. With `fields`, each message is decoded under its arrow.
 pub fn terminal(trace: &Trace, fields: bool) -> String {
     let diagram = Diagram::of(trace);
     let mut lines = Vec::new();
@@ -27,6 +27,10 @@ pub fn terminal(trace: &Trace, fields: bool) -> String {
         }
         lines.push(String::new());
     }
+    lines.extend(trace.records.iter().filter_map(|record| match &record.entry {
+        Entry::Note(note) => Some(format!("note: {note}\n")),
+        _ => None,
+    }));
     lines.extend(findings(trace));
     lines.extend(diagram.notes.iter().map(|note| printable(note)));
     lines.iter().flat_map(|line| [line.trim_end(), "\n"]).collect()
