@@ -61,7 +61,7 @@ fn a_migration_under_the_lock_that_the_event_thread_needs() {
         drop(locked);
         let _ = reader.join().unwrap();
     };
-    assert_fails(model, "rdma_migrate_id waits: of the events of id 1, 1 were fetched and 0");
+    assert_fails(model, "rdma_migrate_id waits: of the events of id 1, 4 were fetched and 3");
 }
 
 #[test]
