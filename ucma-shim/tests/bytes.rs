@@ -108,3 +108,15 @@ proptest! {
         prop_assert_eq!(ucma.footprint() + node.footprint(), 0);
     }
 }
+
+#[test]
+fn a_datagram_id_has_events_in_the_datagram_layout() {
+    let node = Simulator::new().add_node([10, 0, 0, 1]);
+    let channel = Ucma::new(node.cm().clone()).open_channel(());
+    let id = channel.create_id(1, PortSpace::Udp, QpType::UD).unwrap();
+    channel.bind(id, (node.address(), 0)).unwrap();
+    channel.join(id, 2, ([239, 1, 2, 3], 0)).unwrap();
+    node.run_handlers();
+    let event = run(&channel, GET_EVENT, &[&1u64.to_ne_bytes()], 336).unwrap();
+    assert_eq!(event[20..24], 0xff_ffffu32.to_ne_bytes(), "the QP number of every group");
+}
