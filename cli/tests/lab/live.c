@@ -101,3 +101,15 @@ CASE(keeps_a_synchronous_id) {
     struct ibv_qp_init_attr shape = {.qp_type = IBV_QPT_RC, .cap = {1, 1, 1, 1}};
     MUST(rdma_create_qp(id, NULL, &shape));
 }
+
+CASE(only_the_second_device_lacks_memory) {
+    softcm("device add softcm1");
+    softcm("fault add 'fail=ENOMEM:ibv_alloc_pd on softcm1' 'fail=EIO:ibv_resize_cq on softcm0'");
+    struct ibv_device **devices = ibv_get_device_list(NULL);
+    for (int i = 0; i < 2; i++) {
+        struct ibv_context *device = ibv_open_device(devices[i]);
+        bool is_second = strcmp(devices[i]->name, "softcm1") == 0;
+        REQUIRE((ibv_alloc_pd(device) == NULL) == is_second);
+        REQUIRE(ibv_resize_cq(ibv_create_cq(device, 1, NULL, NULL, 0), 8) == (is_second ? 0 : EIO));
+    }
+}

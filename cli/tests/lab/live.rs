@@ -15,7 +15,8 @@ fn a_program_fails_over_when_its_test_adds_a_rule() {
 }
 
 #[test]
-fn a_message_rule_can_name_a_port() {
+fn a_rule_can_name_a_device_or_a_port() {
+    live("--lab", "only_the_second_device_lacks_memory").succeeds_silently();
     live("--lab", "only_one_servers_handshake_is_refused").succeeds_silently();
 }
 

@@ -137,3 +137,36 @@ s = socket.create_server(('192.0.2.7', 7000)); sys.exit(subprocess.call(sys.argv
     .exits(0)
     .says("passed             2");
 }
+
+#[test]
+fn a_deep_sweep_adds_races_to_the_plan_on_any_card() {
+    shell(
+        "softcm sweep --list -- pair | sort >usual; softcm sweep --list --deep -- pair | sort >deep
+         comm -23 usual deep; ! grep -E 'destroy|flap|delay=200' usual
+         softcm sweep --deep --card strict --seed 7 --check=strict --must-pass delay --jobs 2 \
+             --only 'delay*rdma_destroy_id*client' --only 'delay*ibv_dereg_mr*client' \
+             --only 'late=*send@1*client' -- pair",
+    )
+    .exits(0)
+    .that(|sweep| sweep.out.starts_with("passed: exit status 0 (4 runs)"))
+    .says("--check=strict --time-scale 50 --card strict --seed 7 -- pair");
+}
+
+#[test]
+fn a_run_in_which_a_stall_timed_a_handshake_out_is_made_again() {
+    shell(
+        r#"cat >stalls <<'END'
+           test -e stalled && exec pair
+           touch stalled; mkfifo ports
+           server 127.0.0.1 0 1 >ports & read -r port <ports
+           kill -STOP $!; client 127.0.0.1 $port; kill -CONT $!
+           until test $(grep -c '"received","kind":"REQ"' o/000.jsonl) = 16; do sleep 0.01; done
+           kill $!; exit 1
+END
+           softcm sweep --out o --only duplicate:REP -- sh stalls"#,
+    )
+    .exits(0)
+    .says("without faults: a process stalled")
+    .says("--time-scale 10 -- sh stalls");
+    shell("softcm sweep --only 'drop:REQ in' -- pair").that(|it| !it.errors.contains("stalled"));
+}

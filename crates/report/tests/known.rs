@@ -120,6 +120,20 @@ fn a_stripped_programs_entry_names_the_call_and_the_rule() {
 }
 
 #[test]
+fn a_known_bug_is_known_under_another_fault_by_its_backtrace() {
+    let mut file = KnownFile::parse(b"crash in a with kill:REP").unwrap();
+    let under = |rule, frames| crash("a", Some(rule), frames);
+    assert!(!file.recognise(&under("drop:REP", &["a", "a"])));
+    assert!(
+        file.recognise(&under("kill:REP", &["a", "a"])) && file.recognise(&under("kill:REP", &[]))
+    );
+    assert!(file.recognise(&under("drop:REP", &["a", "a"])));
+    assert!(
+        !file.recognise(&under("drop:REP", &["a"])) && !file.recognise(&under("drop:REP", &[]))
+    );
+}
+
+#[test]
 fn adding_keeps_what_was_there_and_any_name_stays_text() {
     let names = ["a \"b\" #c", "\x1b[2J\n\u{2028}é😀\\", "", "<", "in"];
     let bugs = names.map(|name| crash(name, None, &[&format!("a {name}")]));

@@ -9,14 +9,21 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use rustix::fs::{FlockOperation, flock};
 
-/// After the format's line comes the sweep's description. Each further line is a run's number, a
-/// tab, and how many microseconds it took.
+/// After the format's line comes the sweep's description. Each further line is a run's number, how
+/// many microseconds it took and its time scale, with tabs between.
 const FILE_NAME: &str = "finished";
 const FORMAT: &str = "softcm-sweep 1";
 
+/// How a run was made.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Made {
+    pub(super) duration: Duration,
+    pub(super) time_scale: u32,
+}
+
 pub(super) struct History {
     file: File,
-    earlier: HashMap<usize, Duration>,
+    earlier: HashMap<usize, Made>,
 }
 
 impl History {
@@ -43,13 +50,15 @@ impl History {
         Ok(Self { file, earlier })
     }
 
-    /// How long an earlier sweep's run took, if it was finished.
-    pub(super) fn earlier(&self, number: usize) -> Option<Duration> {
+    /// An earlier sweep's run, if it was finished.
+    pub(super) fn earlier(&self, number: usize) -> Option<Made> {
         self.earlier.get(&number).copied()
     }
 
-    pub(super) fn add(&self, number: usize, duration: Duration) -> io::Result<()> {
-        (&self.file).write_all(format!("{number}\t{}\n", duration.as_micros()).as_bytes())
+    pub(super) fn add(&self, number: usize, made: Made) -> io::Result<()> {
+        (&self.file).write_all(
+            format!("{number}\t{}\t{}\n", made.duration.as_micros(), made.time_scale).as_bytes(),
+        )
     }
 
     pub(super) fn clear(&self) -> io::Result<()> {
@@ -57,7 +66,7 @@ impl History {
     }
 }
 
-fn parse(text: &str, sweep: &str) -> Result<HashMap<usize, Duration>> {
+fn parse(text: &str, sweep: &str) -> Result<HashMap<usize, Made>> {
     let mut lines = text.lines();
     match (lines.next(), lines.next()) {
         (None, _) | (Some(FORMAT), None) => {}
@@ -67,8 +76,9 @@ fn parse(text: &str, sweep: &str) -> Result<HashMap<usize, Duration>> {
         _ => bail!("it does not start with '{FORMAT}'"),
     }
     let run = |line: &str| {
-        let (number, micros) = line.split_once('\t')?;
-        Some((number.parse().ok()?, Duration::from_micros(micros.parse().ok()?)))
+        let [number, micros, scale] = line.split('\t').collect::<Vec<_>>()[..] else { return None };
+        let duration = Duration::from_micros(micros.parse().ok()?);
+        Some((number.parse().ok()?, Made { duration, time_scale: scale.parse().ok()? }))
     };
     (3..)
         .zip(lines)
@@ -78,8 +88,9 @@ fn parse(text: &str, sweep: &str) -> Result<HashMap<usize, Duration>> {
 
 #[test]
 fn version_1_is_read() {
-    let sample = "softcm-sweep 1\n--check -- pair\n0\t1500\n7\t2000000\n";
-    let runs = [(0, Duration::from_micros(1500)), (7, Duration::from_secs(2))];
+    let sample = "softcm-sweep 1\n--check -- pair\n0\t1500\t50\n7\t2000000\t10\n";
+    let made = |micros, time_scale| Made { duration: Duration::from_micros(micros), time_scale };
+    let runs = [(0, made(1500, 50)), (7, made(2_000_000, 10))];
     assert_eq!(parse(sample, "--check -- pair").unwrap(), runs.into());
     assert!(parse(sample, "--check -- other").is_err());
     assert!(parse(&sample.replace("sweep 1", "sweep 2"), "--check -- pair").is_err());

@@ -15,7 +15,7 @@ use softcm_report::known::Signature;
 use softcm_report::sweep::{self, Case, Pattern, Planned, ended_well};
 
 pub(crate) use flags::Sweep;
-use runner::{Runner, shell_words};
+use runner::{PROTOCOL_TIMEOUTS, Runner, shell_words};
 
 use crate::card::Chosen;
 use crate::exit::{Exit, print, say};
@@ -23,8 +23,6 @@ use crate::exit::{Exit, print, say};
 /// The least time-out that is chosen by itself, and how many clean runs fit in it otherwise.
 const LEAST_TIMEOUT: Duration = Duration::from_secs(10);
 const CLEAN_RUNS_IN_TIMEOUT: u32 = 5;
-/// Added to it, divided by the time scale: a handshake's and a disconnection's retransmissions.
-const PROTOCOL_TIMEOUTS: Duration = Duration::from_secs(150);
 const CLEAN_ATTEMPTS: usize = 5;
 
 impl Sweep {
@@ -144,8 +142,9 @@ impl Sweep {
 fn clean_runs(runner: &Runner<'_>) -> Result<(Vec<Case>, Trace)> {
     let mut cases = Vec::new();
     loop {
-        let made = runner.case(cases.len(), None)?;
-        let (case, trace) = made.context("the budget ran out in the run without faults")?;
+        let made = runner.make(cases.len(), None)?;
+        let (made, trace) = made.context("the budget ran out in the run without faults")?;
+        let case = runner.judge(cases.len(), None, made, &trace)?;
         let has_crashed = trace.records.iter().any(|it| matches!(it.entry, Entry::Crash { .. }));
         let headline = printable(&case.outcome.headline);
         cases.push(case);

@@ -20,13 +20,17 @@ use softcm_report::known::Sighting;
 use softcm_report::sweep::{self, Case, Depth, Judge, Planned};
 
 use super::Sweep;
-use super::history::History;
+use super::history::{History, Made};
 use crate::card::Chosen;
 use crate::exit::say;
 use crate::lab::known::Baseline;
 use crate::lab::trace;
 
 const CLEAN_TIMEOUT: Duration = Duration::from_secs(120);
+/// How long a handshake's and a disconnection's retransmissions last, at Linux's own speed.
+pub(super) const PROTOCOL_TIMEOUTS: Duration = Duration::from_secs(150);
+/// How much slower the timers of a run are when it is made again after a stall.
+const SLOWDOWN: u32 = 5;
 /// The least of a budget that is worth giving to a run.
 const LEAST_TIME: Duration = Duration::from_millis(10);
 /// What is kept of a budget for ending the last runs and writing the results: a fiftieth, and this.
@@ -38,8 +42,6 @@ const OUTPUT_IN_ERROR: usize = 20;
 pub(super) struct Runner<'a> {
     sweep: &'a Sweep,
     pub(super) folder: PathBuf,
-    /// Of `softcm run`, for every run.
-    flags: Vec<OsString>,
     pub(super) card: Option<Chosen>,
     pub(super) history: History,
     pub(super) judge: Judge,
@@ -63,22 +65,18 @@ impl<'a> Runner<'a> {
         };
         let folder = folder.context("cannot make a folder for the traces")?;
 
-        let mut flags = vec![OsString::from("--private")];
-        flags.extend(sweep.own_network.then(|| "--own-network".into()));
-        flags.push(sweep.check.flag().into());
-        flags.extend(["--time-scale".into(), sweep.time_scale.to_string().into()]);
-        let mut plan_flags: Vec<_> = card.iter().flat_map(Chosen::flags).collect();
-        plan_flags.extend(sweep.deep.then(|| "--deep".into()));
-        plan_flags.extend(sweep.after.iter().flat_map(|mark| ["--after".into(), mark.into()]));
-        plan_flags.extend(sweep.require_rdma.then(|| "--require-rdma".into()));
-        let description = command_line(&[&flags[..], &plan_flags].concat(), &sweep.command);
+        let mut flags = sweep.run_flags(sweep.time_scale, None);
+        flags.extend(card.iter().flat_map(Chosen::flags));
+        flags.extend(sweep.deep.then(|| "--deep".into()));
+        flags.extend(sweep.after.iter().flat_map(|mark| ["--after".into(), mark.into()]));
+        flags.extend(sweep.require_rdma.then(|| "--require-rdma".into()));
+        let description = command_line(&flags, &sweep.command);
 
         let (must_pass, wrong_exits) = (sweep.must_pass.clone(), sweep.wrong_exit.clone());
         Ok(Self {
             sweep,
             history: History::open(&folder, &description, sweep.resume)?,
             folder,
-            flags,
             card,
             judge: Judge::new(sweep.check.counted_bugs(), must_pass, wrong_exits),
             baseline,
@@ -123,18 +121,23 @@ impl<'a> Runner<'a> {
                 let Some(&planned) = faults.get(index) else { return Ok(done) };
                 let (number, rule) = (first + planned.number, &planned.rule);
                 bar.set_message(printable(&rule.to_string()));
-                let case = (self.case(number, Some(rule)))
-                    .inspect_err(|_| next.store(faults.len(), Ordering::Relaxed))?
-                    .map(|(case, _)| case);
+                let run = (self.make(number, Some(rule)))
+                    .and_then(|run| {
+                        let judge = |(made, trace)| {
+                            Ok((made, self.judge(number, Some(rule), made, &trace)?))
+                        };
+                        run.map(judge).transpose()
+                    })
+                    .inspect_err(|_| next.store(faults.len(), Ordering::Relaxed))?;
                 bar.inc(1);
                 let is_new = self.history.earlier(number).is_none();
-                if let Some(verdict) = case.as_ref().map(|case| case.outcome.verdict)
+                if let Some(verdict) = run.as_ref().map(|(_, case)| case.outcome.verdict)
                     && (verdict.is_bad() || is_new && !io::stderr().is_terminal())
                 {
                     let line = format!("[{}/{}] {rule}: {verdict}", index + 1, faults.len());
                     bar.suspend(|| say(&printable(&line)));
                 }
-                done.push((planned, case));
+                done.push((planned, run));
             }
         };
         let done: Result<Vec<Vec<_>>> = std::thread::scope(|scope| {
@@ -147,53 +150,86 @@ impl<'a> Runner<'a> {
         bar.finish_and_clear();
         let mut done: Vec<_> = done?.into_iter().flatten().collect();
         done.sort_by_key(|(planned, _)| planned.number);
-        let left = done.iter().filter(|(_, case)| case.is_none());
-        let left = left.map(|(planned, _)| (*planned).clone()).collect();
-        Ok((done.into_iter().filter_map(|(_, case)| case).collect(), left))
+        let (mut cases, mut left) = (Vec::new(), Vec::new());
+        for (planned, run) in done {
+            let number = first + planned.number;
+            match run {
+                None => left.push(planned.clone()),
+                // A later run may have shown that its bug is a known one.
+                Some((made, case)) if case.outcome.verdict.is_bad() && self.baseline.is_some() => {
+                    let trace = trace::read(&self.file(number, "jsonl"))?;
+                    cases.push(self.judge(number, Some(&planned.rule), made, &trace)?);
+                }
+                Some((_, case)) => cases.push(case),
+            }
+        }
+        Ok((cases, left))
     }
 
-    /// `None` if the budget does not reach to the run's end.
-    pub(super) fn case(&self, number: usize, rule: Option<&Rule>) -> Result<Option<(Case, Trace)>> {
-        let mut flags = self.flags.clone();
-        flags.extend(rule.into_iter().flat_map(|rule| ["--fault".into(), rule.to_string().into()]));
-        let path = self.file(number, "jsonl");
-        let (trace, duration) = match self.history.earlier(number) {
-            Some(duration) => (trace::read(&path).context("cannot resume")?, duration),
-            None => match self.make(number, &flags, rule.is_none())? {
-                Some(made) => made,
-                None => return Ok(None),
-            },
-        };
+    pub(super) fn judge(
+        &self,
+        number: usize,
+        rule: Option<&Rule>,
+        made: Made,
+        trace: &Trace,
+    ) -> Result<Case> {
+        let (path, mut flags) =
+            (self.file(number, "jsonl"), self.sweep.run_flags(made.time_scale, rule));
         let is_known = |sighting: &Sighting| {
             let baseline = self.baseline.as_ref().and_then(|baseline| baseline.lock().ok());
             baseline.is_some_and(|mut baseline| baseline.accepts(sighting))
         };
-        let outcome = self.judge.outcome(&trace, rule, is_known);
+        let outcome = self.judge.outcome(trace, rule, is_known);
         let outcome = outcome.with_context(|| format!("{} has no end", path.display()))?;
         flags.extend(self.card.iter().flat_map(Chosen::flags));
-        let case = Case {
+        Ok(Case {
             rule: rule.cloned(),
-            evidence: sweep::evidence(&trace, &output(&self.file(number, "log")), outcome.verdict),
+            evidence: sweep::evidence(trace, &output(&self.file(number, "log")), outcome.verdict),
             outcome,
             rerun: format!("softcm run {}", command_line(&flags, &self.sweep.command)),
             trace: path.display().to_string(),
-            duration,
-        };
-        Ok(Some((case, trace)))
+            duration: made.duration,
+        })
+    }
+
+    /// Makes a run, unless an earlier sweep has. `None` if the budget does not reach to its end.
+    pub(super) fn make(&self, number: usize, rule: Option<&Rule>) -> Result<Option<(Made, Trace)>> {
+        if let Some(made) = self.history.earlier(number) {
+            return Ok(Some((
+                made,
+                trace::read(&self.file(number, "jsonl")).context("cannot resume")?,
+            )));
+        }
+        let mut time_scale = self.sweep.time_scale;
+        while let Some((made, trace)) = self.make_once(number, rule, time_scale)? {
+            if time_scale == 1 || !sweep::timed_out_by_stall(&trace) {
+                self.history.add(number, made).context("cannot note the run for --resume")?;
+                return Ok(Some((made, trace)));
+            }
+            time_scale = (time_scale / SLOWDOWN).max(1);
+            let name =
+                rule.map_or("without faults".to_owned(), |rule| printable(&rule.to_string()));
+            say(&format!(
+                "{name}: a process stalled for longer than the handshake's time-out; \
+                 making the run again with --time-scale {time_scale}"
+            ));
+        }
+        Ok(None)
     }
 
     /// Each run is a `softcm run` of its own, which ends the run's processes even if the sweep is
     /// killed.
-    fn make(
+    fn make_once(
         &self,
         number: usize,
-        flags: &[OsString],
-        is_clean: bool,
-    ) -> Result<Option<(Trace, Duration)>> {
-        let began = Instant::now();
+        rule: Option<&Rule>,
+        time_scale: u32,
+    ) -> Result<Option<(Made, Trace)>> {
+        let slower_by = PROTOCOL_TIMEOUTS / time_scale - PROTOCOL_TIMEOUTS / self.sweep.time_scale;
+        let (began, timeout) = (Instant::now(), self.timeout + slower_by);
         let time_left = self.deadline.map(|deadline| deadline.saturating_duration_since(began));
-        let limit = time_left.map_or(self.timeout, |time_left| time_left.min(self.timeout));
-        if limit < LEAST_TIME.min(self.timeout) {
+        let limit = time_left.map_or(timeout, |time_left| time_left.min(timeout));
+        if limit < LEAST_TIME.min(timeout) {
             return Ok(None);
         }
         let (trace_path, log_path) = (self.file(number, "jsonl"), self.file(number, "log"));
@@ -207,10 +243,10 @@ impl<'a> Runner<'a> {
         self.card.iter().for_each(|card| card.set_environment(&mut run));
         let status = run
             .arg("run")
-            .args(flags)
+            .args(self.sweep.run_flags(time_scale, rule))
             .arg(format!("--sweep-case={}", limit.as_secs_f64()))
             .args(self.sweep.after.iter().map(|mark| format!("--survey-after={mark}")))
-            .args((is_clean && self.sweep.require_rdma).then_some("--require-rdma"))
+            .args((rule.is_none() && self.sweep.require_rdma).then_some("--require-rdma"))
             .args(["--trace".as_ref(), trace_path.as_os_str(), "--".as_ref()])
             .args(&self.sweep.command)
             .stdin(Stdio::null())
@@ -225,11 +261,21 @@ impl<'a> Runner<'a> {
         let Some(Entry::End { ending, .. }) = last.map(|record| &record.entry) else {
             bail!("a run could not be made ({status}):\n{}", self.last_words(number));
         };
-        if limit < self.timeout && duration >= limit && matches!(ending, Ending::Hung { .. }) {
+        if limit < timeout && duration >= limit && matches!(ending, Ending::Hung { .. }) {
             return Ok(None);
         }
-        self.history.add(number, duration).context("cannot note the run for --resume")?;
-        Ok(trace.map(|trace| (trace, duration)))
+        Ok(trace.map(|trace| (Made { duration, time_scale }, trace)))
+    }
+}
+
+impl Sweep {
+    /// The flags of `softcm run` that a user needs to repeat a run, but for the card's.
+    fn run_flags(&self, time_scale: u32, rule: Option<&Rule>) -> Vec<OsString> {
+        let mut flags = vec!["--private".to_owned()];
+        flags.extend(self.own_network.then(|| "--own-network".to_owned()));
+        flags.extend([self.check.flag(), "--time-scale".to_owned(), time_scale.to_string()]);
+        flags.extend(rule.into_iter().flat_map(|rule| ["--fault".to_owned(), rule.to_string()]));
+        flags.into_iter().map(OsString::from).collect()
     }
 }
 

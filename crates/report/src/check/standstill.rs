@@ -37,7 +37,10 @@ impl Standstill {
         let settle =
             if self.softcm_threads.is_still_for(SHORT_SETTLE, now) { SHORT_SETTLE } else { SETTLE };
         let ledgers = || checker.ledgers.values();
-        if !(self.others.threads.is_empty() || self.others.is_still_for(settle, now))
+        // A server that polls may be about to answer one of the others, if the machine is busy.
+        let all_sleep = ledgers().all(|ledger| ledger.watch.is_still_for(settle, now));
+        let others_settle = if all_sleep { settle } else { IDLE_SERVER };
+        if !(self.others.threads.is_empty() || self.others.is_still_for(others_settle, now))
             || ledgers().flat_map(Ledger::ids).any(|(_, id)| id.awaits_timer())
         {
             return None;

@@ -31,6 +31,7 @@ pub struct KnownFile {
     text: String,
     uses_crlf: bool,
     entries: Vec<Listed>,
+    recognised: Vec<Sighting>,
 }
 
 #[derive(Debug)]
@@ -61,17 +62,22 @@ impl KnownFile {
                 }
             }
         }
-        Ok(Self { text, uses_crlf: bytes.windows(2).any(|pair| pair == b"\r\n"), entries })
+        let uses_crlf = bytes.windows(2).any(|pair| pair == b"\r\n");
+        Ok(Self { text, uses_crlf, entries, recognised: Vec::new() })
     }
 
     pub fn entries(&self) -> impl Iterator<Item = &Signature> {
         self.entries.iter().map(|listed| &listed.signature)
     }
 
-    /// Whether any entry stands for this bug.
+    /// Whether any entry stands for this bug, or has stood for one with the same backtrace. A
+    /// stripped program's entry names one fault, and a race can bring its bug about under another.
     pub fn recognise(&mut self, sighting: &Sighting) -> bool {
         let matching = self.entries.iter_mut().filter(|listed| sighting.fits(&listed.signature));
-        matching.map(|listed| listed.has_matched = true).count() > 0
+        let is_listed = matching.map(|listed| listed.has_matched = true).count() > 0;
+        let was_seen = self.recognised.iter().any(|earlier| earlier.is_same_bug(sighting));
+        self.recognised.extend((is_listed && !was_seen).then(|| sighting.clone()));
+        is_listed || was_seen
     }
 
     /// The entries that have recognised nothing, with their lines.

@@ -46,6 +46,8 @@ pub struct Sighting {
     last_call: Option<Call>,
     /// The program's own, innermost first. A stripped one has no name.
     functions: Vec<Option<String>>,
+    /// Where those are in this build.
+    offsets: Vec<u64>,
     /// The rules that had fired, the latest last.
     faults: Vec<Rule>,
     remark: Option<String>,
@@ -82,6 +84,14 @@ impl Sighting {
             && entry.call.as_deref().is_none_or(|call| Some(call) == self.nearest_call())
             && entry.functions.iter().all(|function| own.next() == Some(Some(function)))
             && entry.rule.as_ref().is_none_or(|rule| self.faults.iter().any(|it| rule.covers(it)))
+    }
+
+    /// Whether both have the very same backtrace, and so are one bug whatever led to it. They must
+    /// come from the same build.
+    pub(super) fn is_same_bug(&self, other: &Self) -> bool {
+        !self.offsets.is_empty()
+            && (self.kind, &self.programs, &self.offsets, &self.remark)
+                == (other.kind, &other.programs, &other.offsets, &other.remark)
     }
 
     fn nearest_call(&self) -> Option<&str> {
@@ -132,6 +142,7 @@ impl Sightings {
         let at = |backtrace: &Backtrace| Sighting {
             call: named_call(&backtrace.what).or_else(|| library_call(&backtrace.frames)),
             functions: functions(&backtrace.frames),
+            offsets: offsets(&backtrace.frames),
             ..plain.clone()
         };
         match (finding.bug, finding.backtraces.first()) {
@@ -147,6 +158,7 @@ impl Sightings {
         Sighting {
             call: library_call(frames),
             functions: functions(frames),
+            offsets: offsets(frames),
             remark: Some(signal_name(signal)),
             ..self.plain(pid, Kind::Crash)
         }
@@ -170,6 +182,7 @@ impl Sightings {
             call: None,
             last_call: process.and_then(|process| process.last_call),
             functions: Vec::new(),
+            offsets: Vec::new(),
             faults: self.faults.clone(),
             remark: None,
         }
@@ -204,6 +217,10 @@ fn functions(frames: &[Frame]) -> Vec<Option<String>> {
     let mut names: Vec<_> = own.map(|frame| frame.function.as_deref().map(steady_name)).collect();
     names.dedup_by(|next, name| name.is_some() && next == name);
     names
+}
+
+fn offsets(frames: &[Frame]) -> Vec<u64> {
+    frames.iter().filter(|frame| !is_runtime(frame)).map(|frame| frame.offset).collect()
 }
 
 fn is_runtime(frame: &Frame) -> bool {

@@ -6,6 +6,7 @@ mod junit;
 mod outcome;
 mod page;
 mod plan;
+mod stall;
 mod table;
 
 pub use choice::{Pattern, Shard, most_novel_first};
@@ -14,4 +15,5 @@ pub use junit::junit;
 pub use outcome::{Case, Outcome, Verdict};
 pub use page::{evidence, page};
 pub use plan::{Depth, Planned, plan};
+pub use stall::timed_out_by_stall;
 pub use table::{coverage, table};

@@ -1,7 +1,7 @@
 //! A sweep's results as one page that needs nothing else, not even a script: a grid of points
 //! against faults, whose cells lead to their runs.
 
-use softcm_lab::fault::Rule;
+use softcm_lab::fault::{Occurrences, Rule};
 use softcm_lab::text::counted;
 use softcm_lab::trace::Trace;
 
@@ -18,7 +18,11 @@ const ROWS_WITHOUT: usize = 150;
 pub fn evidence(trace: &Trace, output: &str, verdict: Verdict) -> String {
     let rows = if verdict >= Verdict::Known { ROWS_WITH_A_BUG } else { ROWS_WITHOUT };
     let output = if output.trim().is_empty() { "(none)" } else { output };
-    format!("<h3>Output</h3><pre>{}</pre><h3>Ladders</h3>{}", markup(output), ladders(trace, rows))
+    format!(
+        "<h3>Output</h3><pre class=\"output\">{}</pre><h3>Ladders</h3>{}",
+        markup(output),
+        ladders(trace, rows)
+    )
 }
 
 /// A fault in the grid, with the position of its run unless the budget left it.
@@ -113,9 +117,14 @@ fn grid(cells: &[Cell<'_>]) -> String {
     let mut actions: Vec<_> = cells.iter().map(|cell| cell.rule.action.name()).collect();
     actions.sort_unstable();
     actions.dedup();
-    let heads: String =
-        actions.iter().map(|action| format!(r#"<th scope="col">{action}</th>"#)).collect();
-    let point = |cell: &Cell<'_>| format!("{}{}", cell.rule.point, cell.rule.occurrences);
+    let heads: String = actions
+        .iter()
+        .map(|action| format!(r#"<th scope="col"><span>{action}</span></th>"#))
+        .collect();
+    let point = |cell: &Cell<'_>| match cell.rule.occurrences {
+        Occurrences::EVERY => format!("{}, always", cell.rule.point),
+        some => format!("{}{some}", cell.rule.point),
+    };
     let row = |row: &[Cell<'_>]| {
         let entry = |action: &&str| {
             let here: Vec<_> = row.iter().filter(|it| it.rule.action.name() == *action).collect();
