@@ -245,3 +245,28 @@ fn a_server_that_waits_for_a_client_has_not_hung() {
     run.main(Entry::Destroyed { object: ID });
     assert_eq!(run.ending(&[Wait::Nothing], Wait::Child), Some(Ending::LeftWaiting), "it polls");
 }
+
+#[test]
+fn a_polling_server_is_not_left_waiting_while_a_client_may_be_waiting_for_it() {
+    let mut run = Run::new();
+    run.main(Entry::Destroyed { object: ID });
+    run.listen();
+    assert_eq!(run.ending(&[Wait::Nothing], Wait::Nothing), None);
+    let blocked = run.now;
+    assert_eq!(run.ending(&[Wait::Nothing], Wait::Input(vec![0])), Some(Ending::LeftWaiting));
+    assert!(run.now - blocked >= 1_500_000);
+}
+
+#[test]
+fn a_removal_is_ignored_by_the_time_of_the_exit_and_not_of_its_discovery() {
+    for (exits_after, is_ignored) in [(100_000, false), (2_000_000, true)] {
+        let mut run = Run::new();
+        run.make(PD, &[]);
+        run.main(Entry::DeviceRemoved { device: "softcm0".into() });
+        run.now += exits_after;
+        run.main(Entry::Exit { status: 1 });
+        run.now += 5_000_000;
+        run.main(Entry::Gone);
+        assert_eq!(run.bugs().contains(&Bug::RemovalIgnored), is_ignored);
+    }
+}

@@ -83,7 +83,9 @@ pub(super) fn find(
 }
 
 pub(super) fn at_end(ledger: &Ledger, now: Micros) -> Option<Finding> {
-    removal_ignored(ledger, |since| ledger.watch.age(since, now) >= EXIT_GRACE)
+    // On a busy machine, the end of a process is noticed long after its call of `exit`.
+    let end = ledger.exited.unwrap_or(now);
+    removal_ignored(ledger, |since| ledger.watch.age(since, end) >= EXIT_GRACE)
 }
 
 /// The channels that a blocked thread waits on, if it waits for nothing else.

@@ -88,7 +88,8 @@ pub(super) struct Ledger {
     pub(super) blocking: BTreeMap<u32, BlockingCall>,
     /// The latest command of each thread.
     pub(super) commands: BTreeMap<u32, (Call, Object)>,
-    pub(super) exited: bool,
+    /// When the process called `exit`.
+    pub(super) exited: Option<Micros>,
     pub(super) last_record: Micros,
     pub(super) last_destroy: Micros,
     pub(super) watch: ThreadWatch,
@@ -166,7 +167,7 @@ impl Ledger {
                     self.items.remove(&object);
                 }
             }
-            Entry::Exit { .. } => self.exited = true,
+            Entry::Exit { .. } => self.exited = Some(record.time),
             _ => {}
         }
     }

@@ -108,7 +108,7 @@ pub(super) fn leaks(ledger: &Ledger, now: Micros) -> Option<Finding> {
         let done_with = end.is_some_and(|(event, site)| {
             event.is_none() || ledger.watch.age(site.time, now) >= LEAK_AGE
         });
-        if (ledger.exited || done_with) && !ledger.belongs_to_librdmacm(object, item) {
+        if (ledger.exited.is_some() || done_with) && !ledger.belongs_to_librdmacm(object, item) {
             rejected |= matches!(item.history.end, Some((None, _)));
             places.entry((object.kind, &item.made.stack)).or_default().push(object);
         }
