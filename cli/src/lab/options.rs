@@ -54,6 +54,10 @@ pub(crate) struct Options {
     #[arg(long)]
     lab: bool,
 
+    /// The pid of that sweep, whose end ends the run
+    #[arg(long, hide = true)]
+    pub(super) sweep_pid: Option<i32>,
+
     /// Count a sweep's points from this mark
     #[arg(long, hide = true)]
     pub(super) survey_after: Option<String>,

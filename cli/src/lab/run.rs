@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use std::{fs, io};
 
 use anyhow::{Context, Result};
-use rustix::process::getppid;
+use rustix::process::{Pid, getppid};
 use softcm_fabric::Folder;
 use softcm_lab::text::printable;
 use softcm_lab::trace::{Ending, Entry};
@@ -36,6 +36,7 @@ pub(crate) struct Lab {
     supervisor: Supervisor,
     /// The time-out, if this is one run of a sweep.
     sweep_case: Option<Duration>,
+    sweep_pid: Option<Pid>,
     folder: TempDir,
     requires_rdma: bool,
     junit: Option<PathBuf>,
@@ -77,7 +78,8 @@ impl Lab {
             Supervisor::new(journal, trace.transpose()?, level, sweep_case.is_some(), findings)
                 .context("cannot set up the failure lab")?;
         let (requires_rdma, junit) = (options.require_rdma, options.junit.clone());
-        let lab = Self { supervisor, sweep_case, folder, requires_rdma, junit };
+        let sweep_pid = options.sweep_pid.and_then(Pid::from_raw);
+        let lab = Self { supervisor, sweep_case, sweep_pid, folder, requires_rdma, junit };
         // This stands if softcm is killed, or cannot start the command.
         lab.write_junit(Standing::Failed("unfinished".into()), "The run did not finish.".into())?;
         Ok(Some(lab))
@@ -153,7 +155,7 @@ impl Lab {
     }
 
     fn watch(&mut self, child: &mut Supervised) -> Result<Ending> {
-        let (began, parent) = (Instant::now(), getppid());
+        let began = Instant::now();
         let interval = if self.sweep_case.is_some() { SWEEP_LOOK_INTERVAL } else { LOOK_INTERVAL };
         let (mut looked, mut ended, mut patience) = (began, None, READ_INTERVAL);
         loop {
@@ -186,7 +188,7 @@ impl Lab {
                 {
                     return Ok(ending(exit));
                 }
-                (.., Some(limit)) if is_late || getppid() != parent => {
+                (.., Some(limit)) if is_late || getppid() != self.sweep_pid => {
                     return Ok(self.supervisor.timed_out(limit));
                 }
                 _ => {}

@@ -245,6 +245,7 @@ impl<'a> Runner<'a> {
             .arg("run")
             .args(self.sweep.run_flags(time_scale, rule))
             .arg(format!("--sweep-case={}", limit.as_secs_f64()))
+            .arg(format!("--sweep-pid={}", process::id()))
             .args(self.sweep.after.iter().map(|mark| format!("--survey-after={mark}")))
             .args((rule.is_none() && self.sweep.require_rdma).then_some("--require-rdma"))
             .args(["--trace".as_ref(), trace_path.as_os_str(), "--".as_ref()])
