@@ -46,6 +46,10 @@ impl Sweep {
             None => chosen.clone(),
         };
         if self.list {
+            if self.out.is_none() {
+                // Nobody has been told of the temporary folder.
+                let _ = fs::remove_dir_all(&runner.folder);
+            }
             return print(rules(&in_order).as_bytes()).map(|()| Exit::SUCCESS);
         }
 

@@ -64,6 +64,13 @@ pub fn plan(clean: &Trace, depth: Depth, after: Option<&str>) -> Vec<Planned> {
         }
     }
 
+    // The side that hangs up first may be gone before it could fetch DISCONNECTED.
+    for process in 0..commands.len() {
+        let teardowns = visits.get(&(process, Point::Message(Kind::Dreq))).map_or(0, Vec::len);
+        let fetches = visits.entry((process, Point::Event(EventKind::Disconnected))).or_default();
+        fetches.resize_with(teardowns.max(fetches.len()), || Visit { leaving: false, site: &[] });
+    }
+
     let scope = Scope { after: after.map(str::to_owned), ..Scope::default() };
     let mut plan = Vec::new();
     for ((process, point), visits) in visits {
