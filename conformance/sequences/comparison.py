@@ -5,7 +5,7 @@ The connection manager's sequences and the verbs' share this. Each brings its pl
 
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Protocol
@@ -34,7 +34,9 @@ class Rules(Protocol):
 
 def passed(*plays: Sequence) -> runner.Passed:
     reason = "the player ran so slowly that a timer could have fired"
-    return runner.Passed(retries=[reason] * sum(play.tries - 1 for play in plays))
+    retries = [reason] * sum(play.tries - 1 for play in plays)
+    retries += ["Linux answered in two ways" for play in plays if play.is_second_answer]
+    return runner.Passed(retries=retries)
 
 
 def steady(first: Sequence, second: Sequence) -> runner.Passed:
@@ -133,9 +135,19 @@ class Comparison:
             print(side_by_side(*pair), end="\n\n")
         return self.judge(self.paired(there, here))
 
+    def confirmed(self, pair: Pair, ours: Sequence, linux: Machine) -> Pair:
+        """Asks Linux again about a difference, since its timers can race with the player."""
+        if not self.has_unlisted_difference(pair):
+            return pair
+        again = self.paired(linux([Sequence(ours.name, ours.steps)]), [ours])[0]
+        if self.has_unlisted_difference(again):
+            return pair
+        return replace(again[0], is_second_answer=True), again[1]
+
     def compare(self, sequences: list[Sequence]) -> int:
         sequences = self.chosen(sequences)
         here = self.softcm(sequences)
         with machines.kernel(self.build_player) as linux:
             pairs = self.paired(linux(sequences), here)
+            pairs = [self.confirmed(pair, ours, linux) for pair, ours in zip(pairs, here, strict=True)]
             return self.judge(pairs, shorten=lambda pair: self.shrink(pair, linux))

@@ -15,6 +15,8 @@ class Sequence:
     answers: tuple[str, ...] = ()
     tries: int = field(default=1, compare=False)
     """The player starts a sequence again if it ran so slowly that a timer could have fired."""
+    is_second_answer: bool = field(default=False, compare=False)
+    """Linux first gave another answer, which differed from softcm's."""
 
 
 def parse(text: str, name: str = "unnamed") -> list[Sequence]:

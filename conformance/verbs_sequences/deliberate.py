@@ -168,6 +168,15 @@ def bytes_of_failed_message(steps: list[Step]) -> None:
             answer[:] = [part for part in answer if " bytes " not in part]
 
 
+def bytes_ahead_of_receive(steps: list[Step]) -> None:
+    """Only the last packet of a write with immediate data waits for a receive on Linux."""
+    step = steps[-1]
+    has_waited = any(s.command == "write-imm" and s.length > SMALLEST_MTU for s in steps[:-1])
+    if has_waited and step.command == "recv" and "RECV_RDMA_WITH_IMM" in "".join(step.linux):
+        for answer in step.linux, step.softcm:
+            answer[:] = [re.sub(r" bytes \d+\.\.(\d+) .*", r" bytes to \1", it) for it in answer]
+
+
 def invalidation_flag(steps: list[Step]) -> None:
     step = steps[-1]
     if any(s.command == "send-inv" for s in steps):
@@ -194,6 +203,7 @@ REWRITES: tuple[Callable[[list[Step]], None], ...] = (
     local_errors,
     bad_receive_key,
     bytes_of_failed_message,
+    bytes_ahead_of_receive,
     invalidation_flag,
     removal,
 )
@@ -205,7 +215,11 @@ def receive_too_small(steps: list[Step]) -> None:
     sends = [(s, r) for s in steps for r in s.statuses("send", "REM_OP_ERR", "REM_INV_REQ_ERR")]
     for step, request in receives:
         step.correct_linux(f"{request} LOC_QP_OP_ERR", f"{request} LOC_LEN_ERR")
-    for step, request in sends[: len(receives)]:
+    # A CQ that is never polled hides the receive's completion.
+    shortest = min((s.length for s in steps if s.command == "recv"), default=None)
+    is_hidden = history(steps, "cq .* held") and shortest is not None
+    hidden = [s for s, _ in sends if is_hidden and s.length > (shortest or 0)]
+    for step, request in sends[: max(len(receives), len(hidden))]:
         step.correct_linux(f"{request} REM_OP_ERR", f"{request} REM_INV_REQ_ERR")
 
 
@@ -274,11 +288,14 @@ def completions_kept_after_reset(steps: list[Step]) -> bool:
     step = steps[-1]
     reset = "|".join(s.subject for s in steps if re.match(r"modify \S+ RESET", s.text))
     effects = rf"({reset}) (send|recv) \d+ .*|\S+ event CQ_ERR"
+    shows = step.command == "poll" or step.only_linux(r"\S+ event CQ_ERR") != []
+    # A CQ that has overrun once says nothing of the next time, but its QP fails.
+    is_still_full = any("CQ_ERR" in "".join(s.linux) for s in steps[:-1])
+    fails_again = is_still_full and step.only_linux(rf"({reset}) is ERR") != []
     return (
         bool(reset)
         and history(steps, "cq .* held")
-        and (step.command == "poll" or step.only_linux(r"\S+ event CQ_ERR") != [])
-        and step.differs_only_in(effects)
+        and (fails_again or shows and step.differs_only_in(effects))
     )
 
 
@@ -328,13 +345,17 @@ def number_behind(steps: list[Step]) -> bool:
     gave_up = steps[-1].only_softcm(r"\S+ (send \d+ RETRY_EXC_ERR|is ERR)")
     peers = [s.text.split()[2] for s in starts if s.command != "rts" and s.linux[0] == "ok"]
     shares_peer = len(set(peers)) < len(peers)
-    return (len(sent | expected) > 1 or shares_peer) and gave_up != []
+    # With no time-out, softcm waits for ever instead of giving up.
+    waits = any(s.key("timeout") == "0" for s in starts) and steps[-1].softcm == ["ok"]
+    acknowledged = steps[-1].only_linux(r"\S+ send \d+ (SEND|RDMA_WRITE)") if waits else []
+    return (len(sent | expected) > 1 or shares_peer) and gave_up + acknowledged != []
 
 
 def fenced_read_retried(steps: list[Step]) -> bool:
     step = steps[-1]
     gave_up = step.only_softcm(rf"{step.subject} is ERR")
-    linux_stalled = step.only_softcm(rf"{step.subject} send \d+ (RDMA_READ|FETCH_ADD|COMP_SWAP)")
+    finished = r"send \d+ (RDMA_READ|FETCH_ADD|COMP_SWAP).*|bytes .*"
+    linux_stalled = step.only_softcm(rf"{step.subject} ({finished})")
     return history([step], "(read|add|swap) .* fence") and gave_up + linux_stalled != []
 
 
@@ -367,6 +388,49 @@ def uc_invalidation(steps: list[Step]) -> bool:
     )
 
 
+def uc_message_after_broken_one(steps: list[Step]) -> bool:
+    """Soft-RoCE is still dropping the rest of a message whose last packet found no receive."""
+    step = steps[-1]
+    was_broken = any(
+        s.command == "write-imm" and s.length > SMALLEST_MTU and "RECV" not in "".join(s.linux)
+        for s in steps[:-1]
+    )
+    is_lost = set(step.linux) < set(step.softcm) and re.fullmatch(SENDING, step.command)
+    return history(steps, f"qp {step.subject} uc") and was_broken and bool(is_lost)
+
+
+def retries_for_ever(steps: list[Step]) -> bool:
+    """A count above 7 reaches 7, and stays there."""
+    gave_up = steps[-1].only_softcm(r"(\S+) is ERR")
+    endless = {s.subject for s in steps if s.number("retry") >= 7}
+    return any(found[1] in endless for found in gave_up)
+
+
+def reset_while_draining(steps: list[Step]) -> bool:
+    step = steps[-1]
+    return (
+        history([step], r"modify \S+ RESET")
+        and state_before(steps, step.subject) == "SQD"
+        and (step.linux[0], step.softcm[0]) == ("EINVAL", "ok")
+    )
+
+
+def numbers_after_reset_with_work(steps: list[Step]) -> bool:
+    step = steps[-1]
+    was_reset = history(steps, f"modify {step.subject} RESET")
+    waited = history(steps, rf"ready {step.subject} .*timeout=0")
+    return was_reset and waited and step.differs_only_in(rf"{step.subject} sq-psn=\d+")
+
+
+def own_qkey_dropped(steps: list[Step]) -> bool:
+    """A held CQ shows the datagram later, or only by an overrun."""
+    step = steps[-1]
+    sends = [s for s in steps if s.command.startswith("send") and s.number("qkey") == OWN_QKEY]
+    is_shown_now = step in sends and all(part in step.softcm for part in step.linux)
+    is_shown_later = step.command == "poll" or step.only_softcm(r"\S+ event CQ_ERR") != []
+    return is_shown_now or bool(sends) and history(steps, "cq .* held") and is_shown_later
+
+
 def srq_of_other_domain(steps: list[Step]) -> bool:
     return history(steps, "srq .* pd=") and history(steps[-1:], "send")
 
@@ -385,6 +449,11 @@ REASONS: dict[Callable[[list[Step]], bool], str] = {
     local_error_overtook: "Soft-RoCE lets a local error overtake work that waits",
     uc_receive_too_small: "Soft-RoCE fails a UC QP whose receive is too small",
     uc_invalidation: "Soft-RoCE has no local invalidation on UC",
+    uc_message_after_broken_one: "Soft-RoCE drops the UC message that follows a broken one",
+    retries_for_ever: "Soft-RoCE takes a retry_cnt of 7 to mean for ever",
+    reset_while_draining: "Soft-RoCE refuses to reset a QP that is draining",
+    numbers_after_reset_with_work: "Soft-RoCE counts work from before a RESET in sq_psn",
+    own_qkey_dropped: "Soft-RoCE drops a datagram whose Q_Key stands for the QP's own",
     srq_of_other_domain: "Soft-RoCE checks a shared receive against the QP's domain",
     work_posted_while_drained: "Soft-RoCE does not start waiting work on the return to RTS",
     send_refused_before_rts: "Soft-RoCE keeps a send that it refused before RTS",
@@ -404,10 +473,4 @@ def listed(linux: Sequence, softcm: Sequence, index: int) -> str | None:
         (step.linux[0], step.softcm[0]) == ("ok", "EINVAL")
     ):
         return "Soft-RoCE accepts a max_dest_rd_atomic above its limit"
-    if (
-        step.command.startswith("send")
-        and step.number("qkey") == OWN_QKEY
-        and all(part in step.softcm for part in step.linux)
-    ):
-        return "Soft-RoCE drops a datagram whose Q_Key stands for the QP's own"
     return None

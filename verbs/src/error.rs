@@ -48,6 +48,8 @@ pub enum Error {
     WrongState(QpState),
     #[error("a QP cannot go from {} to {}", .from.c_name(), .to.c_name())]
     IllegalTransition { from: QpState, to: QpState },
+    #[error("the QP is in SQD, and its send queue has not drained yet")]
+    StillDraining,
     #[error("this change of state also needs {0:?}")]
     AttributesMissing(QpMask),
     #[error("this change of state cannot set {0:?}")]
@@ -92,6 +94,7 @@ impl Error {
             | Self::BadArgument(_)
             | Self::WrongState(_)
             | Self::IllegalTransition { .. }
+            | Self::StillDraining
             | Self::AttributesMissing(_)
             | Self::AttributesNotAllowed(_)
             | Self::WrongQpType(_)

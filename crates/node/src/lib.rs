@@ -200,7 +200,14 @@ impl Node {
             if [QpState::Err as u32, QpState::Reset as u32].contains(&wanted.qp_state) {
                 receive::catch_up(engine);
             }
-            engine.modify_qp(qp, wanted, mask)
+            match engine.modify_qp(qp, wanted, mask) {
+                // The last acknowledgement may have arrived.
+                Err(softcm_verbs::Error::StillDraining) => {
+                    receive::catch_up(engine);
+                    engine.modify_qp(qp, wanted, mask)
+                }
+                outcome => outcome,
+            }
         })
     }
 

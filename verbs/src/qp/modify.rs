@@ -41,10 +41,10 @@ impl<H: Host> Engine<H> {
     pub fn query_qp(&mut self, qpn: Qpn) -> Result<ibv_qp_attr> {
         let qp = self.qps.get_mut(qpn)?;
         self.resources.live_context(qp.context)?;
-        let sq_draining = u8::from(qp.state == QpState::Sqd && !qp.requester.is_idle());
+        let sq_draining = u8::from(qp.is_draining());
         let received = qp.after_untold_copies(&self.resources);
         Ok(ibv_qp_attr {
-            sq_psn: qp.requester.furthest().get(),
+            sq_psn: qp.furthest_sent().get(),
             rq_psn: received.unwrap_or(qp.responder.shown_psn()).get(),
             qp_state: qp.state as u32,
             cur_qp_state: qp.state as u32,
@@ -55,6 +55,10 @@ impl<H: Host> Engine<H> {
 }
 
 impl Qp {
+    fn is_draining(&self) -> bool {
+        self.state == QpState::Sqd && !self.requester.is_idle()
+    }
+
     fn check_change(&self, card: &Card, wanted: &ibv_qp_attr, mask: QpMask) -> Result<QpState> {
         let state = |flag, raw| {
             if mask.contains(flag) {
@@ -70,6 +74,8 @@ impl Qp {
         )?;
         require(!self.retired, Error::NoSuchObject)?;
         transitions::check(self.state, next, self.service, mask)?;
+        let goes_on = mask.contains(QpMask::STATE) && matches!(next, QpState::Rts | QpState::Sqd);
+        require(!(goes_on && self.is_draining()), Error::StillDraining)?;
         require(!mask.contains(QpMask::ALT_PATH), Error::Unsupported("alternate paths"))?;
         if mask.contains(QpMask::ACCESS_FLAGS) {
             let for_regions = Access::ZERO_BASED | Access::HUGETLB;

@@ -113,11 +113,6 @@ impl Requester {
         self.next
     }
 
-    /// The number after the last that was sent, even while work waits to be sent again.
-    pub(crate) fn furthest(&self) -> Psn {
-        self.highest
-    }
-
     /// Whether all work that has begun has completed.
     #[inline]
     pub(crate) fn is_idle(&self) -> bool {
@@ -177,6 +172,28 @@ impl<H: Host> Engine<H> {
 }
 
 impl Qp {
+    /// The number after the last that was sent, even while work waits to be sent again. A card
+    /// would also have sent the work that is kept back here because no answer will come.
+    pub(crate) fn furthest_sent(&self) -> Psn {
+        let Requester { queue, highest, pause, .. } = &self.requester;
+        let Some(oldest) = queue.front().filter(|_| *pause == Some(Pause::Dropped)) else {
+            return *highest;
+        };
+        let (mut end, mut queries) = (oldest.first_psn, 0);
+        for Work { request, length, packets, .. } in queue {
+            let is_local = matches!(request.opcode, WrOpcode::BindMw | WrOpcode::LocalInv);
+            let is_fenced = request.flags.contains(SendFlags::FENCE) && queries > 0;
+            let is_too_deep = request.needs_response() && queries >= self.attributes.max_rd_atomic;
+            if *packets == 0 && (is_local || is_fenced || is_too_deep || self.state != QpState::Rts)
+            {
+                break;
+            }
+            queries += u8::from(request.needs_response());
+            end = end.plus(if *packets > 0 { *packets } else { self.summary.packets_for(*length) });
+        }
+        if highest.is_before(end) { end } else { *highest }
+    }
+
     /// Returns the message's length. `ahead` requests will be queued before this one.
     #[inline(always)]
     fn check_send(&self, card: &Card, request: &SendRequest, ahead: usize) -> Result<u32> {

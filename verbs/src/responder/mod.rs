@@ -180,7 +180,9 @@ impl Qp {
                     self.owe_ack(resources);
                 }
             }
-            Err(failure @ RequestFailure::Invalidate(_)) => {
+            Err(failure @ RequestFailure::Invalidate(_))
+                if !self.will_overrun(resources, failure) =>
+            {
                 // The message itself has arrived, so its sender is told of success.
                 let packets = self.packets_in(resources.card.max_message, header, payload);
                 self.responder.expected = self.responder.expected.plus(packets);
@@ -223,7 +225,9 @@ impl Qp {
     ) {
         self.responder.refused = true;
         self.note_failure(resources, failure);
-        match failure.syndrome(self.attributes.min_rnr_timer) {
+        let told =
+            if self.will_overrun(resources, failure) { RequestFailure::CqOverrun } else { failure };
+        match told.syndrome(self.attributes.min_rnr_timer) {
             Syndrome::Dropped => {
                 self.pay_ack(resources);
                 replies::turn_back(&mut resources.host, self.route, header, Syndrome::Dropped);
@@ -235,6 +239,14 @@ impl Qp {
             RequestFailure::NoReceive => self.starve(resources),
             _ => self.fail_for(resources, failure),
         }
+    }
+
+    /// Whether the failure ends a receive whose completion will be lost. The peer then gets no answer.
+    fn will_overrun<H: Host>(&self, resources: &Resources<H>, failure: RequestFailure) -> bool {
+        let cq = &resources.cqs[self.recv_cq];
+        self.responder.filling.is_some()
+            && failure.status_of_taken_receive().is_some()
+            && cq.entries.len() >= cq.capacity as usize
     }
 
     /// Tells the program, and enters the error state.

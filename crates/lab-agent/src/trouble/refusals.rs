@@ -157,6 +157,9 @@ fn advice_on_verb(verb: &str, error: Error) -> Option<(&'static str, Clue)> {
              sends only in RTS. A QP that has failed must go through RESET.",
             Clue::QpSettings,
         ),
+        StillDraining => {
+            ("wait for IBV_EVENT_SQ_DRAINED, or until sq_draining is 0.", Clue::QpSettings)
+        }
         AttributesMissing(_) | AttributesNotAllowed(_) => (
             "set in attr_mask just the attributes that this change of state takes for this type of QP.",
             Clue::None,
