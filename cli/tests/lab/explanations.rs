@@ -86,6 +86,7 @@ mistakes! {
 
     armed_late: PLAIN, WAKEUP, "holds 1 completion", "No request is posted", "was armed at", "arm_late (";
     armed_late_in_poll: PLAIN, WAKEUP, "The thread waits at";
+    armed_late_beside_a_pipe: PLAIN, WAKEUP, "The thread waits at";
     armed_late_with_receives_left: PLAIN, WAKEUP, "No process of the run";
     armed_late_while_peer_polls: ALL, WAKEUP, "No process of the run";
     buffer_reused: ALL, "finding: buffer-in-flight", "IBV_WR_SEND of 4096 bytes", "buffer_reused (";

@@ -373,6 +373,14 @@ CASE(armed_late_in_poll) {
     fixed ? (void)await_success(cq) : (void)poll(&(struct pollfd){cq->channel->fd, POLLIN}, 1, -1);
 }
 
+CASE(armed_late_beside_a_pipe) {
+    int ends[2];
+    MUST(pipe(ends));
+    struct ibv_cq *cq = arm_late(send_and_rest, 4);
+    struct pollfd inputs[] = {{ends[0], POLLIN}, {cq->channel->fd, POLLIN}};
+    fixed ? (void)await_success(cq) : (void)poll(inputs, 2, -1);
+}
+
 // The checker must wait for a peer that is only slow, so this has to outlast its grace.
 static void send_again_later(int fd) {
     struct ibv_qp *qp = send_one(fd);

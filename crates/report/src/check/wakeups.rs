@@ -5,9 +5,9 @@
 use softcm_lab::text::counted;
 use softcm_lab::trace::{Answer, Bug, Finding, Micros, Object, Queue, Unpolled};
 
-use super::Thread;
 use super::hangs::{GRACE, channels, waiting_for};
 use super::ledger::Ledger;
+use super::{Thread, Wait};
 
 /// A process that polls without success may yet give up, and so wake its peer. Only `--check=all`
 /// gives it no longer than [`GRACE`].
@@ -48,8 +48,11 @@ fn overlooked(ledger: &Ledger) -> impl Iterator<Item = (&Thread, Object, &Unpoll
         ledger.polling.unpolled.iter().filter(|held| held.has_news || !held.expects_more);
     suspects.filter_map(|held| {
         let channel = *ledger.items.get(&held.cq)?.uses.first()?;
-        let sleeps_on_it =
-            |thread: &&Thread| channels(ledger, thread).is_some_and(|all| all.contains(&channel));
+        let fd = ledger.items.get(&channel)?.fd?;
+        let sleeps_on_it = |thread: &&Thread| match &thread.wait {
+            Wait::Input(fds) if fds.contains(&fd) => true,
+            _ => channels(ledger, thread) == Some(vec![channel]),
+        };
         Some((ledger.watch.threads.iter().find(sleeps_on_it)?, channel, held))
     })
 }
