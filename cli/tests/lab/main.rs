@@ -1,5 +1,6 @@
 //! The failure lab, on real programs.
 
+mod cards;
 mod checker;
 mod explanations;
 mod faults;

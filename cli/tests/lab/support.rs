@@ -7,7 +7,7 @@ const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/lab");
 const BUILD: &str = r#"
     set -e
     build() { cc -g -Wall -Werror -pthread -o "$@" -lrdmacm -libverbs; }
-    for name in bugs faults fragile live; do build $name "$1/$name.c" "$1/support.c"; done
+    for name in bugs cards faults fragile live; do build $name "$1/$name.c" "$1/support.c"; done
     build bugs.so -shared -fPIC "$1/bugs.c" "$1/support.c"
     build mistakes "$1/mistakes.c"
     build mistakes.so -shared -fPIC "$1/mistakes.c"
