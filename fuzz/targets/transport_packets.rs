@@ -3,7 +3,6 @@
 
 #![no_main]
 
-
 use arbitrary::Arbitrary;
 use softcm_verbs_rig::*;
 use zerocopy::IntoBytes;
@@ -19,6 +18,8 @@ const OPCODES: [WrOpcode; 8] = {
 struct Input {
     is_remote: bool,
     is_reliable: bool,
+    /// The seed of a strict card.
+    strict: Option<u8>,
     steps: Vec<Step>,
 }
 
@@ -67,7 +68,9 @@ fn post(pair: &Pair, from: usize, qp: Qpn, opcode: u8, offset: u8, length: u16) 
 }
 
 libfuzzer_sys::fuzz_target!(|input: Input| {
-    let mut pair = Pair::new(if input.is_remote { Wire::Remote } else { Wire::Local });
+    let card =
+        input.strict.map_or(Card::DEFAULT, |seed| Card { seed: seed.into(), ..Card::STRICT });
+    let mut pair = Pair::with_card(if input.is_remote { Wire::Remote } else { Wire::Local }, card);
     [&mut pair.a, &mut pair.b].into_iter().for_each(confine);
     let service = if input.is_reliable { QpType::RC } else { QpType::UC };
     // With retries for ever, virtual time would never come to rest.
@@ -85,8 +88,9 @@ libfuzzer_sys::fuzz_target!(|input: Input| {
             Step::PostReceive { side, length } => {
                 let side = usize::from(side);
                 let list = [sides[side].element(OPEN.0, length.into())];
+                let queue = ReceiveTarget::Qp(qps[side]);
                 posted[side] +=
-                    usize::from(sides[side].engine().post_recv(qps[side], 0, &list).is_ok());
+                    usize::from(sides[side].engine().post_recv(queue, 0, &list, None).is_ok());
             }
             Step::Carry { side } => drop(pair.carry(side.into())),
             Step::Damage { side, copies, header, payload } => {

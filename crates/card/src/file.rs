@@ -51,7 +51,8 @@ fn read(text: &str) -> Result<Card, Fault> {
     }
     let base = top.get("base").map_or(Ok(Base::Default), |name| {
         let cause = || format!(r#"base is "default" or "strict", not {}"#, shown(name));
-        name.get_ref().as_str().and_then(Base::named).ok_or_else(|| (name.span(), cause()))
+        let named = name.get_ref().as_str().and_then(|it| Base::named(&it.to_lowercase()));
+        named.ok_or_else(|| (name.span(), cause()))
     })?;
 
     let mut card = base.card();
