@@ -1,7 +1,7 @@
 //! Completion queues.
 
 use crate::engine::Resources;
-use crate::error::{require, within};
+use crate::error::{rarely, require, within};
 use crate::events::Tally;
 use crate::strict_cq::{Origin, Tag, is_strict};
 use crate::{
@@ -166,6 +166,7 @@ impl<H: Host> Engine<H> {
                 cq.backlog.0.store(false, Ordering::Release);
             }
             if cq.plain_capacity == 0 {
+                rarely();
                 self.free_slots(id, count);
             }
         }
@@ -247,6 +248,7 @@ impl<H: Host> Resources<H> {
     ) -> bool {
         let cq = &mut self.cqs[id];
         if cq.entries.len() >= cq.plain_capacity as usize {
+            rarely();
             return self.complete_with_care(id, &completion, solicited, origin());
         }
         self.host.observe(Observation::Completed { cq: id, completion: &completion });

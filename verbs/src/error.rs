@@ -137,8 +137,18 @@ impl From<rustix::io::Errno> for Error {
 
 #[inline(always)]
 pub fn require<E>(condition: bool, otherwise: E) -> std::result::Result<(), E> {
-    if condition { Ok(()) } else { Err(otherwise) }
+    if condition {
+        return Ok(());
+    }
+    rarely();
+    Err(otherwise)
 }
+
+/// Marks a branch as unlikely. The compiler otherwise takes whatever follows a row of checks to be
+/// seldom reached, and inlines nothing there.
+#[cold]
+#[inline]
+pub(crate) fn rarely() {}
 
 #[inline(always)]
 pub fn within(

@@ -1,5 +1,6 @@
 //! The table of memory regions and windows. A key is an index and a tag byte.
 
+use crate::error::rarely;
 use crate::host::Spans;
 use crate::{Claimant, Error, Grant, KeyFailure, KeyId, KeyProblem, PdId, Result};
 use softcm_abi::{MwType, Span, ibv_sge};
@@ -148,12 +149,13 @@ impl Keys {
                 if key == right_key(*local_key, grant.key) {
                     let offset = grant.locate(claimant, grant.key, iova, length);
                     offset.and_then(|at| memory.part(at, length).ok_or(KeyProblem::OutOfBounds))
-                } else if key == *local_key {
-                    Err(KeyProblem::LocalKey)
-                } else if key == grant.key {
-                    Err(KeyProblem::RemoteKey)
                 } else {
-                    Err(KeyProblem::Unknown)
+                    rarely();
+                    Err(match key {
+                        _ if key == *local_key => KeyProblem::LocalKey,
+                        _ if key == grant.key => KeyProblem::RemoteKey,
+                        _ => KeyProblem::Unknown,
+                    })
                 }
             }
             Some(Slot { entry: Some(_), .. }) => Err(KeyProblem::Unbound),

@@ -83,7 +83,7 @@ impl<H: Host> Engine<H> {
         };
         let key = resources.keys.insert(entry)?;
         resources.pds[spec.pd].users += 1;
-        resources.registered.add_region(spec.span);
+        resources.registered.add_region(&resources.card, spec.span);
         resources.set_grant(Grant { key: resources.card.rkey_of(key), ..grant }, key, spec.span)?;
         Ok(key)
     }
@@ -99,8 +99,8 @@ impl<H: Host> Engine<H> {
         resources.pds[spec.pd].users += 1;
         let entry = resources.keys.get_mut(id)?;
         entry.pd = spec.pd;
-        resources.registered.remove_region(entry.memory);
-        resources.registered.add_region(spec.span);
+        resources.registered.remove_region(&resources.card, entry.memory);
+        resources.registered.add_region(&resources.card, spec.span);
         let local_key = entry.local_key;
         resources.set_grant(Grant { key: old.key, ..grant }, local_key, spec.span)
     }
@@ -110,7 +110,7 @@ impl<H: Host> Engine<H> {
         let resources = &mut self.resources;
         let grant = resources.unused_region(id)?;
         resources.host.withdraw_key(grant.key);
-        resources.registered.remove_region(resources.keys.get(id)?.memory);
+        resources.registered.remove_region(&resources.card, resources.keys.get(id)?.memory);
         resources.keys.remove(id);
         resources.pds[grant.pd].users -= 1;
         Ok(())

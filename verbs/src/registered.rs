@@ -11,7 +11,12 @@ pub(crate) struct Registered {
     locked_bytes: u64,
 }
 
-fn bytes_of_pages(span: Span) -> u64 {
+/// What a region counts for.
+#[inline]
+fn locked_by(card: &Card, span: Span) -> u64 {
+    if !card.counts_locked_memory {
+        return 0;
+    }
     let page = rustix::param::page_size() as u64;
     (span.address() % page).saturating_add(span.length()).div_ceil(page).saturating_mul(page)
 }
@@ -23,7 +28,7 @@ impl Registered {
         if card.counts_locked_memory
             && let Some(limit) = host.lock_limit()
         {
-            let (wanted, held) = (bytes_of_pages(span), self.locked_bytes);
+            let (wanted, held) = (locked_by(card, span), self.locked_bytes);
             require(
                 held.saturating_add(wanted) <= limit,
                 Error::LockLimit { wanted, held, limit },
@@ -41,13 +46,13 @@ impl Registered {
         require(self.windows < card.max_windows, Error::TooMany { limit: card.max_windows })
     }
 
-    pub(crate) fn add_region(&mut self, span: Span) {
+    pub(crate) fn add_region(&mut self, card: &Card, span: Span) {
         self.regions += 1;
-        self.locked_bytes = self.locked_bytes.wrapping_add(bytes_of_pages(span));
+        self.locked_bytes = self.locked_bytes.wrapping_add(locked_by(card, span));
     }
 
-    pub(crate) fn remove_region(&mut self, span: Span) {
+    pub(crate) fn remove_region(&mut self, card: &Card, span: Span) {
         self.regions -= 1;
-        self.locked_bytes = self.locked_bytes.wrapping_sub(bytes_of_pages(span));
+        self.locked_bytes = self.locked_bytes.wrapping_sub(locked_by(card, span));
     }
 }

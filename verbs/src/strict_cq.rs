@@ -186,7 +186,14 @@ impl<H: Host> Resources<H> {
         }
     }
 
+    #[inline(always)]
     pub(crate) fn release_held(&mut self, qp: Qpn) {
+        if !self.holds.by_qp.is_empty() {
+            self.end_hold(qp);
+        }
+    }
+
+    fn end_hold(&mut self, qp: Qpn) {
         if let Some(Hold { cq, until, completions }) = self.holds.by_qp.remove(&qp) {
             self.cancel_reminder(qp, until);
             for (completion, tag) in completions {

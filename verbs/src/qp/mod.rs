@@ -216,7 +216,7 @@ impl Qp {
     }
 
     /// Whether a connected packet is from this QP's peer, and the QP is ready for it.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn accepts(&self, from: Route, header: &Header) -> bool {
         self.listens_to(header)
             && from == self.route

@@ -3,6 +3,7 @@
 
 use super::transmit::LARGE;
 use crate::engine::Resources;
+use crate::error::rarely;
 use crate::qp::Qp;
 use crate::{Flags, Host, Local, Op, Part, SendData, SendRequest};
 use softcm_abi::{Access, QpState, QpType, SendFlags, WcStatus, WrOpcode};
@@ -35,6 +36,7 @@ impl Qp {
             && !self.blocked
             && !request.flags.contains(SendFlags::FENCE);
         if !is_clear {
+            rarely();
             return None;
         }
         let need =

@@ -165,8 +165,11 @@ impl Qp {
         }
     }
 
+    #[inline]
     pub(crate) fn forget_late_acks(&mut self) {
-        self.requester.hears_at_once |= self.requester.late_acks.take().is_some();
+        if self.requester.late_acks.is_some() {
+            (self.requester.late_acks, self.requester.hears_at_once) = (None, true);
+        }
     }
 
     /// A remote error is one that the responder found, so it fails too. A request that was never

@@ -13,7 +13,7 @@ pub(crate) use intake::Intake;
 
 use crate::copies::Copies;
 use crate::engine::Resources;
-use crate::error::{require, within};
+use crate::error::{rarely, require, within};
 use crate::qp::Qp;
 use crate::watch::Contents;
 use crate::{
@@ -134,6 +134,7 @@ impl<H: Host> Engine<H> {
         let (qp, resources, request) = (self.qps.get_mut(qpn)?, &mut self.resources, build());
         let length = qp.check_request(&resources.card, &request)?;
         if !qp.has_plain_room(0) {
+            rarely();
             return qp.post_to_intake(resources, build(), length);
         }
         match qp.try_express(resources, &request, length) {
@@ -199,6 +200,7 @@ impl Qp {
     fn check_send(&self, card: &Card, request: &SendRequest, ahead: usize) -> Result<u32> {
         let length = self.check_request(card, request)?;
         if !self.has_plain_room(ahead) {
+            rarely();
             self.send_room().check(ahead)?;
         }
         Ok(length)
@@ -236,6 +238,7 @@ impl Qp {
         length: u32,
     ) {
         if self.intake.is_in_use() {
+            rarely();
             return self.take_in(resources, request, length, None);
         }
         match self.try_express(resources, &request, length) {

@@ -250,6 +250,7 @@ impl Qp {
     }
 
     /// The bytes that a peer names. No key is checked for none at all.
+    #[inline(always)]
     pub(super) fn remote_memory<H: Host>(
         &self,
         resources: &Resources<H>,

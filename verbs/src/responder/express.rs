@@ -2,6 +2,7 @@
 //! receive of one piece. Whatever is amiss is left to the general path to find again and report.
 
 use crate::engine::Resources;
+use crate::error::rarely;
 use crate::qp::Qp;
 use crate::{Flags, Header, Host};
 use softcm_abi::{Access, QpState, QpType, WcOpcode};
@@ -33,6 +34,7 @@ impl Qp {
             && !resources.watches_memory()
             && payload.len() <= self.segment.min(only.length) as usize;
         if !is_plain {
+            rarely();
             return None;
         }
         let (claimant, wr_id) = (self.claim(Access::LOCAL_WRITE), receive.wr_id);

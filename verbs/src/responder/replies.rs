@@ -72,7 +72,7 @@ impl Qp {
         Header { flags, syndrome: syndrome.to_raw(), psn, word, ..self.header(op) }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn owe_ack<H: Host>(&mut self, resources: &mut Resources<H>) {
         if !std::mem::replace(&mut self.responder.owes_ack, true) {
             resources.owing.push(self.number);

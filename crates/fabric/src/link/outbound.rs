@@ -63,7 +63,9 @@ impl Outbound {
         if !self.waiting.is_empty() {
             return Err(Refused::Full);
         }
-        self.write(kind, header, payload, CONTROL_HEADROOM).map(|()| self.wake())
+        self.write(kind, header, payload, CONTROL_HEADROOM)?;
+        self.wake();
+        Ok(())
     }
 
     /// Sends a packet while earlier ones are unanswered. That spares the fence: a receiver that goes

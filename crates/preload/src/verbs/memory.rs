@@ -88,7 +88,8 @@ pub(super) fn register(pd: &Pd, span: Span, iova: u64, access: c_uint) -> Result
     let ((node, id), addr, length) =
         (pd.id()?, span.address() as *mut c_void, span.length() as usize);
     // Linux registers whole pages, at least one, and a card translates only page numbers.
-    let offset = |address: u64| address % rustix::param::page_size() as u64;
+    let page = rustix::param::page_size() as u64;
+    let offset = |address: u64| address % page;
     require(
         offset(iova) == offset(addr as u64) && (length > 0 || offset(iova) > 0),
         Error::BadArgument("iova or length"),
