@@ -245,6 +245,8 @@ impl<W: Words + ?Sized, S: Surroundings> PortTable<'_, W, S> {
     pub fn replace_port(&self, owner: u32, held: ClaimId, claim: &PortClaim) -> Result<()> {
         let entry = self.entry(held.0).ok_or(Errno::EINVAL)?;
         let stand_in = self.claim_port(owner, claim, Some(held))?;
+        // A walk that passed the second entry too early must not miss the first as well.
+        self.chain_version(claim.port()).fetch_add(1, SeqCst);
         entry.set(Phase::Private);
         entry.write(claim);
         entry.set(Phase::Holds);
