@@ -158,9 +158,9 @@ impl<W: Words> Table<W> {
         }
     }
 
-    /// Returns whether it was published. If so, [`revoke`] every peer's slot next.
+    /// Returns whether it was published.
     #[must_use]
-    pub fn withdraw(&self, what: Withdrawn) -> bool {
+    fn withdraw(&self, what: Withdrawn) -> bool {
         let (entry, name) = match what {
             Withdrawn::Key(key) => (self.shape.key_entry(key), key),
             Withdrawn::Qp(qp) => (self.shape.qp_entry(qp), qp.0),
@@ -245,8 +245,8 @@ fn decode_qp([name, connection, rights]: [u64; 3], wanted: Qpn) -> Option<Publis
     })
 }
 
-/// The owner's side, after a withdrawal: returns when the slot's peer cannot be using `what`.
-pub fn revoke(slot: &impl Words, what: Withdrawn, mut may_be_copying: impl FnMut(u32) -> bool) {
+/// After a withdrawal: returns when the slot's peer cannot be using `what`.
+fn revoke(slot: &impl Words, what: Withdrawn, mut may_be_copying: impl FnMut(u32) -> bool) {
     let turn = slot.load(SLOT_TURN, Acquire);
     let (key, qp) = unpack(slot.load(SLOT_USES, Acquire));
     if turn % 2 == 1 && (what == Withdrawn::Key(key) || what == Withdrawn::Qp(Qpn(qp))) {

@@ -242,6 +242,13 @@ mod tests {
     use softcm_sync::atomic::AtomicU64;
 
     #[test]
+    fn no_tag_passes_for_zeroed_memory() {
+        for count in [0, 1 << 31, 1 << 32, 3 << 31] {
+            assert_ne!(Position { count, cells: 16 }.tag(), 0);
+        }
+    }
+
+    #[test]
     fn an_abandoned_body_does_not_pass_for_a_record() {
         let words: Arc<[AtomicU64]> = (0..words_for(16)).map(|_| AtomicU64::new(0)).collect();
         let mut producer = Producer::new(words.clone(), 16);

@@ -49,6 +49,16 @@ mod real {
             Some(_) => sleep_microseconds(20),
         }
     }
+
+    #[test]
+    fn attempts_are_counted_and_a_sleep_is_never_short() {
+        let mut attempts = 0;
+        (0..SPINS + YIELDS).for_each(|_| back_off(&mut attempts));
+        assert_eq!(attempts, SPINS + YIELDS);
+        let began = std::time::Instant::now();
+        sleep_microseconds(50_000);
+        assert!(began.elapsed().as_millis() >= 50);
+    }
 }
 
 #[cfg(loom)]

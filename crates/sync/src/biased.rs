@@ -163,3 +163,55 @@ impl<T> Drop for BiasedGuard<'_, T> {
         }
     }
 }
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use super::*;
+
+    /// For each of `turns` turns, whether the thread did without the inner mutex.
+    fn favoured(lock: &BiasedMutex<()>, turns: usize) -> Vec<bool> {
+        (0..turns).map(|_| lock.lock().flag.is_some()).collect()
+    }
+
+    fn elsewhere<T: Send>(act: impl FnOnce() -> T + Send) -> T {
+        std::thread::scope(|scope| scope.spawn(act).join().unwrap())
+    }
+
+    #[test]
+    fn turns_in_a_row_earn_the_favour_and_another_thread_ends_it() {
+        let lock = BiasedMutex::new((), 3);
+        // A sandbox may forbid the barrier, and then nobody is favoured.
+        let can = rustix::thread::membarrier_query()
+            .contains_command(rustix::thread::MembarrierCommand::PrivateExpedited);
+        for _ in 0..2 * SEATS {
+            assert_eq!(favoured(&lock, 5), [false, false, can, can, can]);
+            let inner = lock.turns.lock();
+            assert_eq!(lock.try_lock().is_some(), can, "the favourite needs no inner mutex");
+            drop(inner);
+            assert_eq!(elsewhere(|| favoured(&lock, 1)), [false]);
+            assert_eq!(favoured(&lock, 2), [false; 2]);
+            assert_eq!(elsewhere(|| favoured(&lock, 2)), [false; 2]);
+        }
+    }
+
+    /// As a signal handler would try.
+    #[test]
+    fn the_holder_cannot_enter_again() {
+        let lock = BiasedMutex::new((), 2);
+        for _ in 0..8 {
+            let _guard = lock.lock();
+            assert!(lock.try_lock().is_none() && elsewhere(|| lock.try_lock().is_none()));
+        }
+        favoured(&lock, 2);
+        let _guard = lock.lock();
+        assert!(lock.try_lock().is_none());
+    }
+
+    #[test]
+    fn nobody_is_favoured_without_the_barrier() {
+        let lock = BiasedMutex::new((), 1);
+        lock.turns.lock().has_barrier = false;
+        assert_eq!(favoured(&lock, 2), [false; 2]);
+        assert_eq!(lock.turns.lock().in_a_row, 0, "the count would overflow in time");
+    }
+}

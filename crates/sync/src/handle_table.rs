@@ -194,13 +194,45 @@ impl<T: Send + Sync + 'static> Drop for HandleTable<T> {
     }
 }
 
-#[test]
-fn a_hidden_entry_is_freed_in_time() {
-    let (table, value) = (HandleTable::default(), Arc::new(7));
-    let handle = table.reserve().unwrap();
-    table.publish(handle, &value);
-    assert_eq!((table.get(handle).as_deref(), Arc::weak_count(&value)), (Some(&7), 1));
-    table.hide(handle);
-    (0..3).for_each(|_| table.collect());
-    assert_eq!((table.get(handle), Arc::weak_count(&value)), (None, 0));
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_hidden_entry_is_freed_in_time_and_the_rest_with_the_table() {
+        let (table, value) = (HandleTable::default(), Arc::new(7));
+        assert!(table.is_empty());
+        let [handle, other] = [(); 2].map(|()| table.reserve().unwrap());
+        table.publish(handle, &value);
+        assert_eq!((table.get(handle).as_deref(), Arc::weak_count(&value)), (Some(&7), 1));
+        table.hide(handle);
+        (0..3).for_each(|_| table.collect());
+        assert_eq!((table.get(handle), Arc::weak_count(&value)), (None, 0));
+        table.publish(other, &value);
+        assert!(!table.is_empty());
+        drop(table);
+        assert_eq!(Arc::weak_count(&value), 0);
+    }
+
+    #[test]
+    fn the_lowest_free_number_is_next_and_entries_survive_growth() {
+        let (table, values) = (HandleTable::default(), (0..40).map(Arc::new).collect::<Vec<_>>());
+        values.iter().for_each(|value| table.publish(table.reserve().unwrap(), value));
+        assert_eq!((table.values(), table.slots(&table.pin()).len()), (values, 64));
+        [9, 4].into_iter().for_each(|handle| table.release(handle));
+        assert_eq!(table.len(), 38);
+        assert_eq!([(); 3].map(|()| table.reserve().unwrap()), [4, 9, 40]);
+    }
+
+    #[test]
+    fn a_thread_registers_once_with_each_collector_and_remembers_only_so_many() {
+        let registrations = || PARTICIPANTS.with(|cached| cached.borrow().len());
+        let (table, before) = (HandleTable::<()>::default(), registrations());
+        for own in [&table, &table, &table.sibling()] {
+            assert_eq!(own.pin().collector(), Some(&table.collector));
+            assert_eq!(registrations(), before + 1);
+        }
+        (0..2 * CACHED_COLLECTORS).for_each(|_| HandleTable::<()>::default().collect());
+        assert_eq!(registrations(), CACHED_COLLECTORS);
+    }
 }

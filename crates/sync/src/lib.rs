@@ -45,3 +45,8 @@ pub fn can_allocate(bytes: usize) -> bool {
     std::hint::black_box(trial);
     is_allocated
 }
+
+#[test]
+fn only_memory_that_exists_can_be_allocated() {
+    assert!(can_allocate(4096) && !can_allocate(1 << 60));
+}

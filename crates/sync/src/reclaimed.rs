@@ -1,10 +1,12 @@
 //! Memory that is read without a lock and freed later by the epoch collector.
 
-/// Where loom models the collector, it checks that every read happens before the drop.
+/// Where loom models the collector, it checks that there is a drop, and every read is before it.
 pub(crate) struct Reclaimed<T> {
     value: T,
     #[cfg(crossbeam_loom)]
     accesses: loom::cell::UnsafeCell<()>,
+    #[cfg(crossbeam_loom)]
+    _must_be_freed: loom::alloc::Track<()>,
 }
 
 impl<T> Reclaimed<T> {
@@ -14,6 +16,8 @@ impl<T> Reclaimed<T> {
             value,
             #[cfg(crossbeam_loom)]
             accesses: loom::cell::UnsafeCell::new(()),
+            #[cfg(crossbeam_loom)]
+            _must_be_freed: loom::alloc::Track::new(()),
         }))
     }
 

@@ -20,3 +20,18 @@ impl Condvar {
         self.0.notify_all();
     }
 }
+
+#[test]
+fn a_waiter_lets_go_of_the_lock_until_it_is_notified() {
+    let (is_ready, changed) = (Mutex::new(false), Condvar::new());
+    std::thread::scope(|scope| {
+        let mut guard = is_ready.lock();
+        scope.spawn(|| {
+            *is_ready.lock() = true;
+            changed.notify_all();
+        });
+        while !*guard {
+            guard = changed.wait(guard);
+        }
+    });
+}
