@@ -56,11 +56,12 @@ loom:
 
 loom-quick: setup-test
 	loom-tests/mutants --apply-only
-	loom-tests/run --bound 2
+	loom-tests/run --quick
 
 mutants:
-	@conformance/setup models
+	@conformance/setup mutants
 	@loom-tests/mutants
+	@loom-tests/generated-mutants
 
 .PHONY: demo release dist adopt
 SOFTCM = $(or $(CARGO_TARGET_DIR),target)/release/softcm

@@ -1,11 +1,12 @@
-"""The bugs that ./mutants plants, ordered by crate so that each rebuild is small."""
+"""The bugs that ./mutants plants. They move code or change several places, which no
+generated mutant does, or they once escaped the models."""
 
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
 class Edit:
-    """`old` must occur exactly once in the file. White space in it matches any white space."""
+    """`old` must occur once in the file, in a function. White space in it matches any other."""
 
     file: str
     old: str
@@ -25,6 +26,28 @@ MUTANTS = [
         "the last command signals without the lock",
         "03-removal-vs-downcall",
         [Edit("crates/sync/src/revocable.rs", "let _sleep = self.0.sleep.lock();", "")],
+    ),
+    Mutant(
+        "revocation overlooks an even number of users",
+        "handle-triples-users",
+        [
+            Edit(
+                "crates/sync/src/revocable.rs",
+                "Ordering::AcqRel) >= USER",
+                "Ordering::AcqRel) & USER != 0",
+            )
+        ],
+    ),
+    Mutant(
+        "an id whose handler was replaced is scheduled while it runs",
+        "id-pairs-bound",
+        [
+            Edit(
+                "cm-core/src/engine/work.rs",
+                "id.callback == CallbackState::Idle &&",
+                "id.callback != CallbackState::Queued &&",
+            )
+        ],
     ),
     Mutant(
         "a waiting callback runs after a nonzero return",
@@ -291,6 +314,47 @@ MUTANTS = [
         ],
     ),
     Mutant(
+        "migration locks its source first, whatever the channels' numbers",
+        "handle-pairs-bound",
+        [
+            Edit(
+                "ucma-shim/src/context.rs",
+                "let destination = to.lock();\n(from.lock(), Some(destination))",
+                "(from.lock(), Some(to.lock()))",
+            )
+        ],
+    ),
+    Mutant(
+        "migrated events wake nobody",
+        "handle-pairs-listening",
+        [
+            Edit(
+                "ucma-shim/src/queue.rs",
+                "for queued in detached.events { self.push(queued); }",
+                "let notifier = self.notifier.take();\n"
+                "for queued in detached.events { self.push(queued); }\n"
+                "self.notifier = notifier;",
+            )
+        ],
+    ),
+    Mutant(
+        "a handle's number is freed before it is hidden",
+        "handle-pairs-accepted",
+        [
+            Edit("ucma-shim/src/context.rs", "tables.contexts.release(self.handle.0);", ""),
+            Edit(
+                "ucma-shim/src/context.rs",
+                "tables.contexts.hide(self.handle.0);",
+                "tables.contexts.release(self.handle.0);\ntables.contexts.hide(self.handle.0);",
+            ),
+        ],
+    ),
+    Mutant(
+        "an acknowledgement signals without the lock",
+        "verbs-pairs-unused",
+        [Edit("verbs/src/shared_engine.rs", "let _waiting = self.waiting.lock();", "")],
+    ),
+    Mutant(
         "a CQ is destroyed without waiting for acknowledgements",
         "cq-event-vs-destroy",
         [Edit("verbs/src/shared_engine.rs", "!cq.completion_events.is_settled()", "false")],
@@ -361,6 +425,34 @@ MUTANTS = [
                 "crates/shm/src/ring.rs",
                 "alarm::set(&self.words, ROOM_ALARM);\nself.head = self.words.load(HEAD, Acquire);",
                 "alarm::set(&self.words, ROOM_ALARM);",
+            )
+        ],
+    ),
+    Mutant(
+        "a consumer gives cells back without releasing its reads",
+        "ring-wraps-long-records",
+        [Edit("crates/shm/src/ring.rs", "self.head.count, Release)", "self.head.count, Relaxed)")],
+    ),
+    Mutant(
+        "a consumer that gives back little at a time never looks for a waiting producer",
+        "ring-throttles-looks",
+        [
+            Edit("crates/shm/src/ring.rs", "self.looked_at = self.head.count;", ""),
+            Edit(
+                "crates/shm/src/ring.rs",
+                "self.head.count - self.looked_at",
+                "self.head.count - std::mem::replace(&mut self.looked_at, self.head.count)",
+            ),
+        ],
+    ),
+    Mutant(
+        "a claim moves back to its entry unannounced",
+        "port-update-pairs",
+        [
+            Edit(
+                "crates/shm/src/ports.rs",
+                "self.chain_version(claim.port()).fetch_add(1, SeqCst); self.release_port",
+                "self.release_port",
             )
         ],
     ),

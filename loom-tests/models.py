@@ -21,20 +21,18 @@ class BuildError(runner.Failed):
 @dataclass(frozen=True)
 class Model:
     name: str
+    group: str
+    """What it is about: cm, verbs, shm or sync."""
     bound: str
     """For a full run: a number of preemptions, or UNBOUNDED."""
+    quick_bound: str
     program: Path
-
-    def bound_at_most(self, limit: int | None) -> str:
-        if limit is None:
-            return self.bound
-        return str(limit if self.bound == UNBOUNDED else min(limit, int(self.bound)))
 
 
 @dataclass(frozen=True)
 class Passed:
+    races: int
     executions: int
-    endings: int
 
 
 @dataclass(frozen=True)
@@ -55,32 +53,34 @@ class Inconclusive:
 Result = Passed | Failed | Inconclusive
 
 
-def build(workspace: Path, kind: str, target: Path, *options: str) -> list[Model]:
+def build(kind: str) -> list[Model]:
     command = ["cargo", "build", "--quiet", "--profile=loom", "--package=softcm-loom-tests"]
-    command += [f"--target-dir={target / kind}", "--message-format=json-render-diagnostics"]
-    command += options
+    command += [f"--target-dir={TARGET / kind}", "--message-format=json-render-diagnostics"]
     flags = {"CARGO_ENCODED_RUSTFLAGS": "\x1f".join(BUILDS[kind].split())}
-    cargo = runner.run(command, cwd=workspace, env=flags, errors_apart=True)
+    cargo = runner.run(command, cwd=runner.REPOSITORY, env=flags, errors_apart=True)
     if cargo.status != 0:
         raise BuildError(cargo.errors)
     artifacts = [json.loads(line).get("executable") for line in cargo.output.splitlines()]
-    program = Path(next(filter(None, artifacts)))
-    listing = runner.check([program], errors_apart=True)
-    return [Model(name, bound, program) for name, bound in map(str.split, listing.splitlines())]
+    return listed_in(Path(next(filter(None, artifacts))))
+
+
+def listed_in(program: Path) -> list[Model]:
+    lines = map(str.split, runner.check([program], errors_apart=True).splitlines())
+    return [Model(name, group, bound, quick, program) for name, group, bound, quick in lines]
 
 
 def check(model: Model, bound: str) -> Result:
-    # A backtrace would overflow the small stacks of loom's threads.
-    quiet = {"RUST_BACKTRACE": "0"}
     command = [str(model.program), model.name, bound]
-    run = runner.run(command, PATIENCE_SECONDS, env=quiet, errors_apart=True)
-    if run.status is None:
-        return Inconclusive(f"no result after {PATIENCE_SECONDS} s")
+    return result_of(runner.run(command, PATIENCE_SECONDS, errors_apart=True))
+
+
+def result_of(run: runner.Finished) -> Result:
     if run.status == 0:
         return Passed(*map(int, run.output.split()))
     panic = re.search(r"panicked at .*\n(.*)", run.errors)
     if panic is None:
         return Inconclusive(f"it ended with {run.ending()}: {run.errors.strip()}")
-    if "exceeded maximum number of branches" in panic[1]:
-        return Inconclusive(panic[1])
+    if "exceeded maximum number of branches" in panic[1] or "left != right" in panic[1]:
+        # The second is a check of loom's own, which fails on some orders of stores.
+        return Inconclusive(run.errors)
     return Failed(panic[1].removeprefix("assertion `left == right` failed: "), run.errors)

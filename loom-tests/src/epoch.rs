@@ -5,7 +5,7 @@ use softcm_sync::{Arc, HandleTable};
 use crate::model::{Ending, Model, spawn};
 
 pub(crate) const MODELS: &[Model] =
-    &[Model::new("lookup-vs-reclamation", 2, lookup_vs_reclamation).bounded(2)];
+    &[Model::new("lookup-vs-reclamation", 2, lookup_vs_reclamation).bounded(2).quick(2)];
 
 /// A lookup races with the table's growth and with its entry's removal. Loom reports an array or
 /// an entry that is freed before the lookup has finished with it.

@@ -1,68 +1,124 @@
 //! What a model is, and how one is run.
 
 use std::collections::BTreeSet;
-use std::sync::PoisonError;
+use std::fmt::Debug;
+use std::sync::LazyLock;
 
-use softcm_sync::{Arc, Mutex, thread};
+use softcm_sync::thread;
+
+use crate::watching::Unseen;
 
 /// Which way a race went. A model panics if it went a way that is not allowed.
 pub(crate) type Ending = &'static str;
+
+/// The case of a table that is being run, for the report of a failure.
+pub(crate) static CASE: LazyLock<Unseen<String>> = LazyLock::new(Unseen::default);
 
 pub(crate) struct Model {
     pub(crate) name: &'static str,
     /// How many preemptions a full run allows in one execution; `None` for any number.
     pub(crate) bound: Option<usize>,
-    /// How many ways the race can go. Loom must reach all, or the model has stopped racing.
-    pub(crate) endings: usize,
-    pub(crate) run: fn() -> Ending,
+    /// The same for a quick run. The mutants must be caught at this bound.
+    pub(crate) quick_bound: usize,
+    body: Body,
 }
 
-#[derive(Default)]
-pub(crate) struct Tally {
+enum Body {
+    /// Loom must reach all the `endings`, or the model has stopped racing.
+    Race { endings: usize, run: fn() -> Ending },
+    /// Many races, which the function gives to the search one by one.
+    Table(fn(&mut Search)),
+}
+
+/// Runs races, and counts.
+pub(crate) struct Search {
+    bound: Option<usize>,
+    /// How often to run each race on real threads.
+    repeats: u32,
+    pub(crate) races: u64,
     pub(crate) executions: u64,
-    pub(crate) endings: BTreeSet<Ending>,
 }
 
 impl Model {
     pub(crate) const fn new(name: &'static str, endings: usize, run: fn() -> Ending) -> Self {
-        Self { name, bound: None, endings, run }
+        Self { name, bound: None, quick_bound: 3, body: Body::Race { endings, run } }
     }
 
+    pub(crate) const fn table(name: &'static str, races: fn(&mut Search)) -> Self {
+        Self { name, bound: None, quick_bound: 3, body: Body::Table(races) }
+    }
+
+    /// A quick run then allows one fewer.
     pub(crate) const fn bounded(self, preemptions: usize) -> Self {
-        Self { bound: Some(preemptions), ..self }
+        Self { bound: Some(preemptions), quick_bound: preemptions - 1, ..self }
     }
 
-    pub(crate) fn check(&self, bound: Option<usize>) -> Tally {
-        let tally = Unseen::<Tally>::default();
-        let (run, counted) = (self.run, tally.clone());
-        explore(bound, move || {
-            let ending = run();
-            counted.with(|tally| {
-                tally.executions += 1;
-                tally.endings.insert(ending);
+    pub(crate) const fn quick(self, preemptions: usize) -> Self {
+        Self { quick_bound: preemptions, ..self }
+    }
+
+    pub(crate) fn check(&self, bound: Option<usize>) -> Search {
+        let mut search = Search { bound, repeats: 1, races: 0, executions: 0 };
+        match self.body {
+            Body::Race { endings, run } => {
+                search.repeats = 200;
+                let reached = search.race("", run);
+                // Real threads reach only some.
+                let fewest = if cfg!(loom) { endings } else { 1 };
+                assert!((fewest..=endings).contains(&reached.len()), "it ended in {reached:?}");
+            }
+            Body::Table(races) => races(&mut search),
+        }
+        search
+    }
+}
+
+impl Search {
+    /// Runs one race in every interleaving, and gives all that it returned.
+    pub(crate) fn race<T: Ord + Send + 'static>(
+        &mut self,
+        case: impl Debug,
+        run: impl Fn() -> T + Send + Sync + 'static,
+    ) -> BTreeSet<T> {
+        CASE.with(|current| *current = format!("{case:?}").replace('"', ""));
+        let (executions, outcomes) = self.outcomes(run);
+        self.races += 1;
+        self.executions += executions;
+        outcomes
+    }
+
+    /// As [`race`](Self::race), without counting. Loom's locks exist only inside a search.
+    pub(crate) fn outcomes<T: Ord + Send + 'static>(
+        &self,
+        run: impl Fn() -> T + Send + Sync + 'static,
+    ) -> (u64, BTreeSet<T>) {
+        let tally = Unseen::<(u64, BTreeSet<T>)>::default();
+        let counted = tally.clone();
+        self.explore(move || {
+            let outcome = run();
+            counted.with(|(executions, outcomes)| {
+                *executions += 1;
+                outcomes.insert(outcome);
             });
         });
-        let tally = tally.with(std::mem::take);
-        // Real threads reach only some.
-        let fewest = if cfg!(loom) { self.endings } else { 1 };
-        let Tally { endings, .. } = &tally;
-        assert!((fewest..=self.endings).contains(&endings.len()), "it ended in {endings:?}");
-        tally
+        tally.with(std::mem::take)
     }
-}
 
-#[cfg(loom)]
-fn explore(bound: Option<usize>, execution: impl Fn() + Send + Sync + 'static) {
-    let mut builder = loom::model::Builder::new();
-    builder.preemption_bound = bound;
-    // The environment must not cut a search short.
-    (builder.max_duration, builder.max_permutations) = (None, None);
-    builder.check(execution);
-}
+    #[cfg(loom)]
+    fn explore(&self, execution: impl Fn() + Send + Sync + 'static) {
+        let mut builder = loom::model::Builder::new();
+        builder.preemption_bound = self.bound;
+        builder.max_branches = 2000;
+        // The environment must not cut a search short.
+        (builder.max_duration, builder.max_permutations) = (None, None);
+        builder.check(execution);
+    }
 
-#[cfg(not(loom))]
-fn explore(_bound: Option<usize>, execution: impl Fn()) {
-    (0..200).for_each(|_| execution());
+    #[cfg(not(loom))]
+    fn explore(&self, execution: impl Fn()) {
+        let _only_for_loom = self.bound;
+        (0..self.repeats).for_each(|_| execution());
+    }
 }
 
 /// One racing thread.
@@ -81,37 +137,5 @@ pub(crate) fn spawn<S: Clone + Send + 'static, T: Send + 'static>(
 impl<T> Actor<T> {
     pub(crate) fn join(self) -> T {
         self.0.join().expect("an actor panicked")
-    }
-}
-
-/// A model's own records. Loom does not see this lock, so it adds no executions and orders nothing.
-/// Call nothing of softcm's while holding it.
-#[derive(Default)]
-pub(crate) struct Unseen<T>(Arc<std::sync::Mutex<T>>);
-
-impl<T> Clone for Unseen<T> {
-    fn clone(&self) -> Self {
-        Self(self.0.clone())
-    }
-}
-
-impl<T> Unseen<T> {
-    pub(crate) fn with<R>(&self, access: impl FnOnce(&mut T) -> R) -> R {
-        access(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner))
-    }
-}
-
-/// What happened, in order. Loom tries every order of the notes, so a note in the middle of a
-/// callback or a command lets other threads run there.
-#[derive(Clone, Default)]
-pub(crate) struct Log(Arc<Mutex<Vec<&'static str>>>);
-
-impl Log {
-    pub(crate) fn note(&self, what: &'static str) {
-        self.0.lock().push(what);
-    }
-
-    pub(crate) fn notes(&self) -> Vec<&'static str> {
-        self.0.lock().clone()
     }
 }

@@ -6,7 +6,7 @@ use super::peer;
 use super::world::{DEVICE, NOBODY, PATIENCE, in_world};
 use crate::model::{Ending, Model, spawn};
 
-pub(crate) const MODELS: &[Model] = &[
+pub(super) const MODELS: &[Model] = &[
     Model::new("01-callback-after-nonzero", 3, callback_after_nonzero),
     Model::new("02-handler-destroy-skips-cancel", 2, handler_destroy_skips_cancel),
     Model::new("nonzero-is-final", 4, nonzero_is_final),

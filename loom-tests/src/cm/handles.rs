@@ -8,7 +8,7 @@ use super::world::{ADDRESS, CHILD_TAG, DEVICE, PATIENCE, PORT, TAG, World, drain
 use super::{peer, raw};
 use crate::model::{Ending, Model, spawn};
 
-pub(crate) const MODELS: &[Model] = &[
+pub(super) const MODELS: &[Model] = &[
     Model::new("07-half-built-handle", 2, half_built_handle),
     Model::new("08-close-vs-downcall", 3, close_vs_downcall),
     Model::new("09-concurrent-downcalls", 4, concurrent_downcalls),
@@ -23,7 +23,7 @@ pub(crate) const MODELS: &[Model] = &[
 fn half_built_handle() -> Ending {
     in_world(|world| {
         let guessing = spawn(world, |world| world.first.listen(Handle(0), 1));
-        raw::create_and_fail_to_respond(&world.first, &world.log);
+        assert_eq!(raw::create_and_fail_to_respond(&world.first, &world.log), Errno::EFAULT);
         let handle = world.idle(PortSpace::Tcp);
         let guessed = guessing.join();
 

@@ -14,24 +14,29 @@ use softcm_wire::cm::{Mad, MadBytes, Message};
 
 use super::peer;
 use super::world::{ADDRESS, DEVICE};
-use crate::model::Unseen;
+use crate::watching::{PlainMemory, Unseen};
 
 const INTERFACE: Interface = Interface { device: DEVICE.id, gid_index: 0, mtu: 3, hop_limit: 64 };
 
 #[derive(Default)]
 pub(super) struct Records {
     pub(super) now: Duration,
+    pub(super) wants_timers_run: bool,
     /// Set when a removal has returned.
     pub(super) is_unplugged: bool,
     pub(super) sent: Vec<Message>,
     /// The events that handlers were given.
-    pub(super) raised: Vec<EventKind>,
+    pub(super) raised: Vec<(IdNumber, EventKind)>,
+    /// The events that were fetched, each with the number of its channel.
+    pub(super) fetched: Vec<(u64, IdNumber, EventKind)>,
     /// For each id that a request made, how many messages had been sent before.
     pub(super) spawned: Vec<usize>,
     /// The last state of any handshake, other than IDLE.
     pub(super) last_state: Option<HandshakeState>,
     pub(super) destroyed: Vec<IdNumber>,
     pub(super) claims: BTreeMap<u64, PortClaim>,
+    /// Written with each message, since the manager's lock must order them.
+    network: PlainMemory,
     last_claim: u64,
     last_comm_id: u32,
 }
@@ -52,11 +57,14 @@ impl Host for Unseen<Records> {
         self.with(|records| records.now)
     }
 
-    fn wake_at(&self, _deadline: Duration) {}
+    fn wake_at(&self, _deadline: Duration) {
+        self.with(|records| records.wants_timers_run = true);
+    }
 
     fn send(&self, _envelope: &Envelope, mad: &MadBytes) {
         self.with(|records| {
             assert!(!records.is_unplugged, "a message was sent from a removed device");
+            records.network.write();
             records.sent.push(Mad::parse(mad).unwrap().message);
         });
     }
@@ -84,7 +92,7 @@ impl Host for Unseen<Records> {
         if destination.ip() == peer::ADDRESS {
             Resolution::Found { source: ADDRESS, interface: INTERFACE }
         } else {
-            Resolution::Silent
+            Resolution::Asking
         }
     }
 
@@ -119,7 +127,10 @@ impl Host for Unseen<Records> {
                 records.last_state = info.handshake.or(records.last_state);
             }
             Observation::Spawned { .. } => records.spawned.push(records.sent.len()),
-            Observation::Event { kind, .. } => records.raised.push(kind),
+            Observation::Event { id, kind, .. } => records.raised.push((id, kind)),
+            Observation::Fetched { channel, id, kind, .. } => {
+                records.fetched.push((channel, id, kind));
+            }
             Observation::Destroyed { id } => {
                 assert!(!records.destroyed.contains(&id), "an id was destroyed twice");
                 records.destroyed.push(id);

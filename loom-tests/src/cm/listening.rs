@@ -7,11 +7,13 @@ use super::peer;
 use super::world::{ADDRESS, DEVICE, NOBODY, PATIENCE, PORT, World, in_world};
 use crate::model::{Ending, Model, spawn};
 
-pub(crate) const MODELS: &[Model] = &[
+pub(super) const MODELS: &[Model] = &[
     Model::new("18-request-vs-listener-destroy", 3, request_vs_listener_destroy),
     Model::new("19-wildcard-unwind-vs-removal", 3, wildcard_unwind_vs_removal),
     Model::new("20-resolve-twice", 3, resolve_twice),
     Model::new("21-neighbour-work-requeue", 3, neighbour_work_requeue),
+    Model::new("waiting-request-vs-removal", 2, waiting_request_vs_removal),
+    Model::new("queued-request-vs-removal", 2, queued_request_vs_removal),
 ];
 
 fn rejections(world: &World) -> Vec<RejectReason> {
@@ -113,6 +115,53 @@ fn neighbour_work_requeue() -> Ending {
             ["UNREACHABLE", "destroyed"] => "one update ran",
             ["UNREACHABLE", "UNREACHABLE", "destroyed"] => "both updates ran",
             ref notes => panic!("the callbacks went {notes:?}"),
+        }
+    })
+}
+
+/// A wildcard outlives the device. A request from before the removal is dropped if it still waits,
+/// and one from after it is delivered all the same.
+fn waiting_request_vs_removal() -> Ending {
+    in_world(|world| {
+        let wildcard = world.idle_id(PortSpace::Tcp);
+        wildcard.bind(([0; 4], PORT)).and_then(|()| wildcard.listen()).unwrap();
+        world.receive(peer::request());
+
+        let replugging = spawn(world, |world| {
+            world.cm.remove_device(DEVICE.id);
+            world.cm.add_device(DEVICE);
+            world.receive(peer::nth_request(1));
+        });
+        world.handle(&wildcard, |_, _| Flow::Continue);
+        world.cm.run_pending();
+        replugging.join();
+
+        wildcard.destroy();
+        match world.log.notes()[..] {
+            ["CONNECT_REQUEST"] => "the first request went with its device",
+            ["CONNECT_REQUEST", "CONNECT_REQUEST"] => "both were delivered",
+            ref notes => panic!("the callbacks went {notes:?}"),
+        }
+    })
+}
+
+/// A wildcard's request is fetched around the removal. Either way its handle is a removed one.
+fn queued_request_vs_removal() -> Ending {
+    in_world(|world| {
+        let wildcard = world.idle(PortSpace::Tcp);
+        world.first.bind(wildcard, ([0; 4], PORT)).unwrap();
+        world.first.listen(wildcard, 1).unwrap();
+        world.receive(peer::request());
+
+        let reader = spawn(world, |world| world.fetch_request().unwrap());
+        world.unplug();
+        let child = reader.join();
+
+        assert_eq!(world.second.migrate_id(child, &world.first), Err(Errno::ENXIO));
+        assert_eq!(world.first.destroy_id(child), Ok(0));
+        match world.raised().len() {
+            1 => "the id was gone before the fetch",
+            _ => "the id was told of the removal",
         }
     })
 }

@@ -1,13 +1,29 @@
-//! The 24 races of Linux's connection manager, numbered as in `docs/concurrency.md`.
+//! The connection manager: the 24 races that Linux has had, and tables of every other pair.
 
-pub(crate) mod callbacks;
-pub(crate) mod handles;
-pub(crate) mod listening;
-pub(crate) mod multicast;
-pub(crate) mod protocol;
-pub(crate) mod removal;
-
+mod callbacks;
+mod handle_tables;
+mod handles;
 mod host;
+mod id_tables;
+mod listening;
+mod multicast;
 mod peer;
+mod protocol;
 mod raw;
+mod rdmacm;
+mod removal;
 mod world;
+
+use crate::model::Model;
+
+pub(crate) const MODELS: &[&[Model]] = &[
+    callbacks::MODELS,
+    removal::MODELS,
+    handles::MODELS,
+    multicast::MODELS,
+    listening::MODELS,
+    protocol::MODELS,
+    id_tables::MODELS,
+    handle_tables::MODELS,
+    rdmacm::MODELS,
+];

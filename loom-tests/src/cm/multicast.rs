@@ -6,7 +6,7 @@ use super::raw;
 use super::world::{GROUP, drain, in_world};
 use crate::model::{Ending, Model, spawn};
 
-pub(crate) const MODELS: &[Model] = &[
+pub(super) const MODELS: &[Model] = &[
     Model::new("15-join-rollback-vs-worker", 3, join_rollback_vs_worker),
     Model::new("16-double-join-rollback", 2, double_join_rollback),
     Model::new("17-leave-vs-destroy-scan", 2, leave_vs_destroy_scan),

@@ -15,7 +15,7 @@ pub(super) const ADDRESS: IpAddr = IpAddr::V4(Ipv4Addr::new(192, 0, 2, 2));
 pub(super) const ENVELOPE: Envelope =
     Envelope { device: DEVICE.id, source: ADDRESS, destination: world::ADDRESS, peer: Peer(1) };
 
-const GUID: u64 = 0x22;
+pub(super) const GUID: u64 = 0x22;
 /// The peer's names for itself and for us.
 const LOCAL: CommId = CommId(100);
 const REMOTE: CommId = CommId(1);
@@ -26,11 +26,15 @@ fn header<const N: usize>() -> [u8; N] {
 }
 
 pub(super) fn request() -> Message {
+    nth_request(0)
+}
+
+pub(super) fn nth_request(n: u32) -> Message {
     Message::from(Req {
-        local_id: LOCAL,
+        local_id: CommId(LOCAL.0 + n),
         service_id: ServiceId::new(PortSpace::Tcp as u16, PORT),
         ca_guid: GUID,
-        qp_num: 1,
+        qp_num: 1 + n,
         max_cm_retries: 15,
         private_data: header(),
         ..Req::default()

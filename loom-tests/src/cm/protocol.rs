@@ -2,16 +2,19 @@
 
 use softcm_cm_core::HandshakeState::{DreqRcvd, Established, RepSent};
 use softcm_cm_core::MessageKind::{Drep, Dreq, Rej, Rep, SidrRep};
-use softcm_cm_core::{ConnParams, Event, Flow, Id, IdRef, PortSpace};
+use softcm_cm_core::{CommId, ConnParams, Event, Flow, Id, IdRef, PortSpace};
 
 use super::peer;
 use super::world::in_world;
-use crate::model::{Ending, Model, Unseen, spawn};
+use crate::model::{Ending, Model, spawn};
+use crate::watching::Unseen;
 
-pub(crate) const MODELS: &[Model] = &[
+pub(super) const MODELS: &[Model] = &[
     Model::new("22-rej-vs-req-setup", 3, rej_vs_req_setup),
     Model::new("23-destroy-vs-incoming-message", 3, destroy_vs_incoming_message),
     Model::new("24-sidr-table-unlocked", 2, sidr_table_unlocked),
+    Model::new("stale-qp-vs-confirmation", 2, stale_qp_vs_confirmation),
+    Model::new("ignored-request-vs-death", 2, ignored_request_vs_death),
 ];
 
 /// The peer withdraws its request while the listener's callback accepts it, or fails to.
@@ -97,5 +100,41 @@ fn sidr_table_unlocked() -> Ending {
         assert_eq!(world.sent(), [SidrRep]);
         children.with(std::mem::take).iter().chain([&listener]).for_each(IdRef::destroy);
         ending
+    })
+}
+
+/// The peer's QP is offered to another process. Only a connection that is established ends for that.
+fn stale_qp_vs_confirmation() -> Ending {
+    in_world(|world| {
+        world.first.accept(world.child(), 1, &ConnParams::default()).unwrap();
+
+        let confirming = spawn(world, |world| world.receive(peer::confirmation()));
+        world.cm.end_stale_connection(peer::GUID, 1);
+        confirming.join();
+
+        match world.sent()[..] {
+            [Rep] => "the news came before the RTU",
+            [Rep, Dreq] => "the connection was ended",
+            ref other => panic!("the messages were {other:?}"),
+        }
+    })
+}
+
+/// A peer that dies rejects our request, unless it is known to have discarded it.
+fn ignored_request_vs_death() -> Ending {
+    in_world(|world| {
+        let id = world.connecting_id();
+        world.handle(&id, |_, _| Flow::Continue);
+
+        let dying = spawn(&world.cm, |cm| cm.peer_died(peer::ENVELOPE.peer));
+        world.cm.request_ignored(CommId(1));
+        dying.join();
+
+        id.destroy();
+        match world.log.notes()[..] {
+            [] => "the request had been ignored",
+            ["REJECTED"] => "the death came first",
+            ref notes => panic!("the callbacks went {notes:?}"),
+        }
     })
 }

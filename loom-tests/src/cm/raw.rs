@@ -5,7 +5,7 @@ use softcm_cm_core::{Errno, PortSpace, Result};
 use softcm_ucma_shim::{Caller, Channel, Handle};
 
 use super::world::GROUP;
-use crate::model::Log;
+use crate::watching::Log;
 
 const CREATE_ID: u32 = 0;
 const SET_OPTION: u32 = 14;
@@ -57,10 +57,9 @@ pub(super) fn downcall(channel: &Channel, handle: Handle, log: &Log) -> Result<(
     outcome
 }
 
-pub(super) fn create_and_fail_to_respond(channel: &Channel, log: &Log) {
+pub(super) fn create_and_fail_to_respond(channel: &Channel, log: &Log) -> Errno {
     let body = [&[1; 16][..], &(PortSpace::Tcp as u16).to_ne_bytes(), &[0; 6]];
-    let outcome = ReadOnly { log, was_touched: false }.run(channel, CREATE_ID, &body);
-    assert_eq!(outcome, Err(Errno::EFAULT));
+    ReadOnly { log, was_touched: false }.run(channel, CREATE_ID, &body).unwrap_err()
 }
 
 pub(super) fn join_and_fail_to_respond(channel: &Channel, handle: Handle, log: &Log) {

@@ -6,7 +6,7 @@ use super::world::{DEVICE, PORT, TAG, drain, in_world};
 use super::{peer, raw};
 use crate::model::{Ending, Model, spawn};
 
-pub(crate) const MODELS: &[Model] = &[
+pub(super) const MODELS: &[Model] = &[
     Model::new("03-removal-vs-downcall", 2, removal_vs_downcall),
     Model::new("04-lookup-revives-closed-id", 3, lookup_revives_closed_id),
     Model::new("05-removal-vs-destroy", 4, removal_vs_destroy),

@@ -4,7 +4,8 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::time::Duration;
 
 use softcm_cm_core::{
-    Cm, ConnParams, Device, DeviceId, Event, EventKind, Flow, IdRef, MessageKind, PortSpace, QpType,
+    Cm, ConnParams, Device, DeviceId, Errno, Event, EventKind, Flow, IdNumber, IdRef, MessageKind,
+    PortSpace, QpType,
 };
 use softcm_sync::Arc;
 use softcm_ucma_shim::{Channel, Handle, Notifier, Ucma};
@@ -12,7 +13,7 @@ use softcm_wire::cm::{Mad, Message};
 
 use super::host::Records;
 use super::peer;
-use crate::model::{Log, Unseen};
+use crate::watching::{Descriptor, Log, Unseen};
 
 pub(super) const ADDRESS: IpAddr = IpAddr::V4(Ipv4Addr::new(192, 0, 2, 1));
 /// Resolving this address times out.
@@ -25,14 +26,13 @@ pub(super) const PATIENCE: Duration = Duration::from_secs(2);
 pub(super) const TAG: u64 = 7;
 pub(super) const CHILD_TAG: u64 = 8;
 
-/// Whether a channel's descriptor would be readable.
-impl Notifier for Unseen<bool> {
+impl Notifier for Descriptor {
     fn event_queued(&self) {
-        self.with(|is_readable| *is_readable = true);
+        self.set();
     }
 
     fn drained(&self) {
-        self.with(|is_readable| *is_readable = false);
+        self.clear();
     }
 }
 
@@ -43,37 +43,61 @@ pub(super) struct Parts {
     /// Handles are made here.
     pub(super) first: Channel,
     pub(super) second: Channel,
-    readable: [Unseen<bool>; 2],
+    descriptors: [Descriptor; 2],
     pub(super) log: Log,
     /// Each handler holds a clone.
-    handlers: Arc<()>,
+    pub(super) handlers: Arc<()>,
 }
 
 pub(super) type World = Arc<Parts>;
 
 /// Runs `race` in a new world, which must be empty once both channels are closed.
 pub(super) fn in_world<T>(race: impl FnOnce(&World) -> T) -> T {
-    let records = Unseen::<Records>::default();
-    let cm = Cm::new(Arc::new(records.clone()));
-    cm.add_device(DEVICE);
-    let ucma = Ucma::new(cm.clone());
-    let readable = <[Unseen<bool>; 2]>::default();
-    let [first, second] = readable.clone().map(|notifier| ucma.open_channel(notifier));
-    let (log, handlers) = Default::default();
-    let world = Arc::new(Parts { records, cm, ucma, first, second, readable, log, handlers });
-
+    let world = Parts::new();
     let outcome = race(&world);
-
-    for (channel, readable) in [&world.first, &world.second].into_iter().zip(&world.readable) {
-        let has_events = channel.queued() > 0;
-        assert!(readable.with(|own| *own) || !has_events, "an event woke nobody");
-        channel.close();
-        assert_eq!(channel.queued(), 0, "events outlived their handle");
-    }
-    assert_eq!(world.ucma.footprint(), 0, "ids, handles or table entries leaked");
-    assert!(world.records.with(|records| records.claims.is_empty()), "a port leaked");
-    assert_eq!(Arc::strong_count(&world.handlers), 1, "a handler leaked");
+    world.assert_sleepers_woken();
+    world.assert_nothing_left();
     outcome
+}
+
+impl Parts {
+    pub(super) fn new() -> World {
+        let records = Unseen::<Records>::default();
+        let cm = Cm::new(Arc::new(records.clone()));
+        cm.add_device(DEVICE);
+        let ucma = Ucma::new(cm.clone());
+        let descriptors = <[Descriptor; 2]>::default();
+        let [first, second] = descriptors.clone().map(|notifier| ucma.open_channel(notifier));
+        let (log, handlers) = Default::default();
+        Arc::new(Self { records, cm, ucma, first, second, descriptors, log, handlers })
+    }
+
+    /// An open channel is readable exactly while it has events, and gave an edge for each.
+    pub(super) fn assert_sleepers_woken(&self) {
+        for (channel, descriptor) in [&self.first, &self.second].into_iter().zip(&self.descriptors)
+        {
+            let (queued, is_readable) = (channel.queued(), descriptor.is_readable());
+            let is_own = |fetched: &&(u64, _, _)| fetched.0 == channel.number();
+            let fetched =
+                self.records.with(|records| records.fetched.iter().filter(is_own).count());
+            assert!(descriptor.edges() >= fetched + queued, "an event gave no edge");
+            assert!(is_readable || queued == 0, "an event woke nobody");
+            if is_readable && queued == 0 {
+                assert_eq!(channel.get_event(), Err(Errno::EBADF), "an empty channel is readable");
+            }
+        }
+    }
+
+    /// Closes both channels.
+    pub(super) fn assert_nothing_left(&self) {
+        for channel in [&self.first, &self.second] {
+            channel.close();
+            assert_eq!(channel.queued(), 0, "events outlived their handle");
+        }
+        assert_eq!(self.ucma.footprint(), 0, "ids, handles or table entries leaked");
+        assert!(self.records.with(|records| records.claims.is_empty()), "a port leaked");
+        assert_eq!(Arc::strong_count(&self.handlers), 1, "a handler leaked");
+    }
 }
 
 /// What the world does to the process.
@@ -82,10 +106,14 @@ impl Parts {
         self.cm.receive(&peer::ENVELOPE, &Mad::new(0, message).to_bytes());
     }
 
-    /// Every timer that is running expires once.
+    /// Every timer that is running expires once, provided that the host was told of it.
     pub(super) fn let_time_pass(&self) {
+        // Lets other threads start timers before this looks.
+        self.cm.footprint();
         self.records.with(|records| records.now += Duration::from_secs(100));
-        self.cm.run_timers();
+        if self.records.with(|records| std::mem::take(&mut records.wants_timers_run)) {
+            self.cm.run_timers();
+        }
     }
 
     pub(super) fn unplug(&self) {
@@ -98,7 +126,16 @@ impl Parts {
     }
 
     pub(super) fn raised(&self) -> Vec<EventKind> {
-        self.records.with(|records| records.raised.clone())
+        self.records.with(|records| records.raised.iter().map(|(_, kind)| *kind).collect())
+    }
+
+    pub(super) fn raised_on(&self, id: IdNumber) -> Vec<EventKind> {
+        let own = |&(number, kind): &(_, _)| (number == id).then_some(kind);
+        self.records.with(|records| records.raised.iter().filter_map(own).collect())
+    }
+
+    pub(super) fn is_destroyed(&self, id: IdNumber) -> bool {
+        self.records.with(|records| records.destroyed.contains(&id))
     }
 }
 

@@ -1,25 +1,24 @@
-//! Completion queues and memory regions.
+//! The objects of verbs.
 
 mod host;
 mod rig;
+mod tables;
 
-use softcm_sync::atomic::Ordering::Relaxed;
-use softcm_verbs::{Error, KeyId, Syndrome};
+use softcm_abi::WrOpcode;
+use softcm_verbs::{Error, KeyId, Syndrome, Target};
 
-use self::host::WRITTEN;
-pub(crate) use self::host::{Atomics, zeroed};
 use self::rig::Rig;
 use crate::model::{Ending, Model, spawn};
 
-pub(crate) const MODELS: &[Model] = &[
+pub(crate) const MODELS: &[&[Model]] = &[RACES, tables::MODELS];
+
+const RACES: &[Model] = &[
     Model::new("cq-event-vs-destroy", 2, cq_event_vs_destroy),
     Model::new("arm-vs-completion", 3, arm_vs_completion),
     Model::new("dereg-vs-write-packet", 2, dereg_vs_write_packet),
     Model::new("dereg-vs-direct-write", 3, dereg_vs_direct_write),
+    Model::new("early-timers-vs-refusal", 2, early_timers_vs_refusal),
 ];
-
-/// What a program stores once the memory is its own again.
-const REUSED: u64 = WRITTEN + 1;
 
 /// An event is fetched and acknowledged before its CQ is gone, or never fetched.
 fn cq_event_vs_destroy() -> Ending {
@@ -40,7 +39,7 @@ fn cq_event_vs_destroy() -> Ending {
     receiving.join();
     reader.join();
 
-    assert!(!rig.readable.with(|own| *own), "the channel is readable for a CQ that is gone");
+    assert!(!rig.descriptor.is_readable(), "the channel is readable for a CQ that is gone");
     assert_eq!(rig.device.lock().take_cq_event(rig.channel), Err(Error::Empty));
     match rig.log.notes()[..] {
         ["destroyed"] => "no event was fetched",
@@ -58,7 +57,7 @@ fn arm_vs_completion() -> Ending {
     let polled = !rig.backlog.is_empty() && rig.device.lock().poll_cq(rig.cq, 1, drop) == Ok(1);
     receiving.join();
 
-    match (polled, rig.readable.with(|own| *own)) {
+    match (polled, rig.descriptor.is_readable()) {
         (true, false) => "it completed before the arming",
         (true, true) => "it completed before the poll",
         (false, true) => "it woke the sleeper",
@@ -68,12 +67,7 @@ fn arm_vs_completion() -> Ending {
 
 fn deregister_and_reuse(rig: &Rig) {
     rig.device.lock().deregister(KeyId::of(rig.key)).unwrap();
-    rig.exposed.memory.store(REUSED, Relaxed);
-}
-
-/// Loom lets this load see either of two stores that nothing orders.
-fn assert_untouched(rig: &Rig) {
-    assert_eq!(rig.exposed.memory.load(Relaxed), REUSED, "a write landed after deregistration");
+    rig.exposed.buffers[0].reuse();
 }
 
 /// A write comes through the ring, and is carried out by the memory's own process.
@@ -84,7 +78,6 @@ fn dereg_vs_write_packet() -> Ending {
     deregister_and_reuse(&rig);
     receiving.join();
 
-    assert_untouched(&rig);
     match rig.device.lock().host().answers[..] {
         [Some(Syndrome::Ack)] => "the write landed first",
         [Some(Syndrome::AccessError)] => "the write was refused",
@@ -100,11 +93,27 @@ fn dereg_vs_direct_write() -> Ending {
     deregister_and_reuse(&rig);
     let landed = writing.join();
 
-    assert_untouched(&rig);
     match landed {
         [true, true] => "both landed first",
         [true, false] => "one landed first",
         [false, false] => "both were refused",
         [false, true] => panic!("a withdrawn key came back"),
     }
+}
+
+/// The timers are run early while a QP starts one. The host must be asked to run them again.
+fn early_timers_vs_refusal() -> Ending {
+    let rig = Rig::new();
+    rig.make_ready_to_send();
+    rig.post(WrOpcode::Send, Target::None).unwrap();
+
+    let refusing = spawn(&rig, |rig| rig.receive_not_ready());
+    let mut engine = rig.device.lock();
+    let was_asked = std::mem::take(&mut engine.host().wants_timers_run);
+    engine.run_timers();
+    drop(engine);
+    refusing.join();
+
+    assert!(rig.device.lock().host().wants_timers_run, "nobody will run the QP's timer");
+    if was_asked { "the timer had been started" } else { "the timer was started afterwards" }
 }

@@ -1,39 +1,43 @@
 //! A device with one QP that is ready to receive, its CQ and channel, and one region.
 
 use softcm_abi::{
-    Access, Mtu, QpMask, QpState, QpType, Span, ibv_ah_attr, ibv_qp_attr, ibv_qp_cap,
+    Access, Mtu, QpMask, QpState, QpType, SendFlags, Span, WrOpcode, ibv_ah_attr, ibv_qp_attr,
+    ibv_qp_cap,
 };
 use softcm_sync::Arc;
 use softcm_verbs::{
-    Backlog, ChannelId, CqId, Direction, Engine, Flags, Header, Local, Notifier, Op, PathSummary,
-    Plug, Psn, QpSpec, Qpn, ReceiveTarget, RegionSpec, SharedEngine, Transfer,
+    Backlog, ChannelId, ContextId, CqId, Engine, Flags, Header, Notifier, Op, PdId, Plug, Psn,
+    QpSpec, Qpn, ReceiveTarget, RegionSpec, Result, SendData, SendRequest, SharedEngine, SrqId,
+    Syndrome, Target,
 };
-use std::net::Ipv6Addr;
 
-use super::host::{Exposed, PEER, Process};
-use crate::model::{Log, Unseen};
+use super::host::{PEER, Process};
+use crate::shm::exposed::{ADDRESSES, Copier, Exposed, LENGTH, PEER_QP};
+use crate::watching::{Descriptor, Log};
 
-const PEER_QP: Qpn = Qpn(5);
+pub(super) const DEVICE: Plug = Plug(1);
 #[expect(unsafe_code, reason = "a region needs a span")]
 // SAFETY: the model's host never follows an address.
-const REGION: Span = unsafe { Span::new(0x1000, 8) };
+pub(super) const REGION: Span = unsafe { Span::new(ADDRESSES[0], LENGTH as u64) };
 
-/// Whether the channel's descriptor would be readable.
-impl Notifier for Unseen<bool> {
+impl Notifier for Descriptor {
     fn event_queued(&self) {
-        self.with(|is_readable| *is_readable = true);
+        self.set();
     }
 
     fn drained(&self) {
-        self.with(|is_readable| *is_readable = false);
+        self.clear();
     }
 }
 
 pub(super) struct Rig {
     pub(super) device: SharedEngine<Process>,
     pub(super) exposed: Arc<Exposed>,
+    pub(super) context: ContextId,
+    pub(super) async_descriptor: Descriptor,
+    pub(super) pd: PdId,
     pub(super) channel: ChannelId,
-    pub(super) readable: Unseen<bool>,
+    pub(super) descriptor: Descriptor,
     pub(super) cq: CqId,
     pub(super) backlog: Backlog,
     pub(super) qp: Qpn,
@@ -41,14 +45,36 @@ pub(super) struct Rig {
     pub(super) log: Log,
 }
 
-fn make_ready(engine: &mut Engine<Process>, qp: Qpn) {
+pub(super) fn address() -> ibv_ah_attr {
+    ibv_ah_attr { is_global: 1, port_num: 1, ..Default::default() }
+}
+
+pub(super) fn qp_spec(pd: PdId, cq: CqId, srq: Option<SrqId>) -> QpSpec {
+    let cap = ibv_qp_cap { max_send_wr: 2, max_recv_wr: 3, ..Default::default() };
+    QpSpec {
+        service: QpType::RC,
+        pd,
+        send_cq: cq,
+        recv_cq: cq,
+        srq,
+        cap,
+        signal_all: true,
+        cookie: 0,
+    }
+}
+
+pub(super) fn region_spec(pd: PdId, access: Access) -> RegionSpec {
+    RegionSpec { pd, span: REGION, iova: REGION.address(), access: access.bits() }
+}
+
+pub(super) fn make_ready(engine: &mut Engine<Process>, qp: Qpn) {
     let attributes = |state: QpState| ibv_qp_attr {
         qp_state: state as u32,
         port_num: 1,
         qp_access_flags: Access::REMOTE_WRITE.bits(),
         path_mtu: Mtu::B256 as u32,
         dest_qp_num: PEER_QP.0,
-        ah_attr: ibv_ah_attr { is_global: 1, port_num: 1, ..Default::default() },
+        ah_attr: address(),
         ..Default::default()
     };
     let init = QpMask::PKEY_INDEX | QpMask::PORT | QpMask::ACCESS_FLAGS;
@@ -61,72 +87,99 @@ fn make_ready(engine: &mut Engine<Process>, qp: Qpn) {
 
 impl Rig {
     pub(super) fn new() -> Arc<Self> {
-        let (exposed, readable) = (Exposed::new(), Unseen::<bool>::default());
-        let device = SharedEngine::new(Process { exposed: exposed.clone(), answers: Vec::new() });
+        let (exposed, [descriptor, async_descriptor]) =
+            (Exposed::new(1), <[Descriptor; 2]>::default());
+        let device = SharedEngine::new(Process {
+            exposed: exposed.clone(),
+            answers: Vec::new(),
+            wants_timers_run: false,
+        });
         let mut engine = device.lock();
-        let context = engine.open(Plug(1), Arc::new(Unseen::<bool>::default())).unwrap();
+        let context = engine.open(DEVICE, Arc::new(async_descriptor.clone())).unwrap();
         let pd = engine.alloc_pd(context).unwrap();
-        let channel = engine.create_channel(context, Arc::new(readable.clone())).unwrap();
+        let channel = engine.create_channel(context, Arc::new(descriptor.clone())).unwrap();
         let (cq, _, backlog) = engine.create_cq(context, 4, Some(channel), 0).unwrap();
-        let spec = QpSpec {
-            service: QpType::RC,
-            pd,
-            send_cq: cq,
-            recv_cq: cq,
-            srq: None,
-            cap: ibv_qp_cap { max_recv_wr: 1, ..Default::default() },
-            signal_all: false,
-            cookie: 0,
-        };
-        let (qp, _) = engine.create_qp(spec).unwrap();
+        let (qp, _) = engine.create_qp(qp_spec(pd, cq, None)).unwrap();
         make_ready(&mut engine, qp);
         engine.post_recv(ReceiveTarget::Qp(qp), 1, &[], None).unwrap();
-        let access = (Access::LOCAL_WRITE | Access::REMOTE_WRITE).bits();
-        let region = RegionSpec { pd, span: REGION, iova: REGION.address(), access };
-        let key = engine.register(region).unwrap();
+        let access = Access::LOCAL_WRITE | Access::REMOTE_WRITE | Access::MW_BIND;
+        let key = engine.register(region_spec(pd, access)).unwrap();
         drop(engine);
-        let log = Log::default();
-        Arc::new(Self { device, exposed, channel, readable, cq, backlog, qp, key, log })
+        Arc::new(Self {
+            device,
+            exposed,
+            context,
+            async_descriptor,
+            pd,
+            channel,
+            descriptor,
+            cq,
+            backlog,
+            qp,
+            key,
+            log: Log::default(),
+        })
     }
 
-    fn receive(&self, op: Op, payload: &[u8]) {
+    pub(super) fn make_ready_to_send(&self) {
+        let attributes =
+            ibv_qp_attr { qp_state: QpState::Rts as u32, rnr_retry: 7, ..Default::default() };
+        let retries = QpMask::TIMEOUT | QpMask::RETRY_CNT | QpMask::RNR_RETRY;
+        let mask = QpMask::STATE | QpMask::SQ_PSN | QpMask::MAX_QP_RD_ATOMIC | retries;
+        self.device.lock().modify_qp(self.qp, &attributes, mask.bits()).unwrap();
+    }
+
+    /// Posts a request with no data.
+    pub(super) fn post(&self, opcode: WrOpcode, target: Target) -> Result<()> {
+        let (flags, data) = (SendFlags::empty(), SendData::Registered(Default::default()));
+        let request = SendRequest { wr_id: 2, opcode, flags, word: 0, target, data };
+        self.device.lock().post_send(self.qp, request)
+    }
+
+    /// The next packet that `qp` expects arrives.
+    pub(super) fn receive(&self, qp: Qpn, op: Op, payload: &[u8]) {
+        let mut engine = self.device.lock();
         let header = Header {
             op: op as u8,
             flags: (Flags::FIRST | Flags::LAST | Flags::ACK_WANTED).bits(),
             service: QpType::RC.0,
-            dest_qp: self.qp.0,
+            dest_qp: qp.0,
             src_qp: PEER_QP.0,
+            psn: Psn::new(engine.query_qp(qp).map_or(0, |attributes| attributes.rq_psn)),
             key: self.key,
             length: payload.len() as u32,
             address: REGION.address(),
             ..Header::default()
         };
-        let mut engine = self.device.lock();
         engine.receive(PEER, &header, payload);
         engine.flush_acks();
     }
 
-    /// An empty message arrives, and completes the one receive.
+    /// The peer has no receive for the first send, so the QP starts a timer.
+    pub(super) fn receive_not_ready(&self) {
+        let header = Header {
+            op: Op::Ack as u8,
+            service: QpType::RC.0,
+            syndrome: Syndrome::NotReady(1).to_raw(),
+            dest_qp: self.qp.0,
+            src_qp: PEER_QP.0,
+            ..Header::default()
+        };
+        self.device.lock().receive(PEER, &header, &[]);
+    }
+
+    /// An empty message arrives, and completes a receive.
     pub(super) fn receive_send(&self) {
-        self.receive(Op::Send, &[]);
+        self.receive(self.qp, Op::Send, &[]);
     }
 
     pub(super) fn receive_write(&self) {
-        self.receive(Op::Write, &[0; REGION.length() as usize]);
+        self.receive(self.qp, Op::Write, &[0; LENGTH as usize]);
     }
 
     /// Gives whether the peer's write reached the memory.
     pub(super) fn write_from_peer(&self) -> bool {
-        self.exposed.write_from_peer(&Transfer {
-            direction: Direction::Write { first_psn: Psn::new(0) },
-            service: QpType::RC,
-            own_qp: PEER_QP,
-            peer_qp: self.qp,
-            path: PathSummary::new(Ipv6Addr::LOCALHOST, Ipv6Addr::LOCALHOST, Mtu::B256),
-            key: self.key,
-            address: REGION.address(),
-            length: REGION.length() as u32,
-            local: Local::Memory(&[]),
-        })
+        let copier = Copier { thread: 0, slot: 0 };
+        self.exposed.write_from_peer(copier, self.qp, self.key, REGION.address())
     }
 }
