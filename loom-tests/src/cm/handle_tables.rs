@@ -17,12 +17,16 @@ use crate::table::{Operation, Scene, answer};
 use crate::watching::Unseen;
 
 pub(super) const MODELS: &[Model] = &[
-    Model::table("handle-pairs-bound", |search| pairs(search, Stage::Bound, BOUND)),
-    Model::table("handle-pairs-listening", |search| pairs(search, Stage::Listening, LISTENING)),
-    Model::table("handle-pairs-requested", |search| pairs(search, Stage::Requested, REQUESTED)),
-    Model::table("handle-pairs-accepted", |search| pairs(search, Stage::Accepted, ACCEPTED)),
-    Model::table("handle-pairs-connecting", |search| pairs(search, Stage::Connecting, CONNECTING)),
-    Model::table("handle-pairs-joined", |search| pairs(search, Stage::Joined, JOINED)),
+    Model::table("handle-pairs-bound", |search| pairs(search, Stage::Bound, BOUND)).bounded(4),
+    Model::table("handle-pairs-listening", |search| pairs(search, Stage::Listening, LISTENING))
+        .bounded(4),
+    Model::table("handle-pairs-requested", |search| pairs(search, Stage::Requested, REQUESTED))
+        .bounded(4),
+    Model::table("handle-pairs-accepted", |search| pairs(search, Stage::Accepted, ACCEPTED))
+        .bounded(4),
+    Model::table("handle-pairs-connecting", |search| pairs(search, Stage::Connecting, CONNECTING))
+        .bounded(4),
+    Model::table("handle-pairs-joined", |search| pairs(search, Stage::Joined, JOINED)).bounded(4),
     Model::table("handle-triples-users", triples_of_users).bounded(4),
     Model::table("handle-triples-moves", triples_of_moves).bounded(3),
 ];

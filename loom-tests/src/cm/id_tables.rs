@@ -23,7 +23,7 @@ pub(super) const MODELS: &[Model] = &[
     Model::table("id-pairs-requested", |search| pairs(search, Stage::Requested, REQUESTED)),
     Model::table("id-pairs-accepted", |search| pairs(search, Stage::Accepted, ACCEPTED)),
     Model::table("id-triples", triples).bounded(3),
-    Model::table("id-destroy-wakes-removal", destroy_wakes_removal).quick(4),
+    Model::table("id-destroy-wakes-removal", destroy_wakes_removal).bounded(4).quick(4),
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq)]

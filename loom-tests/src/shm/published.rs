@@ -10,7 +10,7 @@ use crate::model::{Ending, Model, Search, spawn};
 
 pub(super) const MODELS: &[Model] = &[
     Model::table("withdraw-vs-copies", withdraw_vs_copies).bounded(4),
-    Model::table("republish-vs-copy", republish_vs_copy),
+    Model::table("republish-vs-copy", republish_vs_copy).bounded(4),
     Model::new("withdraw-vs-two-slots", 4, withdraw_vs_two_slots).bounded(3),
 ];
 
