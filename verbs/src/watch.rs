@@ -7,6 +7,7 @@ use crate::qp::Qp;
 use crate::{Host, KeyId, Observation, Qpn, SendRequest};
 use softcm_abi::{Span, ibv_sge};
 use std::collections::VecDeque;
+use std::num::NonZeroU32;
 use std::ops::Range;
 
 /// Of a longer piece of a buffer, half as much at each end is compared.
@@ -16,7 +17,7 @@ const WRITES_KEPT: usize = 4096;
 
 /// Where a request was posted. Only the observer knows what the number means.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct CallSite(pub u64);
+pub struct CallSite(pub u32);
 
 #[derive(Clone, Copy)]
 pub struct Posted<'a> {
@@ -44,15 +45,20 @@ pub enum User<'a> {
 #[derive(Clone, Copy)]
 pub(crate) struct Contents {
     checksum: u32,
-    /// How many writes the device had made by then.
-    writes: u32,
+    /// The number of the device's next write. That it is never zero keeps a request small.
+    next_write: NonZeroU32,
 }
 
 /// The device's latest writes to registered memory, which are not the program's doing.
-#[derive(Default)]
 pub(crate) struct DeviceWrites {
     latest: VecDeque<Range<u64>>,
-    count: u32,
+    next: NonZeroU32,
+}
+
+impl Default for DeviceWrites {
+    fn default() -> Self {
+        Self { latest: VecDeque::new(), next: NonZeroU32::MIN }
+    }
 }
 
 fn range(span: Span) -> Range<u64> {
@@ -63,11 +69,12 @@ impl DeviceWrites {
     fn add(&mut self, span: Span) {
         self.latest.truncate(WRITES_KEPT - 1);
         self.latest.push_front(range(span));
-        self.count = self.count.wrapping_add(1);
+        self.next = self.next.checked_add(1).unwrap_or(NonZeroU32::MIN);
     }
 
-    fn may_have_touched(&self, span: Span, since: u32) -> bool {
-        let (count, Range { start, end }) = (self.count.wrapping_sub(since) as usize, range(span));
+    fn may_have_touched(&self, span: Span, since: NonZeroU32) -> bool {
+        let (count, Range { start, end }) =
+            (self.next.get().wrapping_sub(since.get()) as usize, range(span));
         let overlaps = |written: &Range<u64>| written.start < end && start < written.end;
         count > self.latest.len() || self.latest.iter().take(count).any(overlaps)
     }
@@ -100,15 +107,15 @@ impl<H: Host> Resources<H> {
     /// `None` unless memory is watched, and the device is going to read the request's buffer.
     #[inline]
     pub(crate) fn contents_of(&self, request: &SendRequest) -> Option<Contents> {
-        let writes = self.device_writes.as_ref().filter(|_| !request.needs_response())?.count;
-        Some(Contents { checksum: self.checksum(request.list())?, writes })
+        let next_write = self.device_writes.as_ref().filter(|_| !request.needs_response())?.next;
+        Some(Contents { checksum: self.checksum(request.list())?, next_write })
     }
 
     /// The device is reading the last of a buffer.
     pub(crate) fn compare(&mut self, qp: Qpn, work: Posted<'_>, posted: Contents) {
         let list = work.request.list();
         let Some(writes) = &self.device_writes else { return };
-        let is_touched = |span| writes.may_have_touched(span, posted.writes);
+        let is_touched = |span| writes.may_have_touched(span, posted.next_write);
         if self.checksum(list).is_some_and(|checksum| checksum != posted.checksum)
             && !list.iter().filter_map(|element| self.memory_of(element)).any(is_touched)
         {

@@ -33,8 +33,8 @@ pub trait Hooks: Sync {
     /// to go wrong with it, if anything. A receive can only fail.
     fn admit_work(&'static self, queue: Address, request: Request<'_>) -> Option<WorkFault>;
 
-    /// What the engine is to keep with the requests of a call that returns to `caller`.
-    fn call_site(&'static self, caller: Address) -> CallSite;
+    /// What the engine is to keep with the requests of the call that this thread is in.
+    fn call_site(&'static self) -> CallSite;
 
     /// Whether each use of registered memory is to be observed. No peer may then reach that memory
     /// by direct copies.
@@ -52,7 +52,6 @@ pub trait Hooks: Sync {
 
 /// Where an object's C structure lies, which is how the program knows it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[repr(transparent)]
 pub struct Address(pub usize);
 
 impl Address {

@@ -53,12 +53,12 @@ impl Lab {
     }
 
     pub(crate) fn count_arming(&self, cq: Address) {
-        let site = self.site_here(Address(0));
+        let site = self.site_here();
         self.count(cq, |counts| counts.untold.arms = (counts.untold.arms.0 + 1, site));
     }
 
     pub(crate) fn count_fetch(&self, cq: Address) {
-        let site = self.site_here(Address(0));
+        let site = self.site_here();
         self.count(cq, |counts| {
             counts.untold.fetches = (counts.untold.fetches.0 + 1, site);
             counts.unacknowledged += 1;

@@ -42,8 +42,8 @@ impl Hooks for Lab {
         self.pass(Point::Work(work), self.object_at(queue)).ok()?
     }
 
-    fn call_site(&'static self, caller: Address) -> CallSite {
-        if self.checks() { self.site_here(caller) } else { CallSite::default() }
+    fn call_site(&'static self) -> CallSite {
+        if self.checks() { self.site_here() } else { CallSite::default() }
     }
 
     fn watches_memory(&self) -> bool {

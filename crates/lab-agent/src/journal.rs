@@ -3,7 +3,7 @@
 use crate::Lab;
 use crate::session::{inherited_journal, pid_namespace};
 use rustix::fs::{Mode, OFlags};
-use softcm_hooks::Address;
+
 use softcm_lab::names::Call;
 use softcm_lab::trace::{CRASH_SIGNALS, Entry, Micros, Object, Record};
 use softcm_os::shareable::file_size_limit;
@@ -91,7 +91,7 @@ impl Lab {
     /// Returns whether the checker expects [`Entry::Resumed`].
     pub(crate) fn note_waiting(&self, call: Call, object: Object) -> bool {
         if self.checks() {
-            self.record_from(self.site_here(Address(0)), Entry::Waiting { call, object });
+            self.record_from(self.site_here(), Entry::Waiting { call, object });
         }
         self.checks()
     }

@@ -25,16 +25,16 @@ struct Watched<'a> {
 }
 
 impl Node {
-    /// Runs a call that posts to the QP or SRQ at `queue`, and returns to `caller`.
+    /// Runs a call that posts to the QP or SRQ at `queue`.
     #[inline(always)]
     pub fn post(
         &self,
         call: Call,
         queue: Address,
-        caller: Address,
+
         post: impl FnOnce(&mut Poster<'_>) -> Result<()>,
     ) -> Result<()> {
-        let site = self.hooks().map(|hooks| hooks.call_site(caller));
+        let site = self.hooks().map(|hooks| hooks.call_site());
         let hooks = self.hooks().filter(|hooks| hooks.watches_work());
         let outcome =
             hooks.map_or(Ok(()), |hooks| Ok(hooks.admit(Attempt::Call(call, Some(queue)))?));

@@ -22,7 +22,7 @@ const POISON: u8 = 0xbd;
 struct Fragile(Sender<u8>);
 
 impl Hooks for Fragile {
-    fn call_site(&'static self, _: Address) -> softcm_verbs::CallSite {
+    fn call_site(&'static self) -> softcm_verbs::CallSite {
         softcm_verbs::CallSite::default()
     }
 

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 
 /// Bounds the memory that a deeply recursive program can make this take.
 const MAX_STACKS: usize = 1 << 16;
-const MAX_LAYOUTS_PER_START: usize = 16;
+const MAX_LAYOUTS_PER_START: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct StackId(pub u32);
@@ -24,17 +24,16 @@ struct Layout {
 pub struct KnownStacks {
     stacks: Vec<Box<[u64]>>,
     ids: FxHashMap<Box<[u64]>, StackId>,
-    /// By the caller's hint and the stack pointer.
-    layouts: FxHashMap<(usize, usize), Vec<Layout>>,
+    /// By the stack pointer.
+    layouts: FxHashMap<usize, Vec<Layout>>,
 }
 
 impl KnownStacks {
-    /// The calling thread's stack. `hint` is anything that tells call sites apart, such as the
-    /// address of the program's call. `None` once too many stacks are known.
+    /// The calling thread's stack. `None` once too many stacks are known.
     #[inline(never)]
-    pub fn here(&mut self, hint: usize) -> Option<StackId> {
+    pub fn here(&mut self) -> Option<StackId> {
         let anchor = 0u8;
-        let start = (hint, std::hint::black_box(&raw const anchor).addr());
+        let start = std::hint::black_box(&raw const anchor).addr();
         // SAFETY: each slot is read only if those within it hold the same callers as before, whose
         // frames then reach that far.
         let holds = |&(place, address): &(usize, u64)| unsafe {
@@ -48,24 +47,27 @@ impl KnownStacks {
     }
 
     #[cold]
-    fn learn(&mut self, start: (usize, usize)) -> Option<StackId> {
+    fn learn(&mut self, start: usize) -> Option<StackId> {
         let (mut addresses, mut slots) = (Vec::new(), Vec::new());
         let mut is_same_stack = true;
         // An older unwinder takes the loader's lock, which a child must not inherit.
         fork::excluded(|| {
             walk(&mut |frame| {
                 is_same_stack &= !frame.was_interrupted;
-                if frame.stack_pointer > start.1 || !is_same_stack {
+                if frame.stack_pointer > start || !is_same_stack {
                     addresses.push(frame.address + u64::from(frame.was_interrupted));
                 }
-                // Elsewhere a return address has no fixed place, and only `start` tells stacks apart.
-                if cfg!(target_arch = "x86_64") && frame.stack_pointer > start.1 && is_same_stack {
+                if frame.stack_pointer > start && is_same_stack {
                     slots.push((frame.stack_pointer - size_of::<u64>(), frame.address));
                 }
                 addresses.len() < DEPTH
             })
         });
         let stack = self.intern(addresses.into())?;
+        // Elsewhere a return address has no fixed place, so each stack is unwound.
+        if !cfg!(target_arch = "x86_64") {
+            return Some(stack);
+        }
         if self.layouts.len() >= MAX_STACKS {
             self.layouts.clear();
         }
@@ -94,7 +96,7 @@ impl KnownStacks {
 fn callers_at_the_same_depth_are_told_apart() {
     #[inline(never)]
     fn inner(known: &mut KnownStacks) -> StackId {
-        std::hint::black_box(known.here(0).unwrap())
+        std::hint::black_box(known.here().unwrap())
     }
     let mut known = KnownStacks::default();
     let rounds: Vec<_> = (0..3).map(|_| [inner(&mut known), inner(&mut known)]).collect();

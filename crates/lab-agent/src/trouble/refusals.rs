@@ -4,7 +4,7 @@ use super::{c_names, reason, trouble};
 use crate::Lab;
 use softcm_abi::Errno;
 use softcm_cm_core::host::Refusal;
-use softcm_hooks::{Address, Call, Verb};
+use softcm_hooks::{Call, Verb};
 use softcm_lab::trace::{Clue, Object, Reason, Topic, Trouble, TroubleKind};
 use softcm_verbs::{CallSite, Error};
 use std::cell::Cell;
@@ -40,7 +40,7 @@ impl Lab {
         let Some((fix, clue)) = advice_on_verb(verb.name, error) else { return };
         let field = if let Error::OutOfRange { field, .. } = error { field } else { "" };
         let likeness = (verb.name, discriminant(&error), field, error.errno());
-        self.report_once(self.site_here(Address(0)), likeness, || {
+        self.report_once(self.site_here(), likeness, || {
             let object = verb.object.and_then(|address| self.object_at(address));
             refused(verb.name, object, error.errno(), reason(cause(verb.name, error), fix, clue))
         });
@@ -51,7 +51,7 @@ impl Lab {
             return;
         }
         let Some((fix, clue)) = advice_on_command(refusal) else { return };
-        self.report_once(self.site_here(Address(0)), (call, discriminant(&refusal)), || {
+        self.report_once(self.site_here(), (call, discriminant(&refusal)), || {
             refused(call.name(), id, refusal.errno(), reason(refusal, fix, clue))
         });
     }

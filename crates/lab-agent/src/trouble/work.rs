@@ -126,10 +126,7 @@ impl Lab {
         };
         let (summary, reason) =
             (format!("The device raised {}.", event.c_name()), reason(cause, fix, Clue::Device));
-        self.report(
-            self.site_here(Address(0)),
-            trouble(ERROR, None, summary, "It was fetched", reason),
-        );
+        self.report(self.site_here(), trouble(ERROR, None, summary, "It was fetched", reason));
     }
 
     fn rnr_waited(&self, qp: Qpn, work: Posted<'_>, psn: Psn, (timer, delay): (u8, Duration)) {
@@ -174,7 +171,7 @@ impl Lab {
         let (Some(cq), ibv_wc { wr_id, qp_num, .. }) = (self.object_at(cq), *completion) else {
             return;
         };
-        self.report_once(self.site_here(Address(0)), Topic::StaleCompletion, || {
+        self.report_once(self.site_here(), Topic::StaleCompletion, || {
             let summary =
                 format!("A poll of {cq} gave a completion (wr_id {wr_id}) of QP {qp_num}.");
             let cause =

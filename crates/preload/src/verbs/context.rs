@@ -4,7 +4,9 @@
 //! gets its own behind the same pointer when it first does.
 
 use super::tracking;
-use super::{Handled, Head, cq, cq_ex, destroy, hand_over, handled, memory, post, qp, query, slot};
+use super::{
+    Handled, Head, cq, cq_ex, destroy, hand_over, handled, memory, post, qp, query, slot, srq,
+};
 use crate::boundary::{Errno, Error, Result, flag, pointer, require};
 use crate::device::Device;
 use crate::process::{self, Owner};
@@ -135,7 +137,7 @@ fn head(node: &Node, device: &Arc<Device>, async_fd: c_int) -> verbs_context {
         dealloc_mw: slot!(memory::dealloc_mw(_)),
         poll_cq: slot!(cq::poll_cq(_, _, _)),
         req_notify_cq: slot!(cq::req_notify_cq(_, _)),
-        post_srq_recv: slot!(post::post_srq_recv(_, _, _)),
+        post_srq_recv: slot!(srq::post_srq_recv(_, _, _)),
         post_send: slot!(post::post_send(_, _, _)),
         post_recv: slot!(post::post_recv(_, _, _)),
         ..ibv_context_ops::default()

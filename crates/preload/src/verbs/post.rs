@@ -3,9 +3,7 @@
 use super::address::Ah;
 use super::elements;
 use super::memory::Mw;
-use super::post_ex::InBatch;
 use super::qp::Qp;
-use super::srq::Srq;
 use crate::boundary::{Error, Result, data_status, require};
 use crate::process::Owner;
 use smallvec::SmallVec;
@@ -152,39 +150,6 @@ unsafe fn post_any(poster: &mut Poster<'_>, qp: &Qp, wr: *const ibv_send_wr) -> 
     poster.send(qp.number, request)
 }
 
-// `c/callers.c` adds the caller's address, and goes on to the functions of the same names here.
-#[allow(improper_ctypes, reason = "C only passes the objects on")]
-unsafe extern "C" {
-    #[link_name = "softcm_called_post_send"]
-    pub(super) fn post_send(
-        qp: &Qp,
-        first: *mut ibv_send_wr,
-        refused: *mut *mut ibv_send_wr,
-    ) -> c_int;
-    #[link_name = "softcm_called_post_recv"]
-    pub(super) fn post_recv(
-        qp: &Qp,
-        first: *mut ibv_recv_wr,
-        refused: *mut *mut ibv_recv_wr,
-    ) -> c_int;
-    #[link_name = "softcm_called_post_srq_recv"]
-    pub(super) fn post_srq_recv(
-        srq: &Srq,
-        first: *mut ibv_recv_wr,
-        refused: *mut *mut ibv_recv_wr,
-    ) -> c_int;
-    #[link_name = "softcm_called_wr_complete"]
-    pub(super) fn wr_complete(qp: InBatch<'_>) -> c_int;
-}
-
-/// One call that posts.
-pub(super) struct Posting {
-    pub call: Call,
-    pub owner: Owner,
-    pub queue: Address,
-    pub caller: Address,
-}
-
 /// Posts each request of a list until one fails, which is stored in `refused`. `post` gives the next,
 /// and `room` the room in the queue if the first request is not the only one.
 ///
@@ -193,14 +158,14 @@ pub(super) struct Posting {
 /// `refused` is null or can be written.
 #[inline(always)]
 unsafe fn post_each<W>(
-    Posting { call, owner, queue, caller }: Posting,
+    (call, owner, queue): (Call, Owner, Address),
     mut next: *mut W,
     refused: *mut *mut W,
     room: impl FnOnce(&mut Poster<'_>, *mut W) -> Option<Result<Room>>,
     mut post: impl FnMut(&mut Poster<'_>, *mut W) -> Result<*mut W>,
 ) -> c_int {
     let status = data_status(Verb { name: call.name(), object: Some(queue) }, || {
-        owner.node()?.post(call, queue, caller, |poster| {
+        owner.node()?.post(call, queue, |poster| {
             if next.is_null() {
                 return Ok(());
             }
@@ -219,13 +184,11 @@ unsafe fn post_each<W>(
     status
 }
 
-#[unsafe(no_mangle)]
 #[entry_point]
-unsafe extern "C" fn softcm_post_send(
+pub(super) unsafe extern "C" fn post_send(
     qp: &Qp,
     first: *mut ibv_send_wr,
     refused: *mut *mut ibv_send_wr,
-    caller: Address,
 ) -> c_int {
     // SAFETY: these are the program's arguments.
     unsafe {
@@ -234,7 +197,7 @@ unsafe extern "C" fn softcm_post_send(
             (!(*wr).next.is_null()).then(|| poster.room(|engine| engine.send_room(qp.number)))
         };
         post_each(
-            Posting { call: Call::PostSend, owner: qp.owner, queue: Address::of(qp), caller },
+            (Call::PostSend, qp.owner, Address::of(qp)),
             first,
             refused,
             room,
@@ -254,7 +217,7 @@ unsafe extern "C" fn softcm_post_send(
 /// `first` starts a list of receive requests, and `refused` is null or can be written.
 #[inline(always)]
 pub(super) unsafe fn post_receives(
-    call: Posting,
+    call: (Call, Owner, Address),
     queue: ReceiveTarget,
     first: *mut ibv_recv_wr,
     refused: *mut *mut ibv_recv_wr,
@@ -271,18 +234,16 @@ pub(super) unsafe fn post_receives(
     }
 }
 
-#[unsafe(no_mangle)]
 #[entry_point]
-unsafe extern "C" fn softcm_post_recv(
+pub(super) unsafe extern "C" fn post_recv(
     qp: &Qp,
     first: *mut ibv_recv_wr,
     refused: *mut *mut ibv_recv_wr,
-    caller: Address,
 ) -> c_int {
     // SAFETY: these are the program's arguments.
     unsafe {
         post_receives(
-            Posting { call: Call::PostRecv, owner: qp.owner, queue: Address::of(qp), caller },
+            (Call::PostRecv, qp.owner, Address::of(qp)),
             ReceiveTarget::Qp(qp.number),
             first,
             refused,

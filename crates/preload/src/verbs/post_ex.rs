@@ -4,7 +4,7 @@
 
 use super::address::Ah;
 use super::memory::Mw;
-use super::post::{inline, list_of, registered, wr_complete};
+use super::post::{inline, list_of, registered};
 use super::qp::Qp;
 use super::{elements, slot};
 use crate::boundary::{Error, Result, data_status};
@@ -41,7 +41,7 @@ pub(super) fn table() -> ibv_qp_ex {
         wr_set_sge: slot!(set_sge(_, _, _, _)),
         wr_set_sge_list: slot!(set_sge_list(_, _, _)),
         wr_start: slot!(start(_)),
-        wr_complete: slot!(wr_complete(_)),
+        wr_complete: slot!(complete(_)),
         wr_abort: slot!(abort(_)),
         ..ibv_qp_ex::default()
     }
@@ -111,13 +111,12 @@ unsafe extern "C" fn start(qp: &Qp) {
     qp.batch.enter();
 }
 
-#[unsafe(no_mangle)]
 #[entry_point]
-unsafe extern "C" fn softcm_wr_complete(qp: InBatch<'_>, caller: Address) -> c_int {
+unsafe extern "C" fn complete(qp: InBatch<'_>) -> c_int {
     let status = data_status(Verb::on("ibv_wr_complete", qp.0), || {
         qp.with_batch(|batch| match batch.failure {
             Some(error) => Err(error),
-            None => qp.0.owner.node()?.post(Call::PostSend, Address::of(qp.0), caller, |poster| {
+            None => qp.0.owner.node()?.post(Call::PostSend, Address::of(qp.0), |poster| {
                 poster.send_all(qp.0.number, &mut batch.requests)
             }),
         })

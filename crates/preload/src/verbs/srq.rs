@@ -1,7 +1,7 @@
 //! Shared receive queues.
 
 use super::context::Pd;
-use super::post::{Posting, post_receives};
+use super::post::post_receives;
 use super::tracking;
 use super::{Handled, Head, create_at, destroy, handled};
 use crate::boundary::status;
@@ -73,18 +73,16 @@ unsafe extern "C" fn ibv_destroy_srq(srq: *mut Srq) -> c_int {
     unsafe { destroy(srq, |srq| srq.owner.destroy(|node| node.engine().destroy_srq(srq.id))) }
 }
 
-#[unsafe(no_mangle)]
 #[entry_point]
-unsafe extern "C" fn softcm_post_srq_recv(
+pub(super) unsafe extern "C" fn post_srq_recv(
     srq: &Srq,
     first: *mut ibv_recv_wr,
     refused: *mut *mut ibv_recv_wr,
-    caller: Address,
 ) -> c_int {
     // SAFETY: these are the program's arguments.
     unsafe {
         post_receives(
-            Posting { call: Call::PostSrqRecv, owner: srq.owner, queue: Address::of(srq), caller },
+            (Call::PostSrqRecv, srq.owner, Address::of(srq)),
             ReceiveTarget::Srq(srq.id),
             first,
             refused,
