@@ -2,6 +2,7 @@
 #include "support.h"
 
 #include <stdarg.h>
+#include <sys/wait.h>
 
 static void softcm(const char *format, ...) {
     char command[200] = "softcm ";
@@ -112,4 +113,11 @@ CASE(only_the_second_device_lacks_memory) {
         REQUIRE((ibv_alloc_pd(device) == NULL) == is_second);
         REQUIRE(ibv_resize_cq(ibv_create_cq(device, 1, NULL, NULL, 0), 8) == (is_second ? 0 : EIO));
     }
+}
+
+CASE(forks) {
+    bool is_child = fork() == 0;
+    if (!rdma_create_event_channel())
+        printf("the %s failed\n", is_child ? "child" : "parent");
+    wait(NULL);
 }

@@ -170,3 +170,16 @@ END
     .says("--time-scale 10 -- sh stalls");
     shell("softcm sweep --only 'drop:REQ in' -- pair").that(|it| !it.errors.contains("stalled"));
 }
+
+#[test]
+fn the_two_sides_of_a_fork_are_named_by_that() {
+    shell(
+        "softcm sweep --only fail=EMFILE:rdma_create_event_channel@1 --list -- live forks
+         softcm run --private --fault 'fail=EMFILE:rdma_create_event_channel in live#child' -- live forks",
+    )
+    .that(|run| {
+        run.out
+            == "fail=EMFILE:rdma_create_event_channel@1 in live#child\n\
+                fail=EMFILE:rdma_create_event_channel@1 in live#parent\nthe child failed\n"
+    });
+}

@@ -36,6 +36,7 @@ use connection::ToSupervisor;
 use rustix::thread::{NanosleepRelativeResult, Timespec, nanosleep};
 use softcm_cm_core::IdNumber;
 use softcm_fabric::{Folder, ProcessId};
+use softcm_lab::fault::Origin;
 use softcm_lab::trace::Entry;
 use softcm_node::Node;
 use softcm_os::known_stacks::KnownStacks;
@@ -76,6 +77,7 @@ pub fn join(folder: &Folder) -> rustix::io::Result<Joined> {
 struct Lab {
     session: &'static Session,
     rules: rules::Rules,
+    origin: Origin,
     process: ProcessId,
     pid: u32,
     node: OnceLock<Arc<Node>>,
@@ -131,6 +133,7 @@ impl Lab {
         let lab: &Self = Box::leak(Box::new(Self {
             session,
             rules: rules::Rules::default(),
+            origin: rules::origin(),
             process,
             pid: std::process::id(),
             node: OnceLock::new(),
@@ -154,6 +157,9 @@ impl Lab {
             regions: Mutex::new(trouble::Regions::default()),
         }));
         lab.record(Entry::Process { command });
+        if lab.origin == Origin::Child {
+            lab.record(Entry::Forked);
+        }
         lab.follow_test();
         Ok(Some(lab))
     }

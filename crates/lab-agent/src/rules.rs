@@ -3,7 +3,7 @@
 use crate::Lab;
 use crate::places::Subject;
 use rustix::io::{Errno, Result};
-use softcm_lab::fault::{Firing, Point, Rule, Schedule};
+use softcm_lab::fault::{Firing, Origin, Point, Rule, Schedule};
 use softcm_os::{command, guest};
 use softcm_sync::Mutex;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -15,6 +15,15 @@ pub(crate) struct Rules {
     /// The [epoch](crate::Session::rule_epoch) that the schedule has reached.
     epoch: AtomicUsize,
     has_posting_point: AtomicBool,
+}
+
+/// Reads PF_FORKNOEXEC, in the seventh field after the process's name.
+pub(crate) fn origin() -> Origin {
+    const FORKED_WITHOUT_EXEC: u32 = 0x40;
+    let stat = std::fs::read("/proc/self/stat").unwrap_or_default();
+    let stat = String::from_utf8_lossy(&stat);
+    let flags = || stat.rsplit_once(") ")?.1.split(' ').nth(6)?.parse::<u32>().ok();
+    if flags().unwrap_or(0) & FORKED_WITHOUT_EXEC == 0 { Origin::Parent } else { Origin::Child }
 }
 
 impl Lab {
@@ -35,7 +44,7 @@ impl Lab {
             }
             let (rule, counters) =
                 (&*Box::leak(Box::new(rule)), &self.session.counters()[position]);
-            if schedule.add(position, rule, counters, command::line()) {
+            if schedule.add(position, rule, counters, (command::line(), self.origin)) {
                 self.session.enrol(self.process, position);
                 self.rules.has_posting_point.fetch_or(rule.point.is_posting(), Relaxed);
             }

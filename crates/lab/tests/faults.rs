@@ -2,7 +2,9 @@
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use softcm_lab::fault::{Counters, FileError, MAX_FILE_LEN, Point, Rule, Schedule, parse_file};
+use softcm_lab::fault::{
+    Counters, FileError, MAX_FILE_LEN, Origin, Point, Rule, Schedule, parse_file,
+};
 use softcm_wire::cm::Kind;
 
 const SAMPLE: &str = include_str!("samples/v1.faults");
@@ -32,7 +34,8 @@ fn rules_are_written_as_they_are_read() {
         "unreachable:DISCONNECTED",
         "port-down:write@3",
         "late=5ms:send",
-        "lose:write@2",
+        "lose:write@2 in a#parent",
+        "kill:REP in a#child2 -x",
         "late-ack=1s:atomic",
         "port-flap=50ms:ESTABLISHED",
         "drop:TIMEWAIT_EXIT",
@@ -209,7 +212,7 @@ fn a_refusal_shows_control_characters_as_text() {
 fn join<'a>(rules: &'a [Rule], counters: &'a [Counters], command: &[String]) -> Schedule<'a> {
     let mut schedule = Schedule::default();
     for (position, (rule, counters)) in rules.iter().zip(counters).enumerate() {
-        schedule.add(position, rule, counters, command);
+        schedule.add(position, rule, counters, (command, Origin::Parent));
     }
     schedule
 }

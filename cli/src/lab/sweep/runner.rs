@@ -29,6 +29,8 @@ use crate::lab::trace;
 const CLEAN_TIMEOUT: Duration = Duration::from_secs(120);
 /// How long a handshake's and a disconnection's retransmissions last, at Linux's own speed.
 pub(super) const PROTOCOL_TIMEOUTS: Duration = Duration::from_secs(150);
+/// The same for a handshake that an MRA has prolonged.
+const TIMEOUT_AFTER_MRA: Duration = Duration::from_secs(1200);
 /// How much slower the timers of a run are when it is made again after a stall.
 const SLOWDOWN: u32 = 5;
 /// The least of a budget that is worth giving to a run.
@@ -200,19 +202,35 @@ impl<'a> Runner<'a> {
                 trace::read(&self.file(number, "jsonl")).context("cannot resume")?,
             )));
         }
-        let mut time_scale = self.sweep.time_scale;
-        while let Some((made, trace)) = self.make_once(number, rule, time_scale)? {
-            if time_scale == 1 || !sweep::timed_out_by_stall(&trace) {
+        let (mut time_scale, mut allows_for_mra) = (self.sweep.time_scale, false);
+        loop {
+            let mut timeout = self.timeout + PROTOCOL_TIMEOUTS / time_scale;
+            timeout -= PROTOCOL_TIMEOUTS / self.sweep.time_scale;
+            timeout += if allows_for_mra { TIMEOUT_AFTER_MRA / time_scale } else { Duration::ZERO };
+            let Some((made, trace)) = self.make_once(number, rule, time_scale, timeout)? else {
+                break;
+            };
+            let may_be_early =
+                made.duration >= timeout && self.sweep.timeout.is_none() && !allows_for_mra;
+            let (cause, remedy) = if time_scale > 1 && sweep::timed_out_by_stall(&trace) {
+                time_scale = (time_scale / SLOWDOWN).max(1);
+                (
+                    "a process stalled for longer than the handshake's time-out",
+                    format!("--time-scale {time_scale}"),
+                )
+            } else if may_be_early && sweep::ended_after_mra(&trace) {
+                allows_for_mra = true;
+                (
+                    "a slow answer made a handshake outlast the run's time-out",
+                    "more time".to_owned(),
+                )
+            } else {
                 self.history.add(number, made).context("cannot note the run for --resume")?;
                 return Ok(Some((made, trace)));
-            }
-            time_scale = (time_scale / SLOWDOWN).max(1);
+            };
             let name =
                 rule.map_or("without faults".to_owned(), |rule| printable(&rule.to_string()));
-            say(&format!(
-                "{name}: a process stalled for longer than the handshake's time-out; \
-                 making the run again with --time-scale {time_scale}"
-            ));
+            say(&format!("{name}: {cause}; making the run again with {remedy}"));
         }
         Ok(None)
     }
@@ -224,9 +242,9 @@ impl<'a> Runner<'a> {
         number: usize,
         rule: Option<&Rule>,
         time_scale: u32,
+        timeout: Duration,
     ) -> Result<Option<(Made, Trace)>> {
-        let slower_by = PROTOCOL_TIMEOUTS / time_scale - PROTOCOL_TIMEOUTS / self.sweep.time_scale;
-        let (began, timeout) = (Instant::now(), self.timeout + slower_by);
+        let began = Instant::now();
         let time_left = self.deadline.map(|deadline| deadline.saturating_duration_since(began));
         let limit = time_left.map_or(timeout, |time_left| time_left.min(timeout));
         if limit < LEAST_TIME.min(timeout) {

@@ -8,7 +8,7 @@ mod schedule;
 
 pub use file::{FileError, MAX_FILE_LEN, parse_file};
 pub use parse::RuleError;
-pub use process::{Selector, distinct_name, program_name};
+pub use process::{Origin, Selector, distinct_name, program_name};
 pub use rule::{Action, Occurrences, Point, Rule, Scope};
 pub use schedule::{Counters, Firing, MAX_RULES, MAX_RULES_ADDED, Schedule, Tally};
 

@@ -100,7 +100,11 @@ impl Reader {
     fn process<'a>(&mut self, text: &'a str) -> (&'a str, Option<Selector>) {
         let Some(at) = find_word(text, "in") else { return (text, None) };
         let selector = Selector::parse(&text[at + 2..]).or_else(|| {
-            self.mend("a process is named PROGRAM[#K] [ARGUMENT...], with K from 1".into(), None)
+            self.mend(
+                "a process is named PROGRAM[#K] [ARGUMENT...], with K from 1, parent or child"
+                    .into(),
+                None,
+            )
         });
         (&text[..at], selector)
     }

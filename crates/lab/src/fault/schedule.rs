@@ -3,7 +3,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use super::{Action, Point, Rule};
+use super::{Action, Origin, Point, Rule, Selector};
 
 /// The most rules that a run starts with.
 pub const MAX_RULES: usize = 256;
@@ -90,9 +90,11 @@ impl<'a> Schedule<'a> {
         position: usize,
         rule: &'a Rule,
         counters: &'a Counters,
-        command: &[String],
+        (command, origin): (&[String], Origin),
     ) -> bool {
-        if rule.process.as_ref().is_some_and(|process| !process.matches(command)) {
+        let is_named =
+            |it: &Selector| it.matches(command) && it.origin.is_none_or(|it| it == origin);
+        if !rule.process.as_ref().is_none_or(is_named) {
             return false;
         }
         let nth = counters.processes.fetch_add(1, Relaxed).wrapping_add(1);

@@ -103,6 +103,8 @@ pub enum Entry {
     DeviceRemoved {
         device: String,
     },
+    /// The process was forked, and has not called `exec` since. This follows `Process`.
+    Forked,
     /// `softcm mark` has named the phase that now begins.
     Mark {
         name: String,

@@ -79,9 +79,14 @@ impl Sighting {
 
     pub(super) fn fits(&self, entry: &Signature) -> bool {
         let mut own = self.functions.iter().map(Option::as_ref);
+        // A race can change the last call before a crash, and the rule has narrowed it enough.
+        let is_any_call = self.kind == Kind::Crash && self.call.is_none() && entry.rule.is_some();
         entry.kind == self.kind
             && self.programs.contains(&entry.program)
-            && entry.call.as_deref().is_none_or(|call| Some(call) == self.nearest_call())
+            && entry
+                .call
+                .as_deref()
+                .is_none_or(|call| is_any_call || Some(call) == self.nearest_call())
             && entry.functions.iter().all(|function| own.next() == Some(Some(function)))
             && entry.rule.as_ref().is_none_or(|rule| self.faults.iter().any(|it| rule.covers(it)))
     }

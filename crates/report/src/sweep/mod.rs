@@ -15,5 +15,5 @@ pub use junit::junit;
 pub use outcome::{Case, Outcome, Verdict};
 pub use page::{evidence, page};
 pub use plan::{Depth, Planned, plan};
-pub use stall::timed_out_by_stall;
+pub use stall::{ended_after_mra, timed_out_by_stall};
 pub use table::{coverage, table};

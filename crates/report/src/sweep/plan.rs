@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use softcm_abi::{Errno, EventKind, WcStatus};
 use softcm_lab::fault::{
-    Action, OCCURRENCES_TRIED, Occurrences, Point, Rule, Scope, Selector, program_name,
+    Action, OCCURRENCES_TRIED, Occurrences, Origin, Point, Rule, Scope, Selector, program_name,
 };
 use softcm_lab::names::{Call, Work};
 use softcm_lab::trace::{Entry, Frame, Trace};
@@ -47,13 +47,17 @@ struct Visit<'a> {
 /// clean run must have counted from that mark.
 pub fn plan(clean: &Trace, depth: Depth, after: Option<&str>) -> Vec<Planned> {
     let mut commands: Vec<&[String]> = Vec::new();
-    let mut by_pid = HashMap::new();
+    let (mut origins, mut by_pid) = (Vec::new(), HashMap::new());
     let mut visits: BTreeMap<(usize, Point), Vec<Visit<'_>>> = BTreeMap::new();
     for record in &clean.records {
         match &record.entry {
             Entry::Process { command } => {
                 by_pid.insert(record.pid, commands.len());
                 commands.push(command);
+                origins.push(Origin::Parent);
+            }
+            Entry::Forked => {
+                by_pid.get(&record.pid).into_iter().for_each(|&at| origins[at] = Origin::Child)
             }
             Entry::Reached { point, leaving, site } => {
                 if let Some(key) = by_pid.get(&record.pid).copied().zip(Point::named(point)) {
@@ -74,8 +78,10 @@ pub fn plan(clean: &Trace, depth: Depth, after: Option<&str>) -> Vec<Planned> {
     let scope = Scope { after: after.map(str::to_owned), ..Scope::default() };
     let mut plan = Vec::new();
     for ((process, point), visits) in visits {
-        let (program, process) =
-            (program_name(commands[process]), Selector::singling_out(&commands, process));
+        let (program, process) = (
+            program_name(commands[process]),
+            Selector::singling_out_by_origin(&commands, &origins, process),
+        );
         for (occurrences, action, visit) in faults(point, &visits, depth) {
             let (scope, process) = (scope.clone(), Some(process.clone()));
             let rule = Rule { action, point, occurrences, scope, process };

@@ -1,8 +1,9 @@
-//! Tells a time-out that a busy machine caused from one that a fault did.
+//! Tells the time-outs that a busy machine causes from those that a fault does.
 
 use std::collections::HashMap;
 
-use softcm_lab::trace::{Entry, Trace, Way};
+use softcm_cm_core::HandshakeState;
+use softcm_lab::trace::{Entry, Layer, Trace, Way};
 
 /// Half of the sixteen transmissions that make a time-out.
 const BACKLOG: usize = 8;
@@ -30,4 +31,22 @@ pub fn timed_out_by_stall(trace: &Trace) -> bool {
         }
     }
     copies.values().any(|(_, late)| late.is_some_and(|late| late >= BACKLOG))
+}
+
+/// Whether the run ended during a handshake that an MRA had prolonged. A peer sends one when it is
+/// slow to answer, and each retransmission then takes sixteen times as long.
+pub fn ended_after_mra(trace: &Trace) -> bool {
+    let mut states = HashMap::new();
+    for record in &trace.records {
+        match &record.entry {
+            Entry::State { object, layer: Layer::Cm, state } => {
+                states.insert((record.pid, *object), state);
+            }
+            Entry::Destroyed { object } => drop(states.remove(&(record.pid, *object))),
+            Entry::Gone => states.retain(|(pid, _), _| *pid != record.pid),
+            _ => {}
+        }
+    }
+    let prolonged = [HandshakeState::MraReqRcvd, HandshakeState::MraRepRcvd].map(|it| it.name());
+    states.values().any(|state| prolonged.contains(&state.as_str()))
 }
