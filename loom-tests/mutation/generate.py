@@ -125,6 +125,8 @@ def _of_cargo_mutants(sources: dict[str, Source]) -> Iterator[Mutant]:
     for listed in json.loads(runner.check(command, cwd=REPOSITORY, errors_apart=True)):
         source, new = sources[listed["file"]], listed["replacement"]
         start, end = (source.offset(**listed["span"][edge]) for edge in ("start", "end"))
+        if not source.code[start:end].strip():
+            continue  # It is in a test, which cargo-mutants knows only by a plain `cfg(test)`.
         if listed["genre"] == "FnValue":
             change = f"return {new}"
         elif listed["genre"] == "MatchArm":
