@@ -146,7 +146,9 @@ impl<H: Host> Engine<H> {
         };
         let mut delivered = false;
         for qpn in receivers {
-            if let Ok(qp) = self.qps.get_mut(*qpn) {
+            if let Ok(qp) = self.qps.get_mut(*qpn)
+                && self.resources.host.reaches(&path, qp.device)
+            {
                 delivered |= qp.take_datagram(&mut self.resources, header, payload);
             }
         }

@@ -46,6 +46,11 @@ pub trait Host {
     /// Says whether this process has members of a multicast group.
     fn subscribe(&mut self, group: Ipv6Addr, member: bool) -> Result<()>;
 
+    /// Whether a datagram that took `path` has come to this device.
+    fn reaches(&self, _path: &Path, _device: Plug) -> bool {
+        true
+    }
+
     /// Sends one packet, in order with all else on its route.
     fn send(
         &mut self,

@@ -15,7 +15,7 @@ pub struct Header {
     pub flags: u8,
     /// The sender's QP type.
     pub service: u8,
-    /// A [`Syndrome`], in responses. Local links: a [`QueryHint`], in reads and atomics.
+    /// A [`Syndrome`], in responses. Local links: a `QueryHint`, in reads and atomics.
     pub syndrome: u8,
     pub dest_qp: u32,
     /// Known on local links, and for datagrams.
@@ -75,7 +75,7 @@ pub enum Op {
     /// Local links: the requester has reached the responder's memory without a packet.
     Touch,
     Flush,
-    /// Local links: the reads that were [held](QueryHint::is_held) are to be answered now.
+    /// Local links: the reads that were held are to be answered now.
     Proceed,
 }
 
