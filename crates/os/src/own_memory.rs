@@ -123,10 +123,11 @@ impl Drop for OwnMemory {
 
 /// Does what `mlockall` would if softcm had mapped nothing.
 pub fn lock_all_but_ours(flags: MlockAllFlags) -> Result<()> {
-    let ours = with_mapped(|mapped| mapped.clone());
+    let mut ours = with_mapped(|mapped| mapped.clone());
+    ours.extend([own_image()]);
     let is_known =
         (MlockAllFlags::CURRENT | MlockAllFlags::FUTURE | MlockAllFlags::ONFAULT).contains(flags);
-    let is_needed = is_known && flags.contains(MlockAllFlags::CURRENT) && !ours.is_empty();
+    let is_needed = is_known && flags.contains(MlockAllFlags::CURRENT);
     let Some(areas) = is_needed.then(crate::maps::areas).flatten() else {
         return mm::mlockall(flags);
     };
@@ -154,6 +155,17 @@ pub fn lock_all_but_ours(flags: MlockAllFlags) -> Result<()> {
         let _ = unsafe { mm::mlock_with(range.start as *mut c_void, range.len(), when) };
     }
     Ok(())
+}
+
+/// The start and the end of the file that this code is in, as it is mapped. It is a few MiB.
+fn own_image() -> (usize, usize) {
+    // The linker defines these.
+    unsafe extern "C" {
+        static __ehdr_start: u8;
+        static _end: u8;
+    }
+    let page = rustix::param::page_size();
+    ((&raw const __ehdr_start).addr(), (&raw const _end).addr().next_multiple_of(page))
 }
 
 /// The kernel joins neighbouring mappings, so one area can be partly ours.
