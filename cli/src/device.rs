@@ -1,9 +1,14 @@
 //! `softcm device`: hot-plugging, and links that go down.
 
+use crate::cluster::Cluster;
 use crate::exit::{Exit, print};
 use crate::runtime::{Fabric, FabricName};
 use anyhow::{Context, Result};
-use softcm_fabric::{DEFAULT_DEVICE, Registry, announce};
+use softcm_cluster::Member;
+use softcm_fabric::{DEFAULT_DEVICE, Network, Registry, announce};
+use softcm_lab::cluster::HostName;
+use softcm_roce::attachment_to;
+use softcm_roce::gateway::Hold;
 use std::time::Duration;
 
 /// How long processes get to act on a change. A stopped one acts when it is continued.
@@ -17,6 +22,10 @@ pub(crate) struct Device {
     #[arg(long, global = true, value_name = "NAME")]
     fabric: Option<FabricName>,
 
+    /// Act on this host of the cluster [default: the host that this command is on]
+    #[arg(long, global = true, value_name = "NAME", conflicts_with = "fabric")]
+    host: Option<HostName>,
+
     #[command(subcommand)]
     action: Action,
 }
@@ -25,7 +34,9 @@ const EXAMPLES: &str = "\
 Examples:
   softcm device remove && softcm device add    Re-plug softcm0
   softcm device down && softcm device up       Flap its link
-  softcm device add softcm1                    Plug in a second device";
+  softcm device add softcm1                    Plug in a second device
+  softcm device add rdma0 --interface eth0     Plug in one that speaks RoCEv2 on eth0
+  softcm device down softcm1 --host b          Take rail 1 of a cluster's host down";
 
 #[derive(clap::Subcommand)]
 enum Action {
@@ -42,6 +53,11 @@ enum Action {
         /// The device
         #[arg(default_value = DEFAULT_DEVICE)]
         name: String,
+
+        /// Give it only this interface's addresses, and let it reach other hosts by RoCEv2. RoCE has
+        /// no authentication: use it on a network that you trust
+        #[arg(long, value_name = "IF")]
+        interface: Option<String>,
     },
     /// Take a device's link down: its QPs are flushed, and programs get PORT_ERR
     Down {
@@ -59,16 +75,18 @@ enum Action {
 
 impl Device {
     pub(crate) fn run(self) -> Result<Exit> {
-        let fabric = Fabric::shared(self.fabric.as_ref())?;
+        let fabric = match self.host {
+            Some(host) => Fabric::at(&Cluster::enclosing()?.enter_network(host)?)?,
+            None => Fabric::shared(self.fabric.as_ref())?,
+        };
         let registry = fabric.registry();
         match &self.action {
             Action::List => return print(list(registry).as_bytes()).map(|()| Exit::SUCCESS),
             Action::Remove { name } => {
                 registry.remove_device(name).with_context(|| format!("cannot remove {name:?}"))?
             }
-            Action::Add { name } => {
-                registry.add_device(name).with_context(|| format!("cannot add {name:?}"))?
-            }
+            Action::Add { name, interface } => add(registry, name, interface.as_deref())
+                .with_context(|| format!("cannot add {name:?}"))?,
             Action::Down { name } => registry
                 .take_port_down(name, None)
                 .with_context(|| format!("cannot take {name:?} down"))?,
@@ -79,6 +97,23 @@ impl Device {
         announce(registry, PATIENCE);
         Ok(Exit::SUCCESS)
     }
+}
+
+fn add(registry: &Registry, name: &str, interface: Option<&str>) -> Result<()> {
+    let attachment = match interface {
+        Some(interface) => Some(
+            attachment_to(interface, &Network::new().view())
+                .with_context(|| format!("cannot use {interface:?}"))?,
+        ),
+        // A cluster's device goes back to its rail.
+        None => Member::of(registry.folder())
+            .and_then(|_| registry.devices().find(|device| device.name == name)?.attachment),
+    };
+    let mut gateway =
+        attachment.map(|_| crate::roce::hold_attached(registry.folder())).transpose()?;
+    registry.add_device_on(name, attachment)?;
+    gateway.iter_mut().for_each(Hold::leave_to_orphans);
+    Ok(())
 }
 
 fn list(registry: &Registry) -> String {

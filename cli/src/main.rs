@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod card;
+mod cluster;
 mod device;
 mod doctor;
 mod exit;
@@ -30,12 +31,16 @@ enum Softcm {
     Play(play::Play),
     Ls(lab::list::List),
     Device(device::Device),
+    Host(cluster::HostCommand),
+    Net(cluster::NetCommand),
     Card(card::Cards),
     Doctor(doctor::Doctor),
     Completions(manual::Completions),
     Man(manual::Manual),
     #[command(hide = true, name = roce::GATEWAY_COMMAND)]
     Gateway(roce::Gateway),
+    #[command(hide = true, name = cluster::KEEPER_COMMAND)]
+    Keeper(cluster::KeeperCommand),
 }
 
 const EXAMPLES: &str = "\
@@ -43,6 +48,7 @@ Examples:
   softcm run -- rping -s -a 127.0.0.1 -C 5       A server
   softcm run -- rping -c -a 127.0.0.1 -C 5 -v    Its client, in another terminal
   softcm run --private -- make check             A test suite, on a fabric of its own
+  softcm run --hosts a,b,c -- ./test.sh          The same on a cluster of three hosts
   softcm sweep -- ./test.sh                      Try every failure that a test can meet
   softcm device remove                           Unplug the device under running programs";
 
@@ -56,6 +62,9 @@ fn main() {
         Ok(Softcm::Play(play)) => play.run(),
         Ok(Softcm::Ls(list)) => list.run(),
         Ok(Softcm::Device(device)) => device.run(),
+        Ok(Softcm::Host(host)) => host.run(),
+        Ok(Softcm::Net(net)) => net.run(),
+        Ok(Softcm::Keeper(keeper)) => keeper.run(),
         Ok(Softcm::Card(cards)) => cards.run(),
         Ok(Softcm::Doctor(doctor)) => doctor.run(),
         Ok(Softcm::Completions(completions)) => completions.run(Softcm::command()),

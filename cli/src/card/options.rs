@@ -9,21 +9,24 @@ use std::hash::{BuildHasher, RandomState};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::process::Command;
+use std::sync::LazyLock;
 
 /// A seed that is drawn is below this, so that it is short enough to type.
 const DRAWN_SEEDS: u64 = 1_000_000;
 
 #[derive(clap::Args, Clone, Debug, Default)]
 #[group(id = "card-options")]
+#[command(group = clap::ArgGroup::new("seeded").multiple(true))]
 #[command(next_help_heading = "Card")]
 pub(crate) struct Options {
     /// Run on this card: strict, which is as awkward as the specification allows, default, or a card
     /// file [default: the card of the enclosing run, or else the default one]
-    #[arg(long, value_name = "CARD")]
+    #[arg(long, value_name = "CARD", group = "seeded")]
     card: Option<PathBuf>,
 
-    /// The seed of the card's choices [default: a new one, which a run prints if it fails]
-    #[arg(long, value_name = "N", requires = "card")]
+    /// The seed of the card's choices, and of the packets that a cluster's shapes harm [default: a new
+    /// one, which a run prints if it fails]
+    #[arg(long, value_name = "N", requires = "seeded", overrides_with = "seed")]
     seed: Option<u64>,
 }
 
@@ -34,13 +37,19 @@ pub(crate) struct Chosen {
 }
 
 impl Options {
+    /// The seed that was given, or else the one that this process has drawn.
+    pub(crate) fn seed(&self) -> u64 {
+        static DRAWN: LazyLock<u64> =
+            LazyLock::new(|| RandomState::new().hash_one(()) % DRAWN_SEEDS);
+        self.seed.unwrap_or_else(|| *DRAWN)
+    }
+
     /// Reads the card's file, if it has one. `None` without `--card`.
     pub(crate) fn choose(&self) -> Result<Option<Chosen>> {
         let Some(name) = self.card.clone() else {
             return super::of_enclosing_run().map(|_| None);
         };
-        let seed = self.seed.unwrap_or_else(|| RandomState::new().hash_one(()) % DRAWN_SEEDS);
-        Ok(Some(Chosen { card: Card { seed, ..super::load(&name)? }, name }))
+        Ok(Some(Chosen { card: Card { seed: self.seed(), ..super::load(&name)? }, name }))
     }
 }
 

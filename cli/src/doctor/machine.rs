@@ -1,6 +1,7 @@
 //! What can be learnt of the machine without running a program.
 
 use super::Verdict::{self, Broken, Fine, Warning};
+use crate::roce::own_command;
 use crate::runtime::{Fabric, Library};
 use rustix::process::{Resource, getrlimit};
 use std::fs;
@@ -64,4 +65,21 @@ pub(super) fn direct_copies() -> Verdict {
              sysctl kernel.yama.ptrace_scope=0",
         ),
     }
+}
+
+pub(super) fn clusters() -> Verdict {
+    let attempt = || -> anyhow::Result<_> {
+        let mut run = own_command("run")?;
+        Ok(run
+            .args(["--hosts", "a", "--"])
+            .arg(std::env::current_exe()?)
+            .arg("--version")
+            .output()?)
+    };
+    let complaint = match attempt() {
+        Ok(output) if output.status.success() => return Fine("`--hosts` works".into()),
+        Ok(output) => String::from_utf8_lossy(&output.stderr).replace("softcm: ", ""),
+        Err(error) => format!("{error:#}"),
+    };
+    Warning(complaint, "Only `--hosts` and `--own-network` need this.")
 }

@@ -29,12 +29,13 @@ enum Verdict {
 
 type Check = (&'static str, fn() -> Verdict);
 
-const CHECKS: [Check; 8] = [
+const CHECKS: [Check; 9] = [
     ("runtime folder", machine::runtime_folder),
     ("library", machine::library),
     ("/proc", machine::proc_file_system),
     ("descriptors", machine::descriptors),
     ("direct copies", machine::direct_copies),
+    ("clusters", machine::clusters),
     ("rdma-core", self_test::rdma_core),
     ("device", self_test::device),
     ("self-test", self_test::ping),

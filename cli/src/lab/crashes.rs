@@ -7,6 +7,7 @@
 
 use std::collections::{HashMap, HashSet};
 
+use softcm_lab::cluster::{HostName, process_name};
 use softcm_lab::fault::distinct_name;
 use softcm_lab::text::{printable, shell_word};
 use softcm_lab::trace::{CRASH_SIGNALS, Frame};
@@ -16,8 +17,8 @@ use softcm_report::os_names::signal_name;
 pub(super) struct Crashes {
     /// The command line of each process that has used RDMA, in order of first use.
     commands: Vec<Vec<String>>,
-    /// Each pid's index in `commands`.
-    positions: HashMap<u32, usize>,
+    /// Each pid's index in `commands`, and its host.
+    positions: HashMap<u32, (usize, Option<HostName>)>,
     /// Each process's latest crash signal, and where it was raised.
     last_signals: HashMap<u32, (i32, Vec<Frame>)>,
     reported: HashSet<u32>,
@@ -31,8 +32,8 @@ pub(super) struct Crash {
 }
 
 impl Crashes {
-    pub(super) fn note_process(&mut self, pid: u32, command: &[String]) {
-        self.positions.insert(pid, self.commands.len());
+    pub(super) fn note_process(&mut self, pid: u32, command: &[String], host: Option<HostName>) {
+        self.positions.insert(pid, (self.commands.len(), host));
         self.commands.push(command.to_vec());
         self.last_signals.remove(&pid);
         self.reported.remove(&pid);
@@ -57,15 +58,12 @@ impl Crashes {
         let fault = self.last_signals.remove(&pid).filter(|(faulted, _)| *faulted == signal);
         let (frames, signal) = (fault.unwrap_or_default().1, signal_name(signal));
         let mut report = match position {
-            Some(position) => {
+            Some((position, host)) => {
                 let commands: Vec<_> = self.commands.iter().map(Vec::as_slice).collect();
-                let name = printable(&distinct_name(&commands, position));
+                let name = process_name(&printable(&distinct_name(&commands, position)), pid, host);
                 let words: Vec<_> =
                     commands[position].iter().map(|word| shell_word(word.as_bytes())).collect();
-                format!(
-                    "{name} (pid {pid}) died of {signal}\n  Its command was: {}",
-                    words.join(" ")
-                )
+                format!("{name} died of {signal}\n  Its command was: {}", words.join(" "))
             }
             None => format!("a process that had not used RDMA (pid {pid}) died of {signal}"),
         };

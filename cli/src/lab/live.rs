@@ -9,7 +9,7 @@ use softcm_lab::fault::{Counters, Rule, Selector};
 use softcm_lab::text::printable;
 use softcm_lab_agent::{Control, inherited_session};
 
-use super::options::seconds;
+use super::options::{check_rules, seconds};
 use crate::exit::{Exit, print};
 use crate::runtime::Fabric;
 
@@ -41,7 +41,7 @@ These work inside `softcm run --lab`, and inside a run with any other flag of th
 enum Action {
     /// Add rules, whose occurrences are counted from now
     Add {
-        /// ACTION:POINT[@N][ on DEVICE][ port N][ after MARK][ in PROCESS]
+        /// ACTION:POINT[@N][ host NAME][ on DEVICE][ port N][ after MARK][ in PROCESS]
         #[arg(required = true, value_name = "RULE")]
         rules: Vec<Rule>,
     },
@@ -90,9 +90,12 @@ fn add(control: &Control, rules: &[Rule]) -> Result<()> {
         !rules.iter().any(|rule| rule.process.as_ref().is_some_and(Selector::has_ordinal)),
         "only a rule that the run starts with can name a process by #K; give it there, with 'after MARK'"
     );
+    check_rules(rules, control.cluster())?;
     rules.iter().try_for_each(|rule| control.add(rule)).context("cannot add the rule")?;
     // A message is counted at its receiver only if that process knows the rule.
-    announce(Fabric::shared(None)?.registry(), PATIENCE);
+    for fabric in Fabric::shared(None)?.whole_cluster() {
+        announce(fabric.registry(), PATIENCE);
+    }
     Ok(())
 }
 

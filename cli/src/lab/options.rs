@@ -5,8 +5,10 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
+use softcm_lab::cluster::Plan;
 use softcm_lab::fault::{MAX_FILE_LEN, MAX_RULES, Rule, parse_file};
+use softcm_lab::text::printable;
 use softcm_lab::trace::Bug;
 
 use super::known;
@@ -14,7 +16,7 @@ use super::known;
 #[derive(clap::Args, Clone, Debug, Default, PartialEq)]
 #[command(next_help_heading = "Failure lab")]
 pub(crate) struct Options {
-    /// Inject a fault: ACTION:POINT[@N][ on DEVICE][ port N][ after MARK][ in PROCESS], such as
+    /// Inject a fault: ACTION:POINT[@N][ host NAME][ on DEVICE][ port N][ after MARK][ in PROCESS], such as
     /// drop:RTU, kill:REP or fail=ENOMEM:ibv_create_qp@2. May be repeated
     #[arg(long, value_name = "RULE")]
     fault: Vec<Rule>,
@@ -47,7 +49,7 @@ pub(crate) struct Options {
     pub(super) require_rdma: bool,
 
     /// Give the run a network namespace, and so TCP ports, of its own
-    #[arg(long, requires = "private", conflicts_with = "roce")]
+    #[arg(long, requires = "private", conflicts_with_all = ["roce", "hosts"])]
     pub(super) own_network: bool,
 
     /// Let `softcm fault` and `softcm mark` work inside the run, as any of these flags does
@@ -119,6 +121,14 @@ impl Options {
         ensure!(rules.len() <= MAX_RULES, "a run has at most {MAX_RULES} fault rules");
         Ok(rules)
     }
+}
+
+/// Refuses a rule that names what the run does not have.
+pub(super) fn check_rules(rules: &[Rule], cluster: Option<&Plan>) -> Result<()> {
+    let refusal = |rule: &Rule| {
+        Some(format!("the rule '{rule}' cannot work: {}", rule.check(cluster).err()?))
+    };
+    rules.iter().find_map(refusal).map_or(Ok(()), |refusal| Err(anyhow!(printable(&refusal))))
 }
 
 fn read_rules(path: &Path) -> Result<Vec<Rule>> {

@@ -1,6 +1,6 @@
 //! `softcm run` with any of the lab's flags.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 use std::{fs, io};
@@ -8,6 +8,7 @@ use std::{fs, io};
 use anyhow::{Context, Result};
 use rustix::process::{Pid, getppid};
 use softcm_fabric::Folder;
+use softcm_lab::cluster::Plan;
 use softcm_lab::text::printable;
 use softcm_lab::trace::{Ending, Entry};
 use softcm_lab_agent::{SESSION_VARIABLE, Session, Settings, pid_namespace};
@@ -18,7 +19,7 @@ use tempfile::TempDir;
 use super::Options;
 use super::findings::Findings;
 use super::journal::{Journal, create_trace};
-use super::options::Level;
+use super::options::{Level, check_rules};
 use super::supervisor::{Supervisor, note};
 use super::tests_seen::Account;
 use crate::exit::{Exit, say};
@@ -44,11 +45,16 @@ pub(crate) struct Lab {
 
 impl Lab {
     /// `None` if `options` ask for nothing.
-    pub(crate) fn prepare(options: &Options, fabric: &Folder) -> Result<Option<Self>> {
+    pub(crate) fn prepare(
+        options: &Options,
+        fabric: &Folder,
+        cluster: Option<Plan>,
+    ) -> Result<Option<Self>> {
         if *options == Options::default() {
             return Ok(None);
         }
         let (rules, sweep_case) = (options.rules()?, options.sweep_case);
+        check_rules(&rules, cluster.as_ref())?;
         let (level, findings) = (options.level(), Findings::new(options.known.open()?));
         if options.own_network {
             softcm_os::own_network::enter().context(
@@ -64,6 +70,7 @@ impl Lab {
             survey_after: options.survey_after.clone(),
             sweep_rules: if sweep_case.is_some() { rules.len() } else { 0 },
             namespace: pid_namespace(),
+            cluster,
         };
         let open = || -> io::Result<_> {
             let folder = tempfile::Builder::new().prefix("lab-").tempdir_in(fabric.path())?;
@@ -87,6 +94,10 @@ impl Lab {
 
     pub(crate) fn set_environment(&self, command: &mut Command) {
         command.env(SESSION_VARIABLE, self.folder.path());
+    }
+
+    pub(crate) fn folder(&self) -> &Path {
+        self.folder.path()
     }
 
     pub(crate) fn supervise(mut self, child: &mut Supervised) -> Result<Exit> {

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use softcm_lab::trace::{Answer, Backtrace, Ending, Entry, Finding, Frame, Record};
 use softcm_lab_agent::{Session, ask_for_backtrace, now};
-use softcm_report::check::{Checker, Standstill, Thread, Wait};
+use softcm_report::check::{Checker, InFlight, Standstill, Thread, Wait};
 use softcm_report::explain::{Explainer, Report};
 
 use super::connections::Connections;
@@ -41,6 +41,7 @@ pub(super) struct Supervisor {
     level: Option<Level>,
     /// Only a sweep asks whether the run as a whole has stopped.
     standstill: Option<Standstill>,
+    in_flight: InFlight,
     checker: Checker,
     explainer: Explainer,
     symbols: Symbols,
@@ -67,6 +68,7 @@ impl Supervisor {
             trace_failure: None,
             level,
             standstill: for_sweep.then(Standstill::default),
+            in_flight: InFlight::default(),
             checker: Checker::default(),
             explainer: Explainer::new(level == Some(Level::All)),
             symbols: Symbols::default(),
@@ -149,7 +151,12 @@ impl Supervisor {
         let findings = self.checker.feed(&record);
         match record.entry {
             Entry::Standing => self.backtrace_answer = Some(record.clone()),
-            Entry::Process { ref command } => self.crashes.note_process(record.pid, command),
+            Entry::Process { ref command, host } => {
+                self.crashes.note_process(record.pid, command, host)
+            }
+            Entry::ClusterChanged { change, is_over: false } => {
+                self.in_flight.note(change, record.time)
+            }
             Entry::Faulted { signal } => {
                 let mut frames = without_trampoline(self.checker.frames(record.pid, &record.stack));
                 self.symbols.name(&mut frames);
@@ -248,9 +255,10 @@ impl Supervisor {
             softcm_threads.extend(threads.softcm);
             hang = hang.or(self.checker.look(pid, threads.program, time).map(|found| (pid, found)));
         }
-        let standstill = self.standstill(softcm_threads, time);
+        let is_settled = !self.in_flight.may_arrive(time);
+        let standstill = self.standstill(softcm_threads, time).filter(|_| is_settled);
         let hang = match hang.or_else(|| self.checker.at_standstill(standstill.as_ref()?, time)) {
-            None => self.lost_wakeup(time)?,
+            None if is_settled => self.lost_wakeup(time)?,
             found => found,
         };
         let Some((pid, mut finding)) = hang.filter(|_| self.level.is_some()) else {

@@ -12,11 +12,11 @@ mod threads;
 
 use std::fs;
 
-pub(crate) use processes::{descendants, zombie_status};
+pub(crate) use processes::{descendants, is_stopped, zombie_status};
 pub(crate) use threads::{Threads, outer_tid, threads};
 
 /// The pids or thread ids in a folder of `/proc`.
-fn ids_in(folder: &str) -> impl Iterator<Item = u32> + use<> {
+pub(crate) fn ids_in(folder: &str) -> impl Iterator<Item = u32> + use<> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
 }

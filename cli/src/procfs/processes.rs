@@ -31,3 +31,10 @@ pub(crate) fn descendants(excluded: &[u32]) -> Vec<u32> {
 pub(crate) fn zombie_status(pid: u32) -> Option<i32> {
     stat(pid)?.exit_code
 }
+
+/// Whether every thread of the process is stopped, or has ended.
+pub(crate) fn is_stopped(pid: u32) -> bool {
+    let is_at_rest = |stat: Stat| matches!(stat.state, 'T' | 't') || is_dead(stat.state);
+    ids_in(&format!("/proc/{pid}/task"))
+        .all(|tid| Stat::from_file(format!("/proc/{pid}/task/{tid}/stat")).map_or(true, is_at_rest))
+}

@@ -7,11 +7,13 @@ pub(crate) use environment::{prepend_option, set_environment};
 pub(crate) use program::locate;
 
 use crate::card::{self, Chosen};
+use crate::cluster::{self, Running};
 use crate::exit::{CannotStart, Exit, say};
 use crate::lab::{self, Lab};
 use crate::runtime::{Fabric, FabricName, LIBRARY_BYTES, Library};
 use crate::supervised::Supervised;
 use anyhow::Result;
+use softcm_cluster::Member;
 use softcm_os::launch::{pass_on_inheritance, raise_limits};
 use softcm_roce::ROCE_VARIABLE;
 use softcm_roce::gateway::Hold;
@@ -31,17 +33,20 @@ pub(crate) struct Run {
 
     /// Meet only the runs that give the same NAME [default: the fabric of the enclosing run, or
     /// else your default one]
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", conflicts_with = "hosts")]
     fabric: Option<FabricName>,
 
     /// Reach other hosts by RoCEv2, on UDP port 4791 of this local IPv4 or IPv6 address. RoCE has no
     /// authentication: use it on a network that you trust
-    #[arg(long, value_name = "ADDR")]
+    #[arg(long, value_name = "ADDR", conflicts_with = "hosts")]
     roce: Option<IpAddr>,
 
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true, value_hint = clap::ValueHint::CommandWithArguments)]
     command: Vec<OsString>,
+
+    #[command(flatten)]
+    cluster: cluster::Options,
 
     #[command(flatten)]
     card: card::Options,
@@ -56,6 +61,7 @@ Examples:
   softcm run --fabric demo -- rping -s -a 127.0.0.1
   softcm run --private -- cargo test
   softcm run --private --card strict -- ./test.sh
+  softcm run --hosts a,b,c --rails 2 -- ./test.sh
   softcm run --roce 192.0.2.1 -- rping -c -a 192.0.2.2
   softcm run --private --check --fault drop:RTU --time-scale 100 --trace run.jsonl -- ./test.sh
 
@@ -66,11 +72,18 @@ impl Run {
     pub(crate) fn run(self) -> Result<Exit> {
         explain_obstacle(&self.command[0])?;
         let card = self.card.choose()?;
+        let plan = self.cluster.plan()?;
+        let is_private = self.private || plan.is_some();
         raise_limits();
         let mut fabric =
-            if self.private { Fabric::private()? } else { Fabric::shared(self.fabric.as_ref())? };
+            if is_private { Fabric::private()? } else { Fabric::shared(self.fabric.as_ref())? };
         let library = Library::provide()?;
-        let lab = Lab::prepare(&self.lab, fabric.folder())?;
+        let enclosing_plan = || Member::of(fabric.folder()).map(|member| member.plan);
+        let lab = Lab::prepare(&self.lab, fabric.folder(), plan.clone().or_else(enclosing_plan))?;
+        let start = |plan| {
+            Running::start(plan, fabric.folder(), self.card.seed(), lab.as_ref().map(Lab::folder))
+        };
+        let cluster = plan.map(start).transpose()?;
 
         let mut command = Command::new(&self.command[0]);
         command.args(&self.command[1..]);
@@ -78,16 +91,19 @@ impl Run {
         card.iter().for_each(|card| card.set_environment(&mut command));
         lab.iter().for_each(|lab| lab.set_environment(&mut command));
         pass_on_inheritance(&mut command);
-        if self.private || self.fabric.is_some() {
+        if is_private || self.fabric.is_some() {
             // An enclosing run's address belongs to its fabric.
             command.env_remove(ROCE_VARIABLE);
         }
-        let join = |address| crate::roce::join(&mut command, fabric.folder(), address);
-        let mut gateway = self.roce.map(join).transpose()?;
+        let mut gateway = match Member::of(fabric.folder()) {
+            // A cluster keeps its own hosts on the network.
+            Some(_) if self.roce.is_none() => None,
+            _ => crate::roce::join(&mut command, fabric.registry(), self.roce)?,
+        };
 
         // With nothing to hold, clear up or report, this process becomes the command.
         let reports = lab.is_some() || card.as_ref().is_some_and(Chosen::has_seed);
-        if !self.private && gateway.is_none() && !reports && !library.dies_with_us() {
+        if !is_private && gateway.is_none() && !reports && !library.dies_with_us() {
             let source = command.exec();
             return Err(CannotStart { program: command.get_program().into(), source }.into());
         }
@@ -99,8 +115,9 @@ impl Run {
         };
         if exit != Exit::SUCCESS {
             card.iter().for_each(Chosen::tell_seed);
+            cluster.iter().for_each(Running::tell_seed);
         }
-        if child.left_descendants() {
+        if cluster.is_none() && child.left_descendants() {
             fabric.keep();
             gateway.iter_mut().for_each(Hold::leave_to_orphans);
         }
@@ -108,7 +125,7 @@ impl Run {
     }
 }
 
-fn explain_obstacle(name: &OsStr) -> Result<(), CannotStart> {
+pub(crate) fn explain_obstacle(name: &OsStr) -> Result<(), CannotStart> {
     match program::obstacle(name, LIBRARY_BYTES) {
         Some((path, obstacle)) if obstacle.is_fatal() => {
             return Err(CannotStart { program: path.into(), source: io::Error::other(obstacle) });

@@ -4,6 +4,7 @@ use super::leftovers::{self, Lease, PRIVATE_PREFIX, SHARED_PREFIX};
 use super::user_folder;
 use anyhow::{Context, Result, anyhow};
 use rustix::io::Errno;
+use softcm_cluster::Member;
 use softcm_fabric::{FABRIC_VARIABLE, Folder, LAYOUT_VERSION, Registry};
 use softcm_os::launch::network_cookie;
 use std::fs;
@@ -48,7 +49,7 @@ impl Fabric {
     /// The fabric with this name. With none, that of the enclosing run, or else the default one.
     pub(crate) fn shared(name: Option<&FabricName>) -> Result<Self> {
         if let (None, Some(folder)) = (name, Folder::inherited()) {
-            return Self::inherited(&folder).with_context(|| {
+            return Self::at(&folder).with_context(|| {
                 format!("cannot use the fabric that {FABRIC_VARIABLE} names, {:?}", folder.path())
             });
         }
@@ -57,7 +58,8 @@ impl Fabric {
         user_folder::first_usable(|runtime_folder| Self::in_folder(runtime_folder, &name, false))
     }
 
-    fn inherited(folder: &Folder) -> Result<Self> {
+    /// One that something else keeps.
+    pub(crate) fn at(folder: &Folder) -> Result<Self> {
         user_folder::check_private(folder.path())?;
         let registry = Registry::open(folder).map_err(explain)?;
         Ok(Self { registry, is_removed_on_drop: false, _lease: None })
@@ -73,6 +75,13 @@ impl Fabric {
             }
         })?;
         Ok(Self { registry, is_removed_on_drop: is_private, _lease: Some(lease) })
+    }
+
+    /// This fabric or, if it is a host of a cluster, the fabric of every host that has power.
+    pub(crate) fn whole_cluster(self) -> Vec<Self> {
+        let Some(member) = Member::of(self.folder()) else { return vec![self] };
+        let open = |(_, host)| Self::at(&member.fabric_of(self.folder(), host)).ok();
+        member.plan.all().filter_map(open).collect()
     }
 
     pub(crate) fn registry(&self) -> &Registry {

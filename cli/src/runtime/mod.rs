@@ -7,3 +7,4 @@ mod user_folder;
 
 pub(crate) use fabric::{Fabric, FabricName};
 pub(crate) use library::{BYTES as LIBRARY_BYTES, Library};
+pub(crate) use user_folder::make_private;

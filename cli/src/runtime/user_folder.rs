@@ -45,7 +45,7 @@ fn check_place(place: &Path) -> Result<()> {
 }
 
 /// Makes a folder for this user alone, or checks that it is one.
-pub(super) fn make_private(folder: &Path) -> Result<()> {
+pub(crate) fn make_private(folder: &Path) -> Result<()> {
     match DirBuilder::new().mode(OWNER_ONLY).create(folder) {
         // Whatever the umask.
         Ok(()) => Ok(fs::set_permissions(folder, Permissions::from_mode(OWNER_ONLY))?),

@@ -14,10 +14,10 @@ mod settings;
 pub use announce::announce;
 pub use folder::{FABRIC_VARIABLE, Folder};
 pub use link::{CmMessage, Links, Record, announce_to, listen};
-pub use network::{Network, NetworkChange, View, default_gid, gid_of};
+pub use network::{GidTable, Network, NetworkChange, View, default_gid, gid_of};
 pub use poller::{Poller, Source};
 pub use registry::{
-    DEFAULT_DEVICE, DeviceEntry, DeviceError, LAYOUT_VERSION, MAX_DEVICES, MAX_PROCESSES, Outage,
-    ProcessId, Registry,
+    Attachment, DEFAULT_DEVICE, DeviceEntry, DeviceError, LAYOUT_VERSION, MAX_DEVICES,
+    MAX_PROCESSES, Outage, ProcessId, Registry,
 };
 pub use settings::Settings;

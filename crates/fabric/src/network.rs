@@ -1,5 +1,9 @@
 //! The host's addresses, which are the device's GIDs, and the routes from them.
 
+mod gid_tables;
+
+pub use gid_tables::GidTable;
+
 use crate::interfaces::{Interfaces, LOOPBACK_INTERFACE};
 use crate::registry::GidIndices;
 use crate::{Poller, Registry, Settings, Source};
@@ -10,8 +14,8 @@ use softcm_os::netlink::{self, Address, Hop, Interface, News};
 use softcm_sync::atomic::AtomicBool;
 use softcm_sync::atomic::Ordering::SeqCst;
 use softcm_sync::{Arc, Mutex, MutexGuard};
+use softcm_verbs::LinkState;
 use softcm_verbs::limits::GID_TABLE_LEN;
-use softcm_verbs::{GidEntry, LinkState};
 use std::collections::VecDeque;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::sync::OnceLock;
@@ -48,6 +52,9 @@ pub enum NetworkChange {
     /// An interface under the port, with these GIDs, has a new state.
     Link(LinkState, LinkGids),
     PortLink(LinkState),
+    /// The interface with this index has gained or lost an address.
+    InterfaceGids(u32),
+    InterfaceLink(u32, LinkState),
 }
 
 /// The GIDs of one interface.
@@ -80,6 +87,10 @@ pub struct View {
     checked: Option<Instant>,
     /// GIDs from index 1 on. An address keeps its index while it exists.
     addresses: Vec<Option<Address>>,
+    /// Each address's index in the table of a device that belongs to its interface.
+    indices_on_interface: FxHashMap<Address, u8>,
+    /// Whether changes are reported for such devices too.
+    follows_each_interface: bool,
     shared_indices: Option<GidIndices>,
     /// The latest addresses to have gone.
     departed: VecDeque<IpAddr>,
@@ -194,6 +205,8 @@ impl View {
             is_stale: true,
             checked: None,
             addresses: Vec::new(),
+            indices_on_interface: FxHashMap::default(),
+            follows_each_interface: false,
             shared_indices: None,
             departed: VecDeque::new(),
             interfaces: Interfaces::default(),
@@ -299,6 +312,7 @@ impl View {
 
     fn add_at(&mut self, position: usize, address: Address) {
         self.set(position, Some(address));
+        self.number_on_interface(address);
         self.departed.retain(|ip| *ip != address.ip);
         self.interfaces.note_address(address);
         self.note_gid_change(address);
@@ -308,6 +322,7 @@ impl View {
         let position = self.addresses.iter().position(|entry| *entry == Some(address));
         let Some(position) = position.filter(|_| !LOOPBACK.contains(&address)) else { return };
         self.set(position, None);
+        self.indices_on_interface.remove(&address);
         if self.gid_index(address.ip, 0).is_none() {
             self.departed.truncate(MAX_ADDRESSES);
             self.departed.push_front(address.ip);
@@ -316,7 +331,12 @@ impl View {
         self.note_gid_change(address);
     }
 
+    fn note_for_interface(&mut self, change: NetworkChange) {
+        self.changes.extend(self.follows_each_interface.then_some(change));
+    }
+
     fn note_gid_change(&mut self, address: Address) {
+        self.note_for_interface(NetworkChange::InterfaceGids(address.interface));
         if self.interfaces.is_under_port(address.interface) {
             self.changes.push(NetworkChange::GidTable);
         }
@@ -327,6 +347,9 @@ impl View {
         let before = self.interfaces.link_of(index);
         self.interfaces.update(interface);
         let link = self.interfaces.link_of(index);
+        if link != before {
+            self.note_for_interface(NetworkChange::InterfaceLink(index, link));
+        }
         // An unused port that stays up has lost nothing.
         let matters = link == LinkState::Up || self.interfaces.port_link() != LinkState::Up;
         if link != before && matters && self.interfaces.is_under_port(index) {
@@ -344,6 +367,7 @@ impl View {
         let orphans: Vec<_> = addresses.filter(|address| address.interface == index).collect();
         orphans.into_iter().for_each(|address| self.remove(address));
         self.interfaces.remove(index);
+        self.note_for_interface(NetworkChange::InterfaceLink(index, LinkState::Disabled));
     }
 
     fn review_port(&mut self) {
@@ -390,29 +414,19 @@ impl View {
         }
     }
 
-    /// The GID at `index` for the device with this GUID.
-    pub fn gid_value(&self, guid: u64, index: u32) -> Option<Ipv6Addr> {
-        let address = self.address_at(index)?;
-        Some(if index == 0 { default_gid(guid) } else { gid_of(address.ip) })
+    /// Changes of this interface are reported from now on. Returns the state that they start from.
+    pub fn follow_interface(&mut self, index: u32) -> LinkState {
+        self.follows_each_interface = true;
+        self.interface(index).map_or(LinkState::Disabled, |_| self.interfaces.link_of(index))
     }
 
-    pub fn gid(&self, guid: u64, index: u32) -> Option<GidEntry> {
-        let (gid, interface) = (self.gid_value(guid, index)?, self.address_at(index)?.interface);
-        let name = self.interface(interface).map_or("lo", |interface| &interface.name);
-        Some(GidEntry { gid, interface, interface_name: name.to_owned() })
+    pub fn interface_named(&self, name: &str) -> Option<&Interface> {
+        let mut all = self.interfaces.indices().into_iter().filter_map(|it| self.interface(it));
+        all.find(|interface| interface.name == name)
     }
 
     pub fn interface(&self, index: u32) -> Option<&Interface> {
         self.interfaces.get(index)
-    }
-
-    /// The first address of the same family as `like`.
-    pub fn main_address(&self, like: IpAddr) -> Option<IpAddr> {
-        self.addresses
-            .iter()
-            .flatten()
-            .map(|address| address.ip)
-            .find(|ip| ip.is_ipv4() == like.is_ipv4())
     }
 
     /// The same for the next hop to `destination` as [`netlink::knows_neighbour`].

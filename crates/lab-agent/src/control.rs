@@ -2,6 +2,7 @@
 
 use crate::{Session, now, pid_namespace};
 use rustix::fs::{FlockOperation, flock};
+use softcm_lab::cluster::Plan;
 use softcm_lab::fault::{Counters, Rule};
 use softcm_lab::trace::{Entry, Record};
 use std::fs::File;
@@ -44,11 +45,7 @@ impl Control {
     pub fn mark(&self, name: &str) -> io::Result<()> {
         let mut marks = self.lock_marks()?;
         marks.write_all(format!("{name}\n").as_bytes())?;
-        if self.0.settings.records {
-            let (pid, entry) = (std::process::id(), Entry::Mark { name: name.to_owned() });
-            let (time, namespace, stack) = (now(), pid_namespace(), Vec::new());
-            self.0.append(&Record { time, pid, namespace, tid: pid, entry, stack }.to_line());
-        }
+        self.record(Entry::Mark { name: name.to_owned() });
         let is_named = |mark: &Option<String>| mark.as_deref() == Some(name);
         for (_, counters) in self.0.rules().filter(|(rule, _)| is_named(&rule.scope.after)) {
             counters.mark();
@@ -57,6 +54,19 @@ impl Control {
             self.0.begin_survey();
         }
         Ok(())
+    }
+
+    /// Adds to the journal, if the run has one.
+    pub fn record(&self, entry: Entry) {
+        if self.0.settings.records {
+            let (time, pid, namespace, stack) =
+                (now(), std::process::id(), pid_namespace(), Vec::new());
+            self.0.append(&Record { time, pid, namespace, tid: pid, entry, stack }.to_line());
+        }
+    }
+
+    pub fn cluster(&self) -> Option<&Plan> {
+        self.0.settings.cluster.as_ref()
     }
 
     fn lock_marks(&self) -> io::Result<File> {

@@ -3,8 +3,10 @@
 use crate::Lab;
 use crate::places::Subject;
 use rustix::process::{Signal, getpid, kill_process};
+use softcm_cluster::Request;
 use softcm_cm_core::Errno;
 use softcm_fabric::{DeviceError, Registry, announce};
+use softcm_lab::cluster::HostName;
 use softcm_lab::fault::{Action, Firing, Point};
 use softcm_lab::trace::{Entry, Object};
 use softcm_verbs::{Plug, WorkFault};
@@ -80,6 +82,12 @@ impl Lab {
             Action::AddrChange => change(&Registry::change_address),
             Action::PortDown => change(&|it, name| it.take_port_down(name, None)),
             Action::PortFlap(time) => change(&|it, name| it.take_port_down(name, Some(time))),
+            Action::PortUp => change(&Registry::bring_port_up),
+            Action::Cluster(change) => {
+                let change = change.fired_on(self.host_name().unwrap_or(HostName::HEAD));
+                // The keeper tells the user what it cannot do.
+                let _ = Request::Fault(change).ask(registry.folder());
+            }
             Action::Unreachable => drop(self.session.neighbour_changes().fetch_add(1, SeqCst)),
             // `pass` and `messages.rs` carry these out, as each changes what happens at its point.
             Action::Drop | Action::Duplicate | Action::Delay(_) | Action::Burst(_) => return,

@@ -36,6 +36,7 @@ use connection::ToSupervisor;
 use rustix::thread::{NanosleepRelativeResult, Timespec, nanosleep};
 use softcm_cm_core::IdNumber;
 use softcm_fabric::{Folder, ProcessId};
+use softcm_lab::cluster::{HostName, HostNumber};
 use softcm_lab::fault::Origin;
 use softcm_lab::trace::Entry;
 use softcm_node::Node;
@@ -66,7 +67,7 @@ pub struct Joined {
 pub fn join(folder: &Folder) -> rustix::io::Result<Joined> {
     let mut lab = None;
     let joining = Node::join(folder, |process| {
-        lab = Lab::join(process)?;
+        lab = Lab::join(process, folder)?;
         Ok(lab.map(|lab| lab as _))
     })?;
     lab.map_or(Ok(()), |lab| lab.start(joining.node.clone()))?;
@@ -79,6 +80,8 @@ struct Lab {
     rules: rules::Rules,
     origin: Origin,
     process: ProcessId,
+    /// `None` outside a cluster.
+    host: Option<(HostNumber, HostName)>,
     pid: u32,
     node: OnceLock<Arc<Node>>,
     /// To the thread that holds messages back, if a rule needs one.
@@ -108,7 +111,7 @@ struct Lab {
 
 impl Lab {
     /// `None` outside a session, or once it is over. Like its node, a lab is never freed.
-    fn join(process: ProcessId) -> rustix::io::Result<Option<&'static Self>> {
+    fn join(process: ProcessId, fabric: &Folder) -> rustix::io::Result<Option<&'static Self>> {
         let session: &Session = match inherited_session().map(Session::open) {
             None => return Ok(None),
             Some(Err(error)) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
@@ -135,6 +138,7 @@ impl Lab {
             rules: rules::Rules::default(),
             origin: rules::origin(),
             process,
+            host: softcm_cluster::Member::of(fabric).map(|member| (member.number, member.name)),
             pid: std::process::id(),
             node: OnceLock::new(),
             held: OnceLock::new(),
@@ -156,7 +160,7 @@ impl Lab {
             troubles: Mutex::new(trouble::Troubles::default()),
             regions: Mutex::new(trouble::Regions::default()),
         }));
-        lab.record(Entry::Process { command });
+        lab.record(Entry::Process { command, host: lab.host_name() });
         if lab.origin == Origin::Child {
             lab.record(Entry::Forked);
         }
@@ -184,6 +188,14 @@ impl Lab {
 
     fn node(&self) -> &Node {
         self.node.get().expect("a node starts its lab before it does anything else")
+    }
+
+    fn host_name(&self) -> Option<HostName> {
+        self.host.map(|(_, name)| name)
+    }
+
+    fn host_number(&self) -> HostNumber {
+        self.host.map_or(HostNumber::HEAD, |(number, _)| number)
     }
 
     /// Whether the checker is on.

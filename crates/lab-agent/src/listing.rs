@@ -29,12 +29,13 @@ const QUESTION: u8 = b'?';
 /// Every live process, with what it holds if it answered within `patience`.
 pub fn list(registry: &Registry, patience: Duration) -> Vec<ListedProcess> {
     let mut listed = Vec::new();
+    let host = softcm_cluster::Member::of(registry.folder()).map(|member| member.name);
     for (process, pid, answer) in ask_everyone(registry, QUESTION, patience) {
         if answer.is_some() || registry.is_alive(process) {
             let answered = answer.is_some();
             let (command, holdings) = answer
                 .unwrap_or_else(|| (command::current_line(&pid.to_string()), Holdings::default()));
-            listed.push(ListedProcess { pid, command, answered, holdings });
+            listed.push(ListedProcess { host, pid, command, answered, holdings });
         }
     }
     listed

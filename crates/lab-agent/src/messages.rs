@@ -5,9 +5,11 @@
 
 use crate::Lab;
 use crate::places;
+use crate::session::Member;
 use softcm_cm_core::host::Envelope;
 use softcm_fabric::ProcessId;
 use softcm_hooks::Direction;
+use softcm_lab::cluster::Place;
 use softcm_lab::fault::{Action, Firing, Point};
 use softcm_lab::trace::{Entry, Way};
 use softcm_os::threads;
@@ -79,8 +81,11 @@ impl Lab {
             return 1;
         }
         self.survey_message(&mad, leaving);
+        let other_host = || self.host.and(Place::of(transit.envelope.destination));
+        let receiver = (receiver.map(|process| Member::Process(self.host_number(), process)))
+            .or_else(|| other_host().map(|place| Member::Host(place.host)));
         let is_left_to_receiver =
-            |rule| leaving && receiver.is_some_and(|process| self.session.applies(rule, process));
+            |rule| leaving && receiver.is_some_and(|member| self.session.applies(rule, member));
         let [from, to] =
             [mad.message.sender(), mad.message.receiver()].map(|id| id.map_or(0, |id| id.0));
 

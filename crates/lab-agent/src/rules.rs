@@ -2,6 +2,7 @@
 
 use crate::Lab;
 use crate::places::Subject;
+use crate::session::Member;
 use rustix::io::{Errno, Result};
 use softcm_lab::fault::{Firing, Origin, Point, Rule, Schedule};
 use softcm_os::{command, guest};
@@ -44,8 +45,10 @@ impl Lab {
             }
             let (rule, counters) =
                 (&*Box::leak(Box::new(rule)), &self.session.counters()[position]);
-            if schedule.add(position, rule, counters, (command::line(), self.origin)) {
-                self.session.enrol(self.process, position);
+            let is_here = rule.scope.host.is_none_or(|host| Some(host) == self.host_name());
+            if is_here && schedule.add(position, rule, counters, (command::line(), self.origin)) {
+                self.session.enrol(Member::Process(self.host_number(), self.process), position);
+                self.session.enrol(Member::Host(self.host_number()), position);
                 self.rules.has_posting_point.fetch_or(rule.point.is_posting(), Relaxed);
             }
             self.rules.epoch.store(position + 1, Release);

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use softcm_abi::{WcStatus, ibv_wc};
 use softcm_fabric::Folder;
 use softcm_fabric::{MAX_PROCESSES, ProcessId};
+use softcm_lab::cluster::{HostNumber, Plan};
 use softcm_lab::fault::{Counters, MAX_RULES_ADDED, Rule};
 use softcm_os::descriptors::Hidden;
 use softcm_os::mapping::Mapping;
@@ -47,16 +48,17 @@ mod at {
     pub(crate) const HAS_COMPLETED_WORK: usize = 6;
     pub(crate) const SURVEY_BEGUN: usize = 7;
     pub(crate) const COUNTERS: usize = 8;
-    pub(crate) const MEMBERS: usize = COUNTERS + MAX_RULES_ADDED * size_of::<Counters>() / 8;
-    /// A process's id, and a bit for each rule that applies to it.
-    pub(crate) const MEMBER_WORDS: usize = 1 + MAX_RULES_ADDED / 64;
-    pub(crate) const RULE_ENDS: usize = MEMBERS + MAX_PROCESSES as usize * MEMBER_WORDS;
+    pub(crate) const RULE_ENDS: usize = COUNTERS + MAX_RULES_ADDED * size_of::<Counters>() / 8;
     /// The rules' texts, each padded with spaces to whole words. `RULE_ENDS` says where each ends.
     pub(crate) const RULE_TEXTS: usize = RULE_ENDS + MAX_RULES_ADDED;
     pub(crate) const RULE_TEXTS_END: usize = RULE_TEXTS + RULE_TEXT_BYTES / 8;
     /// How many counters of recurring troubles have been given out, and then those counters.
     pub(crate) const TROUBLES: usize = RULE_TEXTS_END;
-    pub(crate) const END: usize = TROUBLES + 1 + TROUBLE_COUNTERS;
+    /// For each host, a member for each of its processes, and a last one for all of them together.
+    pub(crate) const MEMBERS: usize = TROUBLES + 1 + TROUBLE_COUNTERS;
+    /// A process's id, and a bit for each rule that applies to it.
+    pub(crate) const MEMBER_WORDS: usize = 1 + MAX_RULES_ADDED / 64;
+    pub(crate) const HOST_WORDS: usize = (MAX_PROCESSES as usize + 1) * MEMBER_WORDS;
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -76,6 +78,21 @@ pub struct Settings {
     pub sweep_rules: usize,
     /// The supervisor's pid namespace.
     pub namespace: u64,
+    pub cluster: Option<Plan>,
+}
+
+impl Settings {
+    fn shared_words(&self) -> usize {
+        at::MEMBERS + self.cluster.as_ref().map_or(1, |plan| plan.all().count()) * at::HOST_WORDS
+    }
+}
+
+/// Whom a rule may apply to. Outside a cluster, the only host is the head.
+#[derive(Clone, Copy)]
+pub(crate) enum Member {
+    Process(HostNumber, ProcessId),
+    /// Any process of the host.
+    Host(HostNumber),
 }
 
 pub struct Session {
@@ -113,7 +130,12 @@ pub fn pid_namespace() -> u64 {
 impl Session {
     /// Fills an empty folder. The caller is the journal's reader for as long as it keeps this.
     pub fn create(folder: &Path, settings: &Settings) -> io::Result<Self> {
-        fs::write(folder.join(SHARED), vec![0; at::END * 8])?;
+        // Most members of a cluster's other hosts are never used, so they take space only when they are.
+        fs::write(folder.join(SHARED), vec![0; (at::MEMBERS + at::HOST_WORDS) * 8])?;
+        fs::File::options()
+            .write(true)
+            .open(folder.join(SHARED))?
+            .set_len(settings.shared_words() as u64 * 8)?;
         fs::write(folder.join(JOURNAL), [])?;
         fs::write(folder.join(SETTINGS), serde_json::to_vec(settings)?)?;
         let session = Self::open(folder)?;
@@ -125,13 +147,14 @@ impl Session {
         let folder = Folder::at(folder);
         let open = |name, flags| folder.open_file(name, flags);
         let settings = io::read_to_string(fs::File::from(open(SETTINGS, OFlags::RDONLY)?))?;
-        let shared = open(SHARED, OFlags::RDWR)?;
-        if rustix::fs::fstat(&shared)?.st_size as u64 != at::END as u64 * 8 {
+        let settings: Settings = serde_json::from_str(&settings)?;
+        let (shared, words) = (open(SHARED, OFlags::RDWR)?, settings.shared_words());
+        if rustix::fs::fstat(&shared)?.st_size as u64 != words as u64 * 8 {
             return Err(rustix::io::Errno::PROTO.into());
         }
         Ok(Self {
-            settings: serde_json::from_str(&settings)?,
-            shared: Mapping::of_file(shared, at::END)?,
+            settings,
+            shared: Mapping::of_file(shared, words)?,
             journal: Hidden::open(|| open(JOURNAL, OFlags::WRONLY | OFlags::APPEND))?,
             folder,
         })
@@ -147,7 +170,7 @@ impl Session {
 
     /// One for each rule, in order.
     pub fn counters(&self) -> &[Counters] {
-        let words = &self.shared.atomics()[at::COUNTERS..at::MEMBERS];
+        let words = &self.shared.atomics()[at::COUNTERS..at::RULE_ENDS];
         // SAFETY: `Counters` is a C structure of 64-bit atomics, and there is room for this many.
         unsafe { std::slice::from_raw_parts(words.as_ptr().cast(), MAX_RULES_ADDED) }
     }
@@ -191,9 +214,14 @@ impl Session {
         (0..self.rule_epoch()).filter_map(rule)
     }
 
-    fn member(&self, process: ProcessId) -> &[AtomicU64] {
-        let first = at::MEMBERS + process.slot() as usize * at::MEMBER_WORDS;
-        &self.shared.atomics()[first..][..at::MEMBER_WORDS]
+    /// The member's words, and what the first must be. `None` for a host that the run lacks.
+    fn member(&self, member: Member) -> Option<(&[AtomicU64], u64)> {
+        let (host, slot, id) = match member {
+            Member::Process(host, process) => (host, process.slot(), process.0),
+            Member::Host(host) => (host, MAX_PROCESSES, 0),
+        };
+        let first = at::MEMBERS + host.index() * at::HOST_WORDS + slot as usize * at::MEMBER_WORDS;
+        Some((self.shared.atomics().get(first..first + at::MEMBER_WORDS)?, id.into()))
     }
 
     /// How many rules have been added. The count only grows, and a rule never changes.
@@ -238,21 +266,22 @@ impl Session {
         String::from_utf8(text).ok()?.trim_end().parse().ok()
     }
 
-    /// Notes that the rule at `position` applies to `process`.
-    pub(crate) fn enrol(&self, process: ProcessId, position: usize) {
-        let member = self.member(process);
-        if member[0].load(Relaxed) != u64::from(process.0) {
-            member.iter().for_each(|word| word.store(0, Relaxed));
+    /// Notes that the rule at `position` applies to `member`.
+    pub(crate) fn enrol(&self, member: Member, position: usize) {
+        let Some((words, id)) = self.member(member) else { return };
+        if words[0].load(Relaxed) != id {
+            words.iter().for_each(|word| word.store(0, Relaxed));
         }
-        member[1 + position / 64].fetch_or(1 << (position % 64), Relaxed);
-        member[0].store(process.0.into(), Release);
+        words[1 + position / 64].fetch_or(1 << (position % 64), Relaxed);
+        words[0].store(id, Release);
     }
 
-    /// Whether `process` is of this run, and the rule with this index applies to it.
-    pub(crate) fn applies(&self, rule: usize, process: ProcessId) -> bool {
-        let member = self.member(process);
-        member[0].load(Acquire) == u64::from(process.0)
-            && member[1 + rule / 64].load(Relaxed) >> (rule % 64) & 1 == 1
+    /// Whether `member` is of this run, and the rule with this index applies to it.
+    pub(crate) fn applies(&self, rule: usize, member: Member) -> bool {
+        self.member(member).is_some_and(|(words, id)| {
+            words[0].load(Acquire) == id
+                && words[1 + rule / 64].load(Relaxed) >> (rule % 64) & 1 == 1
+        })
     }
 
     /// Adds a whole line, and never waits. Async-signal-safe, and no cancellation point.

@@ -1,15 +1,17 @@
 //! What `softcm ls` shows.
 
 use std::collections::BTreeMap;
-use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
+use crate::cluster::HostName;
 use crate::fault::program_name;
 use crate::text::printable;
 
 #[derive(Debug, Serialize)]
 pub struct ListedProcess {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub host: Option<HostName>,
     pub pid: u32,
     pub command: Vec<String>,
     /// Whether it answered in time. A stopped process does not.
@@ -45,10 +47,11 @@ pub struct ListedQp {
     pub peer_qp: Option<u32>,
 }
 
-/// An address by which the fabric has joined the network.
+/// A way by which the fabric has joined the network.
 #[derive(Debug)]
 pub struct ListedAddress {
-    pub address: IpAddr,
+    /// The address of `--roce`, the name of a host, or `interfaces` for the devices on those.
+    pub address: String,
     pub counters: Vec<(&'static str, u64)>,
 }
 
@@ -64,19 +67,21 @@ impl ListedAddress {
 
 pub fn json(processes: &[ListedProcess], addresses: &[ListedAddress]) -> String {
     let counters = |listed: &ListedAddress| BTreeMap::from_iter(listed.counters.iter().copied());
-    let roce: BTreeMap<_, _> = addresses.iter().map(|it| (it.address, counters(it))).collect();
+    let roce: BTreeMap<_, _> = addresses.iter().map(|it| (&it.address, counters(it))).collect();
     format!("{:#}\n", serde_json::json!({ "processes": processes, "roce": roce }))
 }
 
 /// A row for each id and QP. An id in a handshake shows that state, which says more than its own.
 pub fn table(processes: &[ListedProcess], addresses: &[ListedAddress]) -> String {
-    let mut rows =
-        vec![["PID", "PROGRAM", "OBJECT", "TYPE", "STATE", "LOCAL", "PEER"].map(String::from)];
+    let mut rows = vec![
+        ["HOST", "PID", "PROGRAM", "OBJECT", "TYPE", "STATE", "LOCAL", "PEER"].map(String::from),
+    ];
     for process in processes {
         let mut add = |cells: [Option<String>; 5]| {
             let [a, b, c, d, e] = cells.map(|cell| printable(cell.as_deref().unwrap_or("-")));
             let program = printable(program_name(&process.command));
-            rows.push([process.pid.to_string(), program, a, b, c, d, e]);
+            let host = process.host.map(String::from).unwrap_or_default();
+            rows.push([host, process.pid.to_string(), program, a, b, c, d, e]);
         };
         if !process.answered {
             add([None, None, Some("(no answer)".into()), None, None]);
@@ -93,9 +98,14 @@ pub fn table(processes: &[ListedProcess], addresses: &[ListedAddress]) -> String
         }
     }
     let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
-    let widths: [usize; 7] = std::array::from_fn(|column| width(column).unwrap_or(0));
-    let line = |row: &[String; 7]| {
-        let cells = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  "));
+    let widths: [usize; 8] = std::array::from_fn(|column| width(column).unwrap_or(0));
+    let first_column = usize::from(processes.iter().all(|process| process.host.is_none()));
+    let line = |row: &[String; 8]| {
+        let cells = row
+            .iter()
+            .zip(widths)
+            .skip(first_column)
+            .map(|(cell, width)| format!("{cell:width$}  "));
         cells.collect::<String>().trim_end().to_owned() + "\n"
     };
     rows.iter().map(line).chain(addresses.iter().map(ListedAddress::line)).collect()

@@ -11,13 +11,13 @@ use softcm_cm_core::host::{
 };
 use softcm_cm_core::{CommId, DeviceId, Errno, PortSpace, Result};
 use softcm_fabric::ProcessId;
-use softcm_fabric::{CmMessage, Record};
+use softcm_fabric::{CmMessage, GidTable, Record};
 use softcm_hooks::{Attempt, Direction, Notice};
 use softcm_sync::atomic::AtomicU64;
 use softcm_sync::atomic::Ordering::Relaxed;
 use softcm_sync::{Arc, Mutex};
-use softcm_verbs::SharedEngine;
 use softcm_verbs::limits::GID_TABLE_LEN;
+use softcm_verbs::{Plug, SharedEngine};
 use softcm_wire::cm::MadBytes;
 use std::hash::{BuildHasher, RandomState};
 use std::net::{IpAddr, SocketAddr};
@@ -28,7 +28,7 @@ use zerocopy::IntoBytes;
 pub(crate) struct CmHost {
     pub common: Arc<Common>,
     pub engine: SharedEngine<VerbsHost>,
-    /// The device that the host's addresses belong to.
+    /// The device for the addresses of every interface that has none of its own.
     pub serving_device: Mutex<Option<DeviceId>>,
     random_keys: RandomState,
     random_draws: AtomicU64,
@@ -89,7 +89,7 @@ impl CmHost {
             Err(Errno::EADDRNOTAVAIL) => {
                 let network = self.common.network.view();
                 let has_route = (1..GID_TABLE_LEN)
-                    .filter_map(|index| network.gid(0, index))
+                    .filter_map(|index| network.gid(GidTable::HOST, index))
                     .any(|entry| entry.interface == scope && entry.gid.is_unicast_link_local());
                 if has_route { Resolution::Silent } else { Resolution::Refused(Errno::ENETUNREACH) }
             }
@@ -112,7 +112,7 @@ impl CmHost {
             hop => hop
                 .ok()
                 .and_then(|hop| hop.source)
-                .or(network.main_address(destination))
+                .or(network.main_address(GidTable::HOST, destination))
                 .ok_or(Resolution::Refused(Errno::ENETUNREACH)),
         }
     }
@@ -157,9 +157,10 @@ impl Host for CmHost {
     }
 
     fn listener(&self, device: DeviceId, space: PortSpace, destination: SocketAddr) -> Peer {
-        if self.address_towards(destination.ip()).is_some() {
+        if self.is_remote(destination.ip()) {
             return Transport::Roce.into();
         }
+        let device = self.common.receiving_device(device, destination.ip());
         let welcome = |claim: &PortClaim| claim.welcome(device, space, destination);
         let owner = self.common.registry.ports().best_claimant(destination.port(), welcome);
         Transport::Link(owner.map_or(self.common.id, ProcessId)).into()
@@ -167,6 +168,7 @@ impl Host for CmHost {
 
     fn listener_may_be_late(&self, device: DeviceId, space: PortSpace, to: SocketAddr) -> bool {
         let (registry, own) = (&self.common.registry, self.common.id);
+        let device = self.common.receiving_device(device, to.ip());
         self.common.card.waits_for_listeners
             && registry
                 .ports()
@@ -186,10 +188,14 @@ impl Host for CmHost {
     }
 
     fn interface(&self, address: IpAddr, scope: u32) -> Result<Interface> {
-        let gid_index = self.common.use_address(address, scope).ok_or(Errno::EADDRNOTAVAIL)?;
-        let device = self.serving_device.lock().ok_or(Errno::ENODEV)?;
-        let hop_limit = self.common.network.hop_limit(gid_index);
-        Ok(Interface { device, gid_index, mtu: self.common.port().mtu as u8, hop_limit })
+        let host_index = self.common.use_address(address, scope).ok_or(Errno::EADDRNOTAVAIL)?;
+        let (device, gid_index) = match self.common.attached_entry(host_index) {
+            Some((plug, index)) => (DeviceId(plug.0), index),
+            None => (self.serving_device.lock().ok_or(Errno::ENODEV)?, host_index),
+        };
+        let hop_limit = self.common.network.hop_limit(host_index);
+        let mtu = self.common.port(Some(Plug(device.0))).mtu as u8;
+        Ok(Interface { device, gid_index, mtu, hop_limit })
     }
 
     fn resolve(&self, source: Option<IpAddr>, destination: SocketAddr) -> Resolution {
@@ -198,18 +204,19 @@ impl Host for CmHost {
     }
 
     fn resolve_again(&self, source: Option<IpAddr>, destination: SocketAddr) -> Resolution {
+        let on_network = self.address_towards(source, destination);
         if let SocketAddr::V6(scoped) = destination
             && scoped.scope_id() != 0
-            && self.address_towards(destination.ip()).is_none()
+            && on_network.is_none()
         {
             return self.resolve_on_link(destination.ip(), scoped.scope_id());
         }
         let destination = destination.ip();
-        let leaves_from = source.or_else(|| self.address_towards(destination));
+        let leaves_from = source.or(on_network);
         if leaves_from.is_some_and(|address| self.common.is_disabled(address)) {
             return Resolution::Refused(Errno::ENETUNREACH);
         }
-        if let Some(own) = self.address_towards(destination)
+        if let Some(own) = on_network
             && source.is_none_or(|source| source == own)
         {
             return self.resolve_remote(own, destination);

@@ -11,7 +11,7 @@ use softcm_roce::Endpoint;
 use softcm_sync::atomic::Ordering::SeqCst;
 use softcm_sync::atomic::{AtomicBool, AtomicU64};
 use softcm_sync::{Arc, Mutex};
-use softcm_verbs::{Card, Port};
+use softcm_verbs::{Card, Plug, Port};
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
@@ -120,8 +120,9 @@ impl Common {
 
     /// A port while it is up. Local links have no MTU of their own.
     #[inline]
-    pub(crate) fn port(&self) -> Port {
-        let on_network = self.endpoint.map(|endpoint| endpoint.mtu);
+    pub(crate) fn port(&self, device: Option<Plug>) -> Port {
+        let attachment = device.and_then(|device| self.registry.attachment_of(device));
+        let on_network = attachment.map(|it| it.mtu).or(self.endpoint.map(|endpoint| endpoint.mtu));
         let smaller = on_network.filter(|mtu| mtu.bytes() < self.card.mtu.bytes());
         Port::active(smaller.unwrap_or(self.card.mtu))
     }

@@ -20,11 +20,18 @@ pub(crate) struct Known {
     pub ports: BTreeMap<usize, PortStatus>,
     /// Of the host's interfaces that lie under the ports.
     pub link: LinkState,
+    /// Of those that devices belong to, by index.
+    pub interface_links: BTreeMap<u32, LinkState>,
 }
 
 impl Known {
     pub(crate) fn new() -> Self {
-        Self { plugged: Vec::new(), ports: BTreeMap::new(), link: LinkState::Up }
+        Self {
+            plugged: Vec::new(),
+            ports: BTreeMap::new(),
+            link: LinkState::Up,
+            interface_links: BTreeMap::new(),
+        }
     }
 }
 
@@ -37,17 +44,19 @@ impl Node {
 
     /// An entry of the GID table of the device with this GUID.
     pub fn gid(&self, guid: u64, index: u32) -> Option<GidEntry> {
-        self.cm_host.common.network.find(|view| view.gid(guid, index))
+        let table = self.registry().gid_table(guid);
+        self.cm_host.common.network.find(|view| view.gid(table, index))
     }
 
     /// The route by which to answer a datagram that took `path`.
     pub fn route_back(&self, guid: u64, path: &Path) -> Option<ibv_global_route> {
         let (network, local) =
             (self.cm_host.common.network.view(), path.destination.to_canonical());
+        let table = self.registry().gid_table(guid);
         let sgid_index = match local.is_multicast() {
-            true => network.gid_index(network.main_address(local)?, 0)?,
+            true => network.index_in(table, network.main_address(table, local)?)?,
             false if path.destination == default_gid(guid) => 0,
-            false => network.gid_index(local, 0)?,
+            false => network.index_in(table, local)?,
         };
         let Path { flow_label, traffic_class, .. } = *path;
         Some(ibv_global_route {
@@ -76,8 +85,9 @@ impl Node {
 
     /// Every entry of that table, with its index.
     pub fn gids(&self, guid: u64) -> Vec<(u32, GidEntry)> {
-        let network = self.cm_host.common.network.view();
-        (0..GID_TABLE_LEN).filter_map(|index| Some((index, network.gid(guid, index)?))).collect()
+        let (network, table) =
+            (self.cm_host.common.network.view(), self.registry().gid_table(guid));
+        (0..GID_TABLE_LEN).filter_map(|index| Some((index, network.gid(table, index)?))).collect()
     }
 
     /// Acts on the changes that were made before this call. Hold none of the node's locks.
@@ -102,8 +112,9 @@ impl Node {
         for (plug, guid) in plugged.iter().filter_map(|device| Some((device.plug?, device.guid))) {
             cm.add_device(Device { id: DeviceId(plug.0), guid, index: plug.0 });
         }
+        let serving = plugged.iter().find(|device| device.attachment.is_none());
         *cm_host.serving_device.lock() =
-            plugged.first().and_then(|device| device.plug).map(|plug| DeviceId(plug.0));
+            serving.and_then(|device| device.plug).map(|plug| DeviceId(plug.0));
         let before = std::mem::replace(&mut known.plugged, plugged);
         for old in &before {
             let Some(plug) = old.plug else { continue };

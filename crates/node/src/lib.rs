@@ -92,13 +92,13 @@ impl Node {
         let (id, listener) =
             registry.join(|registry, id| softcm_fabric::listen(registry.folder(), id))?;
         let network = Network::of_fabric(&registry);
-        let roce = softcm_roce::Port::join(folder, id, &network)?;
+        let roce = softcm_roce::Port::join(&registry, id, &network)?;
         let endpoint = roce.as_ref().map(|port| port.endpoint);
         let common = Arc::new(Common::new(registry, id, network, endpoint, hooks(id)?)?);
         common.poller.watch(&listener, Source::Listener)?;
         common.network.report_to(&common.poller)?;
-        if let Some(endpoint) = endpoint {
-            common.use_address(endpoint.address, 0);
+        if let Some(address) = endpoint.and_then(|endpoint| endpoint.only_address()) {
+            common.use_address(address, 0);
         }
         let cm_host = Arc::new(CmHost::new(VerbsHost::new(common, roce)?));
         let has_one_cpu =
@@ -231,7 +231,7 @@ impl Node {
             while let Some(input) = batch.pop_front() {
                 match input {
                     CmInput::Message(sender, message) => {
-                        let envelope = message.envelope(sender.into());
+                        let envelope = common.on_receiving_device(message.envelope(sender.into()));
                         match common.hooks {
                             _ if !common.carries(&envelope) => {}
                             Some(hooks) => {

@@ -1,14 +1,15 @@
 //! The state of each device's port, and what a change of it or of the GID table does.
 //!
-//! A port is down if the registry has an outage on it, or if the host's link under it is down.
+//! A port is down if the registry has an outage on it, or if the link under it is down.
 
 use crate::common::Common;
 use crate::devices::Known;
 use crate::{Node, receive};
 use rustix::io::Errno;
 use softcm_abi::EventType;
+use softcm_cm_core::DeviceId;
 use softcm_cm_core::host::Envelope;
-use softcm_fabric::{DeviceEntry, NetworkChange};
+use softcm_fabric::{Attachment, DeviceEntry, NetworkChange};
 use softcm_verbs::{LinkState, Path, Plug, Port};
 use std::net::IpAddr;
 use std::time::Duration;
@@ -23,12 +24,12 @@ pub(crate) struct PortStatus {
 impl Node {
     /// Up to date as of this call. Hold none of the node's locks.
     pub fn port_of(&self, device: &DeviceEntry) -> Port {
-        self.port_with(self.status_of(device.plug))
+        self.port_with(device.plug)
     }
 
     /// The same. A device that has been removed is down.
     pub fn port_of_plug(&self, plug: Plug) -> Port {
-        self.port_with(self.status_of(Some(plug)))
+        self.port_with(Some(plug))
     }
 
     /// How often this process knows the device's port to have gone down.
@@ -36,9 +37,9 @@ impl Node {
         self.status_of(device.plug).map_or(0, |status| status.downings)
     }
 
-    fn port_with(&self, status: Option<PortStatus>) -> Port {
-        let link = status.map_or(LinkState::Disabled, |status| status.link);
-        Port::on(link, self.cm_host.common.port().mtu)
+    fn port_with(&self, plug: Option<Plug>) -> Port {
+        let link = self.status_of(plug).map_or(LinkState::Disabled, |status| status.link);
+        Port::on(link, self.cm_host.common.port(plug).mtu)
     }
 
     fn status_of(&self, plug: Option<Plug>) -> Option<PortStatus> {
@@ -59,12 +60,31 @@ impl Node {
         let devices: Vec<_> =
             known.plugged.iter().filter_map(|it| Some((it.plug?, it.clone()))).collect();
         for change in self.cm_host.common.network.take_changes() {
-            if let NetworkChange::PortLink(link) = change {
-                known.link = link;
+            match change {
+                NetworkChange::PortLink(link) => known.link = link,
+                NetworkChange::InterfaceLink(index, link) => {
+                    _ = known.interface_links.insert(index, link)
+                }
+                _ => {}
             }
             for &(plug, ref device) in &devices {
+                let own = device.attachment.map(|attachment| attachment.interface);
                 match &change {
-                    NetworkChange::GidTable => self.raise(plug, EventType::GidChange),
+                    NetworkChange::InterfaceGids(index)
+                    | NetworkChange::InterfaceLink(index, _)
+                        if own != Some(*index) => {}
+                    NetworkChange::GidTable
+                    | NetworkChange::Link(..)
+                    | NetworkChange::PortLink(_)
+                        if own.is_some() => {}
+                    NetworkChange::GidTable | NetworkChange::InterfaceGids(_) => {
+                        self.raise(plug, EventType::GidChange)
+                    }
+                    NetworkChange::InterfaceLink(..) if device.outage.is_on() => {}
+                    NetworkChange::InterfaceLink(_, link) => {
+                        self.set_link(plug, *link, |_| true);
+                        self.update_port(&mut known, device, false);
+                    }
                     NetworkChange::GidRemoved(gid) => self.cm_host.with_engine(|engine| {
                         receive::catch_up(engine);
                         engine.end_paths_from(*gid);
@@ -93,7 +113,7 @@ impl Node {
             let has_begun = old.is_some_and(|old| old.count != device.outage.count);
             if old.is_none() {
                 let downings = device.outage.count.into();
-                let link = if device.outage.is_on() { LinkState::Disabled } else { known.link };
+                let link = self.link_under(known, &device, device.outage.is_on());
                 known.ports.insert(device.position, PortStatus { link, downings });
             } else if has_begun {
                 // The outage before this one has ended, even if nobody saw it end.
@@ -121,8 +141,16 @@ impl Node {
         time.inspect(|time| common.wake_at(&common.outage_deadline, common.now() + *time));
     }
 
+    fn link_under(&self, known: &mut Known, device: &DeviceEntry, has_outage: bool) -> LinkState {
+        let link = device.attachment.map_or(known.link, |Attachment { interface, .. }| {
+            let follow = || self.cm_host.common.network.view().follow_interface(interface);
+            *known.interface_links.entry(interface).or_insert_with(follow)
+        });
+        if has_outage { LinkState::Disabled } else { link }
+    }
+
     fn update_port(&self, known: &mut Known, device: &DeviceEntry, has_outage: bool) {
-        let link = if has_outage { LinkState::Disabled } else { known.link };
+        let link = self.link_under(known, device, has_outage);
         let (Some(plug), Some(status)) = (device.plug, known.ports.get_mut(&device.position))
         else {
             return;
@@ -177,7 +205,35 @@ impl Common {
     pub(crate) fn is_disabled(&self, ip: IpAddr) -> bool {
         let link = self.network.gid_index(ip, 0).map(|index| self.network.use_gid(index));
         link == Some(LinkState::Disabled)
-            || self.registry.serving_plug().is_some_and(|plug| self.registry.is_port_down(plug))
+            || (self.attached_device(ip).or_else(|| self.registry.serving_plug()))
+                .is_some_and(|plug| self.registry.is_port_down(plug))
+    }
+
+    /// The device that belongs to the interface of a local address, and the address's GID index there.
+    pub(crate) fn attached_entry(&self, host_index: u8) -> Option<(Plug, u8)> {
+        self.registry.attachments().next()?;
+        let (interface, index) = self.network.find(|view| view.place_of(host_index))?;
+        Some((self.registry.plug_on(interface)?, index))
+    }
+
+    pub(crate) fn attached_device(&self, ip: IpAddr) -> Option<Plug> {
+        self.registry.attachments().next()?;
+        Some(self.attached_entry(self.network.gid_index(ip, 0)?)?.0)
+    }
+
+    /// The device that a message for `destination` comes to, if it leaves by `sender`.
+    pub(crate) fn receiving_device(&self, sender: DeviceId, destination: IpAddr) -> DeviceId {
+        let serving = || {
+            self.registry.attachment_of(Plug(sender.0)).and_then(|_| self.registry.serving_plug())
+        };
+        self.attached_device(destination).or_else(serving).map_or(sender, |plug| DeviceId(plug.0))
+    }
+
+    pub(crate) fn on_receiving_device(&self, envelope: Envelope) -> Envelope {
+        Envelope {
+            device: self.receiving_device(envelope.device, envelope.destination),
+            ..envelope
+        }
     }
 
     /// Whether a connection message gets through.

@@ -1,6 +1,7 @@
 //! The verbs engine's host: the program's memory on one side, the links on the other.
 
 mod counters;
+mod groups;
 
 use crate::common::Common;
 use rustix::io::Errno;
@@ -9,7 +10,7 @@ use softcm_fabric::ProcessId;
 use softcm_fabric::Source;
 use softcm_fabric::default_gid;
 use softcm_fabric::registered;
-use softcm_fabric::{Links, Record};
+use softcm_fabric::{Links, Record, View};
 use softcm_hooks::Notice;
 use softcm_os::guest;
 use softcm_os::mapping::Mapping;
@@ -32,7 +33,9 @@ pub struct VerbsHost {
     pub(crate) links: Links,
     pub(crate) wake_policy: WakePolicy<Mapping>,
     pub(crate) roce: Option<Box<Port>>,
-    groups: u32,
+    /// The interface of the packet from another host that the engine is now taking.
+    pub(crate) arriving_by: Option<u32>,
+    groups: groups::Groups,
     counters: counters::Counters,
 }
 
@@ -47,7 +50,15 @@ impl VerbsHost {
         let wake_policy = WakePolicy::new(common.registry.alarm_of(common.id));
         let links = Links::new(common.id, common.registry.clone(), common.poller.clone())?;
         let counters = counters::Counters::open(common.registry.folder(), common.id);
-        Ok(Self { links, wake_policy, roce, groups: 0, counters, common })
+        Ok(Self {
+            links,
+            wake_policy,
+            roce,
+            arriving_by: None,
+            groups: Default::default(),
+            counters,
+            common,
+        })
     }
 
     /// A link-local address is this host's only on the interface `scope`, unless that is 0.
@@ -56,15 +67,22 @@ impl VerbsHost {
             || self.common.registry.devices().any(|device| default_gid(device.guid) == gid)
     }
 
-    /// Makes a route to another host.
-    fn add_remote_host(&mut self, source: IpAddr, destination: IpAddr) -> rustix::io::Result<()> {
-        self.common.network.view().route(destination)?;
-        let can_send = |port: &&mut Box<Port>| {
-            port.endpoint.address == source && source.is_ipv4() == destination.is_ipv4()
+    /// Makes a route to another host, or to a group's members there.
+    fn add_remote_route(
+        &mut self,
+        device: Plug,
+        source: IpAddr,
+        destination: IpAddr,
+    ) -> Option<()> {
+        let (common, port) = (&self.common, self.roce.as_mut()?);
+        let is_on_network = match port.endpoint.only_address() {
+            Some(own) => own == source && !destination.is_multicast(),
+            None => common.registry.attachment_of(device).is_some(),
         };
-        // Off the network, it is as if Linux asked for the neighbour in vain.
-        self.roce.as_mut().filter(can_send).ok_or(Errno::TIMEDOUT)?.add_host(destination);
-        Ok(())
+        let can_send = is_on_network && source.is_ipv4() == destination.is_ipv4();
+        let ends = common.ends(source, destination).filter(|_| can_send)?;
+        port.add_route(ends, common.port(Some(device)).mtu);
+        Some(())
     }
 
     #[inline(always)]
@@ -77,22 +95,6 @@ impl VerbsHost {
         if outcome.is_ok() && header.op == Op::Send as u8 && header.has(Flags::LAST) {
             self.count(PortCounter::Sends);
         }
-    }
-
-    /// A member whose ring is full misses the datagram.
-    fn send_to_groups(
-        &mut self,
-        header: &Header,
-        payload: &[Part<'_>],
-    ) -> std::result::Result<(), Refused> {
-        for member in self.common.registry.multicast_receivers() {
-            if let Ok(outbound) = self.links.outbound(member)
-                && outbound.send(Record::PACKET, header.as_bytes(), payload) == Err(Refused::Fault)
-            {
-                return Err(Refused::Fault);
-            }
-        }
-        Ok(())
     }
 }
 
@@ -134,32 +136,40 @@ impl Host for VerbsHost {
         crate::card::lock_limit()
     }
 
-    fn port(&self, _device: Plug) -> softcm_verbs::Port {
-        self.common.port()
+    fn port(&self, device: Plug) -> softcm_verbs::Port {
+        self.common.port(Some(device))
     }
 
     fn resolve(&mut self, device: Plug, address: &ibv_ah_attr) -> Result<Path> {
         let grh = &address.grh;
         let guid = self.common.registry.guid_of(device).ok_or(Error::Removed)?;
-        let source = self.common.network.find(|view| view.gid_value(guid, grh.sgid_index.into()));
-        let source = source.ok_or(Errno::NODATA)?;
+        let (table, index) = (self.common.registry.gid_table(guid), grh.sgid_index);
+        let entry = |view: &View| {
+            Some((view.gid_value(table, index.into())?, view.host_index(table, index)?))
+        };
+        let (source, host_index) = self.common.network.find(entry).ok_or(Errno::NODATA)?;
         let destination = Ipv6Addr::from(grh.dgid.0);
         if destination.is_unspecified() {
             return Err(Error::BadArgument("ah_attr.grh.dgid"));
         }
         Path::check_families(source, destination)?;
-        self.common.open_path(device, grh.sgid_index)?;
+        self.common.open_path(device, host_index)?;
         let mut hop_limit = grh.hop_limit;
-        if !Path::is_multicast(destination) {
+        let ends = (source.to_canonical(), destination.to_canonical());
+        if Path::is_multicast(destination) {
+            self.add_remote_route(device, ends.0, ends.1);
+        } else {
             let network = &self.common.network;
             // Linux replaces the program's with the route's.
-            hop_limit = network.hop_limit(grh.sgid_index);
+            hop_limit = network.hop_limit(host_index);
             let scope = (destination.is_unicast_link_local())
-                .then(|| network.view().gid(guid, grh.sgid_index.into()))
+                .then(|| network.view().gid(table, index.into()))
                 .flatten()
                 .map_or(0, |entry| entry.interface);
             if !self.is_local(destination, scope) {
-                self.add_remote_host(source.to_canonical(), destination.to_canonical())?;
+                self.common.network.view().route(ends.1)?;
+                // Off the network, it is as if Linux asked for the neighbour in vain.
+                self.add_remote_route(device, ends.0, ends.1).ok_or(Errno::TIMEDOUT)?;
             }
         }
         Ok(Path {
@@ -173,7 +183,7 @@ impl Host for VerbsHost {
 
     #[inline]
     fn route(&mut self, path: &Path, qp: Qpn) -> Route {
-        if let Some(route) = self.roce.as_ref().and_then(|port| port.route(path.destination)) {
+        if let Some(route) = self.roce.as_ref().and_then(|port| port.route(path)) {
             return route;
         }
         let Some(owner) = self.common.registry.qpn_owner(qp) else { return Route::Nowhere };
@@ -182,10 +192,28 @@ impl Host for VerbsHost {
         Route::Local(owner.0)
     }
 
-    fn subscribe(&mut self, _group: Ipv6Addr, member: bool) -> Result<()> {
-        self.groups = if member { self.groups + 1 } else { self.groups - 1 };
-        self.common.registry.set_wants_multicast(self.common.id, self.groups > 0);
-        Ok(())
+    fn subscribe(&mut self, group: Ipv6Addr, member: bool) -> Result<()> {
+        Ok(self.set_membership(group, member)?)
+    }
+
+    #[inline]
+    fn reaches(&self, path: &Path, device: Plug) -> bool {
+        let Common { registry, network, endpoint, .. } = &*self.common;
+        let own = registry.attachment_of(device).map(|attachment| attachment.interface);
+        match (self.arriving_by, own) {
+            (None, None) => true,
+            (None, Some(own)) => {
+                let end = if Path::is_multicast(path.destination) {
+                    path.source
+                } else {
+                    path.destination
+                };
+                network.find(|view| view.interface_of(end.into())).is_none_or(|it| it == own)
+            }
+            (Some(_), _) if registry.is_port_down(device) => false,
+            (Some(_), None) => endpoint.is_some_and(|endpoint| endpoint.only_address().is_some()),
+            (Some(interface), Some(own)) => interface == own,
+        }
     }
 
     #[inline(always)]

@@ -17,7 +17,11 @@ pub mod launch;
 pub mod mapping;
 pub mod maps;
 pub mod memory;
+#[cfg(feature = "launch")]
+pub mod namespaces;
 pub mod netlink;
+#[cfg(feature = "launch")]
+pub mod network_setup;
 pub mod own_memory;
 #[cfg(feature = "launch")]
 pub mod own_network;

@@ -12,7 +12,7 @@ const LINK_HEADER: usize = 16;
 const ROUTE_HEADER: usize = 12;
 const NEIGHBOUR_HEADER: usize = 12;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Address {
     pub ip: IpAddr,
     pub interface: u32,
@@ -46,7 +46,7 @@ pub struct Hop {
     pub router: Option<IpAddr>,
 }
 
-fn socket() -> Result<Hidden> {
+pub(crate) fn socket() -> Result<Hidden> {
     Hidden::open(|| {
         rustix::net::socket_with(
             AddressFamily::NETLINK,
@@ -152,23 +152,29 @@ pub fn knows_neighbour(neighbour: IpAddr, interface: u32) -> Option<bool> {
 }
 
 /// Sends one request, and parses each message of the answer.
-pub(crate) fn ask<T>(
+fn ask<T>(
     kind: u16,
     flags: i32,
     body: &[u8],
     parse: impl Fn(&[u8]) -> Option<T>,
 ) -> Result<Vec<T>> {
+    let socket = socket()?;
+    rustix::net::send(&socket, &request(kind, flags, body), SendFlags::empty())?;
+    answers(&socket, parse)
+}
+
+pub(crate) fn request(kind: u16, flags: i32, body: &[u8]) -> Vec<u8> {
     let (length, flags) =
         ((MESSAGE_HEADER + body.len()) as u32, (libc::NLM_F_REQUEST | flags) as u16);
-    let request =
-        [&length.to_ne_bytes()[..], &kind.to_ne_bytes(), &flags.to_ne_bytes(), &[0; 8], body]
-            .concat();
-    let socket = socket()?;
-    rustix::net::send(&socket, &request, SendFlags::empty())?;
+    [&length.to_ne_bytes()[..], &kind.to_ne_bytes(), &flags.to_ne_bytes(), &[0; 8], body].concat()
+}
+
+/// Parses each message up to the end of a dump, an acknowledgement or an error.
+pub(crate) fn answers<T>(socket: &Hidden, parse: impl Fn(&[u8]) -> Option<T>) -> Result<Vec<T>> {
     let (mut buffer, mut answers) = (vec![0; 32 << 10], Vec::new());
     loop {
         let (received, _) = rustix::io::retry_on_intr(|| {
-            rustix::net::recv(&socket, &mut buffer[..], RecvFlags::empty())
+            rustix::net::recv(socket, &mut buffer[..], RecvFlags::empty())
         })?;
         let mut messages = messages(&buffer[..received]).peekable();
         messages.peek().ok_or(Errno::PROTO)?;
@@ -207,7 +213,7 @@ fn attribute(mut attributes: &[u8], wanted: u16) -> Option<&[u8]> {
     }
 }
 
-fn number(bytes: &[u8]) -> Option<u32> {
+pub(crate) fn number(bytes: &[u8]) -> Option<u32> {
     bytes.first_chunk().copied().map(u32::from_ne_bytes)
 }
 

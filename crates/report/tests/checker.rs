@@ -30,7 +30,7 @@ struct Run {
 impl Run {
     fn new() -> Self {
         let mut run = Self::default();
-        run.main(Entry::Process { command: vec!["./server".into()] });
+        run.main(Entry::Process { command: vec!["./server".into()], host: None });
         run.main(Entry::Created {
             object: CHANNEL,
             uses: vec![],

@@ -23,7 +23,9 @@ fn crash(program: &str, fault: Option<&str>, frames: &[&str]) -> Sighting {
     let fault =
         fault.map(|rule| Entry::Fault { rule: rule.into(), object: None, local: 0, remote: 0 });
     let mut seen = Sightings::default();
-    for entry in [Entry::Process { command: vec![program.into()] }].into_iter().chain(fault) {
+    for entry in
+        [Entry::Process { command: vec![program.into()], host: None }].into_iter().chain(fault)
+    {
         seen.follow(&Record { time: 0, pid: 7, namespace: 0, tid: 7, entry, stack: Vec::new() });
     }
     seen.of_crash(7, libc::SIGSEGV, &frames.iter().map(frame).collect::<Vec<_>>())

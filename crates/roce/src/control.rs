@@ -1,5 +1,6 @@
 //! The connections to a gateway, and the notes that pass over them.
 
+use crate::{Datagram, Ends};
 use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
 use rustix::io::{Errno, Result};
 use rustix::net::sockopt::{self, Timeout};
@@ -10,12 +11,21 @@ use softcm_os::passing;
 use softcm_wire::cm::MadBytes;
 use softcm_wire::roce::MAX_PACKET;
 
-use std::net::{IpAddr, Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, Ipv6Addr};
 use std::time::Duration;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-/// A kind, a number and an address.
-const HEAD: usize = 1 + 4 + 16;
-pub(crate) const MAX_NOTE: usize = HEAD + MAX_PACKET;
+/// What comes before a note's bytes.
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct Head {
+    kind: u32,
+    number: u32,
+    interface: u32,
+    local: [u8; 16],
+    remote: [u8; 16],
+}
+pub(crate) const MAX_NOTE: usize = size_of::<Head>() + MAX_PACKET;
 /// A gateway never waits for anyone, so only one that has been stopped takes this long.
 const PATIENCE: Duration = Duration::from_secs(10);
 const BACKLOG: i32 = 4096;
@@ -31,36 +41,39 @@ pub(crate) enum Note<'a> {
     /// From a process that has taken the block of QP numbers from `first` on.
     Own { first: u32 },
     /// From a process: a connection message to send.
-    Send { to: IpAddr, mad: &'a MadBytes },
+    Send { ends: Ends, mad: &'a MadBytes },
     /// Either way: a packet that came to one socket and is for another's holder.
-    Packet { from: SocketAddr, bytes: &'a [u8] },
+    Packet(Datagram<'a>),
 }
 
 impl<'a> Note<'a> {
     pub(crate) fn to_bytes(self) -> Vec<u8> {
-        let nobody = Ipv6Addr::UNSPECIFIED.into();
-        let (kind, number, address, bytes): (u8, u32, IpAddr, &[u8]) = match self {
+        let nowhere = Ipv6Addr::UNSPECIFIED.into();
+        let nobody = Ends { local: nowhere, remote: nowhere, interface: 0 };
+        let (kind, number, ends, bytes): (u32, u32, Ends, &[u8]) = match self {
             Self::Hold => (0, 0, nobody, &[]),
             Self::Release { leaves_orphans } => (1, leaves_orphans.into(), nobody, &[]),
             Self::Join { process } => (2, process, nobody, &[]),
             Self::Own { first } => (3, first, nobody, &[]),
-            Self::Send { to, mad } => (4, 0, to, mad),
-            Self::Packet { from, bytes } => (5, from.port().into(), from.ip(), bytes),
+            Self::Send { ends, mad } => (4, 0, ends, mad),
+            Self::Packet(packet) => (5, packet.source_port.into(), packet.ends, packet.bytes),
         };
-        [&[kind][..], &number.to_ne_bytes(), &gid_of(address).octets(), bytes].concat()
+        let [local, remote] = [ends.local, ends.remote].map(|ip| gid_of(ip).octets());
+        [Head { kind, number, interface: ends.interface, local, remote }.as_bytes(), bytes].concat()
     }
 
     pub(crate) fn parse(note: &'a [u8]) -> Option<Self> {
-        let (&[kind, n0, n1, n2, n3, address @ ..], bytes) = note.split_first_chunk::<HEAD>()?;
-        let (number, address) =
-            (u32::from_ne_bytes([n0, n1, n2, n3]), Ipv6Addr::from(address).to_canonical());
+        let (Head { kind, number, interface, local, remote }, bytes) =
+            Head::read_from_prefix(note).ok()?;
+        let [local, remote] = [local, remote].map(|ip| Ipv6Addr::from(ip).to_canonical());
+        let ends = Ends { local, remote, interface };
         Some(match kind {
             0 => Self::Hold,
             1 => Self::Release { leaves_orphans: number != 0 },
             2 => Self::Join { process: number },
             3 => Self::Own { first: number },
-            4 => Self::Send { to: address, mad: bytes.try_into().ok()? },
-            5 => Self::Packet { from: (address, number as u16).into(), bytes },
+            4 => Self::Send { ends, mad: bytes.try_into().ok()? },
+            5 => Self::Packet(Datagram { ends, source_port: number as u16, bytes, place: 0 }),
             _ => return None,
         })
     }

@@ -47,6 +47,7 @@ counters! {
     InvalidRequest "invalid_request",
     AccessError "access_error",
     Overflow "overflow",
+    Lost "lost",
 }
 
 impl From<ParseError> for Counter {

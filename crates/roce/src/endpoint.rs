@@ -1,13 +1,15 @@
-//! The local address that joins a fabric to the network.
+//! The local address, or addresses, by which a fabric joins the network.
 
 use rustix::fd::OwnedFd;
 use rustix::io::Errno;
 use rustix::net::{AddressFamily, SocketFlags, SocketType, sockopt};
 use softcm_abi::Mtu;
-use softcm_fabric::View;
+use softcm_fabric::{Attachment, Registry, View};
+use softcm_os::netlink::Interface;
 use softcm_os::udp;
+use softcm_verbs::Plug;
 use softcm_wire::roce::{Flow, PORT};
-use std::net::{IpAddr, SocketAddr, SocketAddrV6};
+use std::net::{IpAddr, Ipv6Addr, SocketAddr, SocketAddrV6};
 
 /// What Linux leaves for headers when it fits an RDMA MTU into an interface's.
 const HEADER_ROOM: u32 = 96;
@@ -18,6 +20,8 @@ const SOCKET_BUFFER: usize = 4 << 20;
 pub enum RoceError {
     #[error("it is not an address of this host or container; `ip address` lists them")]
     NotLocal,
+    #[error("this host or container has no such interface; `ip link` lists them")]
+    NoInterface,
     #[error("it is still tentative: its interface is down, or another host has the same address")]
     Tentative,
     #[error(
@@ -45,6 +49,50 @@ impl From<Errno> for RoceError {
     }
 }
 
+/// The two addresses of a packet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Ends {
+    pub local: IpAddr,
+    pub remote: IpAddr,
+    /// That by which it came, or else that of the local address.
+    pub interface: u32,
+}
+
+impl Ends {
+    #[inline]
+    pub(crate) fn remote_port(&self) -> SocketAddr {
+        port_of(self.remote, self.interface)
+    }
+
+    #[inline]
+    pub(crate) fn outgoing_flow(&self) -> Flow {
+        Flow { source: (self.local, PORT).into(), destination: self.remote }
+    }
+}
+
+#[inline]
+fn port_of(host: IpAddr, interface: u32) -> SocketAddr {
+    match host {
+        IpAddr::V6(host) if host.is_unicast_link_local() => {
+            SocketAddrV6::new(host, PORT, 0, interface).into()
+        }
+        _ => (host, PORT).into(),
+    }
+}
+
+/// How a device would belong to the interface with this name.
+pub fn attachment_to(name: &str, network: &View) -> Result<Attachment, RoceError> {
+    let interface = network.interface_named(name).ok_or(RoceError::NoInterface)?;
+    Ok(Attachment { interface: interface.index, mtu: largest_mtu(interface)? })
+}
+
+fn largest_mtu(interface: &Interface) -> Result<Mtu, RoceError> {
+    [Mtu::B4096, Mtu::B2048, Mtu::B1024, Mtu::B512, Mtu::B256]
+        .into_iter()
+        .find(|mtu| mtu.bytes() + HEADER_ROOM <= interface.mtu)
+        .ok_or_else(|| RoceError::SmallMtu { name: interface.name.clone(), mtu: interface.mtu })
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Endpoint {
     pub address: IpAddr,
@@ -53,36 +101,34 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
+    /// Every address of each interface that has a device of its own. Those devices have the MTUs.
+    pub const ATTACHED: Self =
+        Self { address: IpAddr::V6(Ipv6Addr::UNSPECIFIED), mtu: Mtu::B4096, interface: 0 };
+
+    /// One address, for the devices that belong to no interface.
     pub fn find(address: IpAddr, network: &View) -> Result<Self, RoceError> {
-        let index = network.gid_index(address, 0).ok_or(RoceError::NotLocal)?;
-        let entry = network.gid(0, index.into()).ok_or(RoceError::NotLocal)?;
-        let link_mtu = network.interface(entry.interface).map_or(u32::MAX, |link| link.mtu);
-        let mtu = [Mtu::B4096, Mtu::B2048, Mtu::B1024, Mtu::B512, Mtu::B256]
-            .into_iter()
-            .find(|mtu| mtu.bytes() + HEADER_ROOM <= link_mtu)
-            .ok_or(RoceError::SmallMtu { name: entry.interface_name, mtu: link_mtu })?;
-        Ok(Self { address, mtu, interface: entry.interface })
+        let interface = network.interface_of(address).ok_or(RoceError::NotLocal)?;
+        let mtu = network.interface(interface).map_or(Ok(Mtu::B4096), largest_mtu)?;
+        Ok(Self { address, mtu, interface })
     }
 
-    /// The RoCEv2 port of a host on this endpoint's side of the world.
+    /// `None` for [`ATTACHED`](Self::ATTACHED).
     #[inline]
-    pub(crate) fn port_of(&self, host: IpAddr) -> SocketAddr {
-        match host {
-            IpAddr::V6(host) if host.is_unicast_link_local() => {
-                SocketAddrV6::new(host, PORT, 0, self.interface).into()
-            }
-            _ => (host, PORT).into(),
+    pub fn only_address(&self) -> Option<IpAddr> {
+        Some(self.address).filter(|_| self.interface != 0)
+    }
+
+    /// The device that takes what comes by this interface.
+    pub fn device_on(&self, interface: u32, registry: &Registry) -> Option<Plug> {
+        match self.only_address() {
+            Some(_) => registry.serving_plug(),
+            None => registry.plug_on(interface),
         }
     }
 
-    #[inline]
-    pub(crate) fn flow_to(&self, host: IpAddr) -> Flow {
-        Flow { source: (self.address, PORT).into(), destination: host }
-    }
-
-    #[inline]
-    pub(crate) fn flow_from(&self, source: SocketAddr) -> Flow {
-        Flow { source, destination: self.address }
+    /// The destination and interface of a packet whose socket does not say.
+    pub(crate) fn own_place(&self) -> (IpAddr, u32) {
+        (self.address, self.interface)
     }
 
     /// The first socket must find the port free. Only then does it let others share it.
@@ -92,12 +138,15 @@ impl Endpoint {
         let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
         let socket = rustix::net::socket_with(family, SocketType::DGRAM, flags, None)?;
         udp::forbid_fragments(&socket, self.address)?;
+        if self.only_address().is_none() {
+            udp::serve_every_address(&socket)?;
+        }
         sockopt::set_socket_recv_buffer_size(&socket, SOCKET_BUFFER)?;
         sockopt::set_socket_send_buffer_size(&socket, SOCKET_BUFFER)?;
         // Where a sandbox lacks these, another softcm is still heard, one packet at a time.
         let _ = (udp::accept_no_checksum(&socket), udp::accept_runs(&socket));
         sockopt::set_socket_reuseport(&socket, !is_first)?;
-        rustix::net::bind(&socket, &self.port_of(self.address))?;
+        rustix::net::bind(&socket, &port_of(self.address, self.interface))?;
         sockopt::set_socket_reuseport(&socket, true)?;
         Ok(socket)
     }

@@ -1,7 +1,7 @@
 //! RoCEv2 between hosts, over UDP sockets that need no privilege. This crate is internal to
 //! softcm.
 //!
-//! A [`gateway`] holds port 4791 of one address for one fabric. It lends each process a socket of
+//! A [`gateway`] holds port 4791 of an [`Endpoint`] for one fabric. It lends each process a socket of
 //! its own on that port, and has the kernel steer packets to it by QP number, so that data takes no
 //! detour. Connection messages pass through the gateway, which can then speak for a dead process.
 
@@ -14,14 +14,13 @@ pub mod gateway;
 mod port;
 mod receive_batch;
 mod send_batch;
+mod shaper;
 mod translate;
 
 pub use counters::{Counter, Counters};
-pub use endpoint::RoceError;
-
-pub use endpoint::Endpoint;
+pub use endpoint::{Endpoint, Ends, RoceError, attachment_to};
 pub use port::{Arrival, Port};
-pub use receive_batch::Datagram;
+pub use receive_batch::{Datagram, KeptDatagram};
 
 /// Tells a program which address its gateway serves.
 pub const ROCE_VARIABLE: &str = "SOFTCM_ROCE";

@@ -2,23 +2,23 @@
 //! that it talks to. It lives under the engine's lock.
 
 use crate::control::{self, MAX_NOTE, Note};
-use crate::receive_batch::{Datagram, ReceiveBatch};
+use crate::receive_batch::{Datagram, KeptDatagram, ReceiveBatch};
 use crate::send_batch::{CONTROL_HEADROOM, SendBatch};
-use crate::{Counter, Counters, Endpoint, ROCE_VARIABLE, translate};
+use crate::shaper::Shaper;
+use crate::{Counter, Counters, Endpoint, Ends, ROCE_VARIABLE, translate};
 use rustc_hash::{FxHashMap, FxHashSet};
 use rustix::io::{Errno, Result};
 use rustix::net::SendFlags;
-use softcm_fabric::Folder;
-use softcm_fabric::ProcessId;
-use softcm_fabric::registered;
-use softcm_fabric::{Network, gid_of};
+use softcm_abi::Mtu;
+use softcm_fabric::{Network, ProcessId, Registry, gid_of, registered};
 use softcm_os::descriptors::Hidden;
 use softcm_verbs::limits::QPN_BLOCK;
 use softcm_verbs::{Header, Part, Path, Qpn, Refused, Route};
 use softcm_wire::cm::MadBytes;
 use softcm_wire::roce::{Headers, MANAGEMENT_QP, Opcode, Packet};
 use std::collections::VecDeque;
-use std::net::{IpAddr, Ipv6Addr, SocketAddr};
+use std::net::IpAddr;
+use std::time::Instant;
 
 /// With the kernel's overhead, this much fits the receive buffer that Linux allows by default.
 const WINDOW_BYTES: u32 = 128 << 10;
@@ -59,18 +59,27 @@ pub struct Port {
     /// Routes whose QPs wait for room in the batch of outgoing packets.
     refused: Vec<Route>,
     /// Indexed by a route's `host`.
-    hosts: Vec<IpAddr>,
-    host_numbers: FxHashMap<IpAddr, u32>,
+    hosts: Vec<Ends>,
+    /// By the local address and the remote one.
+    routes: FxHashMap<(IpAddr, IpAddr), Route>,
+    shaper: Option<Shaper>,
     own_blocks: FxHashSet<u32>,
 }
 
 impl Port {
-    /// `None` if the process was not started with an address, or its gateway has gone.
-    pub fn join(folder: &Folder, id: ProcessId, network: &Network) -> Result<Option<Box<Self>>> {
+    /// `None` if the process has no way onto the network, or its gateway has gone.
+    pub fn join(
+        registry: &Registry,
+        id: ProcessId,
+        network: &Network,
+    ) -> Result<Option<Box<Self>>> {
         let address = std::env::var(ROCE_VARIABLE).ok().and_then(|text| text.parse().ok());
-        let Some(endpoint) = address.and_then(|it| Endpoint::find(it, &network.view()).ok()) else {
+        let own = address.and_then(|address| Endpoint::find(address, &network.view()).ok());
+        let attached = registry.devices().any(|device| device.attachment.is_some());
+        let Some(endpoint) = own.or(attached.then_some(Endpoint::ATTACHED)) else {
             return Ok(None);
         };
+        let folder = registry.folder();
         let greeted = control::dial(folder, endpoint.address, Note::Join { process: id.0 })
             .and_then(|gateway| Hidden::open(|| Ok(gateway)))
             .and_then(|gateway| Ok((control::await_welcome(&gateway)?, gateway)));
@@ -82,14 +91,18 @@ impl Port {
         Ok(Some(Box::new(Self {
             counters: Counters::open(folder, endpoint.address)?,
             send_batch: SendBatch::new(endpoint, &socket),
-            buffers: ReceiveBuffers { receive_batch: ReceiveBatch::new(), scratch: Vec::new() },
+            buffers: ReceiveBuffers {
+                receive_batch: ReceiveBatch::new(endpoint),
+                scratch: Vec::new(),
+            },
             watched: rustix::event::epoll::EventFlags::empty(),
             gateway: Some(gateway),
             unsent_notes: VecDeque::new(),
             awaits_gateway: false,
             refused: Vec::new(),
             hosts: Vec::new(),
-            host_numbers: FxHashMap::default(),
+            routes: FxHashMap::default(),
+            shaper: Shaper::of_fabric(folder),
             own_blocks: FxHashSet::default(),
             endpoint,
             socket,
@@ -133,28 +146,28 @@ impl Port {
     }
 
     /// It follows all data sent so far.
-    pub fn send_cm_message(&mut self, to: IpAddr, mad: &MadBytes) {
+    pub fn send_cm_message(&mut self, ends: Ends, mad: &MadBytes) {
         self.send_batch.flush(&self.socket, &self.counters);
-        self.tell_gateway(Note::Send { to, mad });
+        self.tell_gateway(Note::Send { ends, mad });
     }
 
     /// Makes the kernel look for a neighbour, with a packet for QP 0, which RoCE does not have.
-    pub fn probe_neighbour(&mut self, at: IpAddr) {
+    pub fn probe_neighbour(&mut self, at: Ends) {
         let _ = self.send_batch.push(at, &Headers::new(Opcode::DATAGRAM, 0, 0), (0, 0), |_| Ok(()));
     }
 
-    /// From now on there is a route to `host`.
-    pub fn add_host(&mut self, host: IpAddr) {
-        self.host_numbers.entry(host).or_insert_with(|| {
-            self.hosts.push(host);
-            self.hosts.len() as u32 - 1
+    /// From now on there is a route between these ends, for packets of up to `mtu`.
+    pub fn add_route(&mut self, ends: Ends, mtu: Mtu) {
+        self.routes.entry((ends.local, ends.remote)).or_insert_with(|| {
+            self.hosts.push(ends);
+            let window = (WINDOW_BYTES / mtu.bytes()).min(MAX_WINDOW) as u16;
+            Route::Remote { host: self.hosts.len() as u32 - 1, window }
         });
     }
 
     #[inline]
-    pub fn route(&self, gid: Ipv6Addr) -> Option<Route> {
-        let window = (WINDOW_BYTES / self.endpoint.mtu.bytes()).min(MAX_WINDOW) as u16;
-        Some(Route::Remote { host: *self.host_numbers.get(&gid.to_canonical())?, window })
+    pub fn route(&self, path: &Path) -> Option<Route> {
+        self.routes.get(&(path.source.to_canonical(), path.destination.to_canonical())).copied()
     }
 
     /// Queues a packet. One that `can_wait` is refused sooner.
@@ -204,25 +217,43 @@ impl Port {
     }
 
     /// The next packet that the gateway has passed on.
-    pub fn take_passed(&mut self) -> Option<(SocketAddr, Vec<u8>)> {
+    pub fn take_passed(&mut self) -> Option<KeptDatagram> {
         let mut note = [0; MAX_NOTE];
         let Ok(length) = control::receive(self.gateway.as_ref()?, &mut note) else {
             self.gateway = None;
             return None;
         };
-        let Note::Packet { from, bytes } = Note::parse(&note[..length?])? else { return None };
-        Some((from, bytes.into()))
+        let Note::Packet(packet) = Note::parse(&note[..length?])? else { return None };
+        Some(packet.keep())
+    }
+
+    /// Whether a packet from the socket arrives now, and is neither lost nor delayed.
+    #[inline]
+    pub fn admits(&mut self, packet: Datagram<'_>) -> bool {
+        self.shaper.as_mut().is_none_or(|shaper| shaper.admits(packet, &self.counters))
+    }
+
+    /// A delayed packet whose time has come.
+    #[inline]
+    pub fn take_due(&mut self) -> Option<KeptDatagram> {
+        self.shaper.as_mut()?.take_due()
+    }
+
+    #[inline]
+    pub fn next_due(&self) -> Option<Instant> {
+        self.shaper.as_ref()?.next_due()
     }
 
     /// Checks a packet. One that `was_passed` on by the gateway does not go back to it.
     #[inline]
     pub fn sort<'a>(
         &mut self,
-        Datagram { from, bytes, place }: Datagram<'a>,
+        datagram: Datagram<'a>,
         was_passed: bool,
         scratch: &'a mut Vec<u8>,
     ) -> Arrival<'a> {
-        let packet = match Packet::parse_guessing(&self.endpoint.flow_from(from), place, bytes) {
+        let Datagram { ends, bytes, place, .. } = datagram;
+        let packet = match Packet::parse_guessing(&datagram.flow(), place, bytes) {
             Ok(packet) => packet,
             Err(error) => {
                 self.counters.add(error, 1);
@@ -232,21 +263,24 @@ impl Port {
         let dest_qp = packet.headers.dest_qp;
         if was_passed && dest_qp == MANAGEMENT_QP {
             return packet.payload.try_into().map_or(Arrival::Handled, Arrival::CmMessage);
-        } else if !was_passed && !self.own_blocks.contains(&(dest_qp / QPN_BLOCK)) {
+        } else if !was_passed
+            && !self.own_blocks.contains(&(dest_qp / QPN_BLOCK))
+            && !ends.local.is_multicast()
+        {
             // An interface joined it to a run that began with a packet of ours.
-            self.tell_gateway(Note::Packet { from, bytes });
+            self.tell_gateway(Note::Packet(datagram));
             return Arrival::Handled;
         }
-        let source = gid_of(from.ip());
         let path = || Path {
-            source,
-            destination: gid_of(self.endpoint.address),
+            source: gid_of(ends.remote),
+            destination: gid_of(ends.local),
             hop_limit: HOP_LIMIT,
             traffic_class: 0,
             flow_label: 0,
         };
         let (header, payload) = translate::from_wire(packet, path, scratch);
         let stranger = Route::Remote { host: u32::MAX, window: 0 };
-        Arrival::ForEngine(self.route(source).unwrap_or(stranger), header, payload)
+        let route = self.routes.get(&(ends.local, ends.remote));
+        Arrival::ForEngine(route.copied().unwrap_or(stranger), header, payload)
     }
 }

@@ -3,14 +3,14 @@
 //! Equal packets for one QP form a run, which the kernel handles as one datagram and cuts up last.
 //! It numbers the pieces from zero in their IPv4 identification, so each CRC can be made here.
 
-use crate::{Counter, Counters, Endpoint};
+use crate::{Counter, Counters, Endpoint, Ends};
 use rustix::fd::AsFd;
 use rustix::io::Errno;
+use softcm_fabric::gid_of;
 use softcm_os::udp::{self, Outgoing};
 use softcm_verbs::{Fault, Refused};
 use softcm_wire::roce::Headers;
 use std::collections::VecDeque;
-use std::net::IpAddr;
 
 const CAPACITY: usize = 256 << 10;
 /// Room that data leaves free for acknowledgements.
@@ -21,7 +21,7 @@ const MAX_RUN_BYTES: usize = 65_000;
 
 #[derive(Clone, Copy)]
 struct Run {
-    to: IpAddr,
+    to: Ends,
     dest_qp: u32,
     start: usize,
     length: usize,
@@ -32,7 +32,7 @@ struct Run {
 impl Run {
     /// Only the last packet of a run may be short.
     #[inline]
-    fn takes(&self, to: IpAddr, dest_qp: u32, length: usize) -> bool {
+    fn takes(&self, to: Ends, dest_qp: u32, length: usize) -> bool {
         (self.to, self.dest_qp) == (to, dest_qp)
             && length <= self.segment
             && self.length == self.segment * usize::from(self.packets)
@@ -63,7 +63,7 @@ impl SendBatch {
     #[inline]
     pub(crate) fn push(
         &mut self,
-        to: IpAddr,
+        to: Ends,
         headers: &Headers,
         (payload_len, headroom): (usize, usize),
         fill: impl FnOnce(&mut [u8]) -> Result<(), Fault>,
@@ -84,7 +84,7 @@ impl SendBatch {
                 0
             }
         };
-        self.endpoint.flow_to(to).seal(identification, packet);
+        to.outgoing_flow().seal(identification, packet);
         Ok(())
     }
 
@@ -92,7 +92,12 @@ impl SendBatch {
     pub(crate) fn flush(&mut self, socket: impl AsFd, counters: &Counters) {
         while let Some(&first) = self.runs.front() {
             let runs = self.runs.iter().map(|run| Outgoing {
-                to: self.endpoint.port_of(run.to),
+                from: self.endpoint.only_address().is_none().then(|| {
+                    // No route says which interface a group is on.
+                    let interface = if run.to.remote.is_multicast() { run.to.interface } else { 0 };
+                    (gid_of(run.to.local), interface)
+                }),
+                to: run.to.remote_port(),
                 bytes: &self.bytes[run.start..][..run.length],
                 segment: run.segment as u16,
             });
@@ -117,7 +122,7 @@ impl SendBatch {
         for run in std::mem::take(&mut self.runs) {
             let mut start = run.start;
             for packet in self.bytes[run.start..][..run.length].chunks_mut(run.segment) {
-                self.endpoint.flow_to(run.to).seal(0, packet);
+                run.to.outgoing_flow().seal(0, packet);
                 let length = packet.len();
                 self.runs.push_back(Run { start, length, segment: length, packets: 1, ..run });
                 start += length;
@@ -131,9 +136,10 @@ mod tests {
     use super::*;
     use softcm_fabric::Network;
     use softcm_wire::roce::{Opcode, Packet};
-    use std::net::Ipv4Addr;
+    use std::net::{IpAddr, Ipv4Addr};
 
     const HOST: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
+    const ENDS: Ends = Ends { local: HOST, remote: HOST, interface: 1 };
 
     /// Holds packets with these QPs and payload lengths.
     fn send_batch(packets: &[(u32, usize)]) -> SendBatch {
@@ -142,14 +148,14 @@ mod tests {
         let mut send_batch = SendBatch { endpoint, bytes, runs, forms_runs: true };
         for &(qp, length) in packets {
             let headers = Headers::new(Opcode::DATAGRAM, qp, 0);
-            send_batch.push(HOST, &headers, (length, 0), |_| Ok(())).unwrap();
+            send_batch.push(ENDS, &headers, (length, 0), |_| Ok(())).unwrap();
         }
         send_batch
     }
 
     /// Checks that each packet's CRC is for its place in its run, and returns the runs' sizes.
     fn sizes(send_batch: &SendBatch) -> Vec<usize> {
-        let flow = send_batch.endpoint.flow_to(HOST);
+        let flow = ENDS.outgoing_flow();
         let check = |(place, bytes): &(u16, &[u8])| {
             assert_eq!(Packet::parse(&flow, bytes).unwrap().to_bytes(&flow, *place), *bytes);
         };

@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use softcm_report::sweep::{Pattern, Shard};
 
-use crate::card;
 use crate::lab::known;
 use crate::lab::live::mark_for_rules;
 use crate::lab::options::{Level, seconds, time_scale};
+use crate::{card, cluster};
 
 const RUNS: &str = "Each run";
 const CHOICE: &str = "What to try";
@@ -31,7 +31,7 @@ pub(crate) struct Sweep {
     pub(super) jobs: u16,
 
     /// Give each run a network namespace, and so TCP ports, of its own
-    #[arg(long, help_heading = RUNS)]
+    #[arg(long, help_heading = RUNS, conflicts_with = "hosts")]
     pub(super) own_network: bool,
 
     /// When a run counts as hung [default: 5 times the clean run and at least 10, plus the
@@ -108,6 +108,9 @@ pub(crate) struct Sweep {
     /// Also write the results as JUnit XML
     #[arg(long, help_heading = RESULTS, value_name = "FILE")]
     pub(super) junit: Option<PathBuf>,
+
+    #[command(flatten)]
+    pub(super) cluster: cluster::Options,
 
     #[command(flatten)]
     pub(super) card: card::Options,

@@ -13,7 +13,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use indicatif::{ProgressBar, ProgressStyle};
-use softcm_lab::fault::Rule;
+use softcm_lab::cluster::Change;
+use softcm_lab::fault::{Action, Rule};
 use softcm_lab::text::{printable, shell_word};
 use softcm_lab::trace::{Ending, Entry, Trace};
 use softcm_report::known::Sighting;
@@ -57,6 +58,7 @@ impl<'a> Runner<'a> {
     pub(super) fn new(sweep: &'a Sweep) -> Result<Self> {
         let usable = |budget: Duration| (budget - budget / 50).saturating_sub(BUDGET_RESERVE);
         let deadline = sweep.budget.map(|budget| Instant::now() + usable(budget));
+        sweep.cluster.plan()?;
         let card = sweep.card.choose()?;
         let baseline = sweep.known.open()?.map(Mutex::new);
         let folder = match &sweep.out {
@@ -292,6 +294,10 @@ impl Sweep {
     fn run_flags(&self, time_scale: u32, rule: Option<&Rule>) -> Vec<OsString> {
         let mut flags = vec!["--private".to_owned()];
         flags.extend(self.own_network.then(|| "--own-network".to_owned()));
+        flags.extend(self.cluster.flags());
+        if rule.is_some_and(|rule| matches!(rule.action, Action::Cluster(Change::Shape { .. }))) {
+            flags.extend(["--seed".to_owned(), self.card.seed().to_string()]);
+        }
         flags.extend([self.check.flag(), "--time-scale".to_owned(), time_scale.to_string()]);
         flags.extend(rule.into_iter().flat_map(|rule| ["--fault".to_owned(), rule.to_string()]));
         flags.into_iter().map(OsString::from).collect()

@@ -43,7 +43,10 @@ fn an_address_leaves_a_hole_that_the_next_one_fills() {
     let changes = changes_after(&mut view, News::AddressRemoved(first));
     assert_eq!(changes, [GidRemoved(gid_of(first.ip)), GidTable]);
     assert!(view.is_cut_off(first.ip));
-    assert_eq!([0, 1, 2].map(|index| view.gid_value(0, index).is_some()), [true, false, true]);
+    assert_eq!(
+        [0, 1, 2].map(|index| view.gid_value(super::GidTable::HOST, index).is_some()),
+        [true, false, true]
+    );
 
     for added in [address(9, 2), first] {
         assert_eq!(changes_after(&mut view, News::AddressAdded(added)), [GidTable]);
@@ -96,4 +99,28 @@ fn gid_1_is_not_given_to_an_interface_that_is_switched_off() {
     view.update_interface(interface(2, LinkState::Disabled));
     view.place(vec![address(1, 2), address(2, 3)]);
     assert_eq!(view.gid_index(address(2, 3).ip, 0), Some(1));
+}
+
+#[test]
+fn a_device_on_an_interface_has_only_that_interfaces_addresses() {
+    let mut view = two_interfaces();
+    assert_eq!(view.follow_interface(3), LinkState::Up);
+    let table = super::GidTable { guid: 7, interface: Some(3) };
+    let gids = |view: &View| [0, 1, 2].map(|index| view.gid_value(table, index));
+    let [second, third] = [address(2, 3), address(3, 3)];
+    assert_eq!(gids(&view), [Some(default_gid(7)), Some(gid_of(second.ip)), None]);
+
+    let link_local = Address { ip: "fe80::1".parse().unwrap(), interface: 3 };
+    for news in
+        [News::AddressAdded(third), News::AddressAdded(link_local), News::AddressRemoved(second)]
+    {
+        assert!(changes_after(&mut view, news).contains(&InterfaceGids(3)));
+    }
+    assert_eq!(gids(&view), [Some(gid_of(link_local.ip)), None, Some(gid_of(third.ip))]);
+    assert_eq!([third, address(1, 2)].map(|it| view.index_in(table, it.ip)), [Some(2), None]);
+    assert_eq!(view.host_index(table, 2), view.gid_index(third.ip, 0));
+    assert_eq!(
+        set_link(&mut view, 3, LinkState::NoCarrier),
+        [InterfaceLink(3, LinkState::NoCarrier)]
+    );
 }

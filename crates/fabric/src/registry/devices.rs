@@ -1,6 +1,6 @@
 //! The fabric's devices. A name keeps its entry and GUID for good; each plugging gets a new number.
 
-use super::{Outage, Registry, at, lock_folder};
+use super::{Attachment, Outage, Registry, at, lock_folder};
 use rustix::io::Errno;
 use softcm_verbs::Plug;
 use std::sync::atomic::AtomicU64;
@@ -10,7 +10,7 @@ use zerocopy::IntoBytes;
 pub const DEFAULT_DEVICE: &str = "softcm0";
 pub const MAX_DEVICES: usize = 16;
 const MAX_NAME: usize = 31;
-const ENTRY_WORDS: usize = 8;
+const ENTRY_WORDS: usize = 9;
 pub(super) const WORDS: usize = MAX_DEVICES * ENTRY_WORDS;
 
 /// Zero while unplugged.
@@ -18,13 +18,14 @@ const PLUG: usize = 0;
 const ADDRESS_CHANGES: usize = 1;
 const IS_NAMED: usize = 2;
 pub(super) const OUTAGE: usize = 3;
-const NAME: usize = 4;
+pub(super) const ATTACHMENT: usize = 4;
+const NAME: usize = 5;
 /// A locally administered EUI-64 with this top byte belongs to no vendor.
 const GUID_PREFIX: u64 = 0x02 << 56;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct DeviceEntry {
-    /// Its place in the table. The plugged device with the lowest one serves the host's addresses.
+    /// Its place in the table.
     pub position: usize,
     pub name: String,
     pub guid: u64,
@@ -32,6 +33,7 @@ pub struct DeviceEntry {
     pub plug: Option<Plug>,
     pub address_changes: u64,
     pub outage: Outage,
+    pub attachment: Option<Attachment>,
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -42,6 +44,8 @@ pub enum DeviceError {
     BadName,
     #[error("it is already plugged in")]
     Present,
+    #[error("its interface has a device already, {0}")]
+    InterfaceTaken(String),
     #[error("it is not plugged in")]
     Absent,
     #[error("a fabric has room for {MAX_DEVICES} device names")]
@@ -80,6 +84,7 @@ impl Registry {
                     plug: self.plug_at(position),
                     address_changes: self.device_word(position, ADDRESS_CHANGES).load(SeqCst),
                     outage: self.outage_at(position),
+                    attachment: self.attachment_at(position),
                 }
             })
     }
@@ -94,7 +99,7 @@ impl Registry {
         Some(self.guid_at(position))
     }
 
-    fn plug_at(&self, position: usize) -> Option<Plug> {
+    pub(super) fn plug_at(&self, position: usize) -> Option<Plug> {
         (self.device_word(position, PLUG).load(SeqCst) as u32).checked_sub(1).map(Plug)
     }
 
@@ -105,9 +110,10 @@ impl Registry {
         position.is_some_and(|position| self.outage_at(position).is_on())
     }
 
-    /// The device that the host's addresses belong to.
+    /// The device for the addresses of every interface that has none of its own.
     pub fn serving_plug(&self) -> Option<Plug> {
-        (0..MAX_DEVICES).find_map(|position| self.plug_at(position))
+        let unattached = (0..MAX_DEVICES).filter(|it| self.attachment_at(*it).is_none());
+        unattached.filter_map(|position| self.plug_at(position)).next()
     }
 
     pub fn is_plugged(&self, plug: Plug) -> bool {
@@ -122,13 +128,32 @@ impl Registry {
 
     /// Running processes learn of a change at their next call, or when [`announce`](crate::announce)d.
     pub fn add_device(&self, name: &str) -> Result<(), DeviceError> {
-        let _alone = lock_folder(&self.folder)?;
-        self.plug(name)
+        self.add_device_on(name, None)
     }
 
-    pub(super) fn plug(&self, name: &str) -> Result<(), DeviceError> {
+    /// The same, for a device that may belong to one interface.
+    pub fn add_device_on(
+        &self,
+        name: &str,
+        attachment: Option<Attachment>,
+    ) -> Result<(), DeviceError> {
+        let _alone = lock_folder(&self.folder)?;
+        self.plug(name, attachment)
+    }
+
+    pub(super) fn plug(
+        &self,
+        name: &str,
+        attachment: Option<Attachment>,
+    ) -> Result<(), DeviceError> {
         if !is_valid(name) {
             return Err(DeviceError::BadName);
+        }
+        let taken = attachment.and_then(|attachment| self.plug_on(attachment.interface));
+        if let Some(other) =
+            self.devices().find(|it| taken.is_some() && it.plug == taken && it.name != name)
+        {
+            return Err(DeviceError::InterfaceTaken(other.name));
         }
         let position = match self.devices().find(|device| device.name == name) {
             Some(DeviceEntry { plug: Some(_), .. }) => return Err(DeviceError::Present),
@@ -136,6 +161,7 @@ impl Registry {
             None => self.add_name(name)?,
         };
         self.device_word(position, OUTAGE).store(0, SeqCst);
+        self.attach(position, attachment);
         self.device_word(position, PLUG)
             .store(self.word(at::NEXT_PLUG).fetch_add(1, SeqCst) + 1, SeqCst);
         self.word(at::DEVICE_EPOCH).fetch_add(1, SeqCst);

@@ -3,6 +3,7 @@
 //! It is one mapped file. Every change is a compare-and-swap, so a process that stops or dies holds
 //! nobody up. Whatever a dead process held is free, without anyone having to clear it.
 
+mod attachments;
 mod devices;
 mod gid_indices;
 mod offers;
@@ -10,6 +11,7 @@ mod outages;
 mod ports;
 mod processes;
 
+pub use attachments::Attachment;
 pub use devices::{DEFAULT_DEVICE, DeviceEntry, DeviceError, MAX_DEVICES};
 pub(crate) use gid_indices::GidIndices;
 pub use outages::Outage;
@@ -26,7 +28,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 /// Changes with anything that processes of one fabric must agree on.
-pub const LAYOUT_VERSION: u32 = 3;
+pub const LAYOUT_VERSION: u32 = 4;
 const MAGIC: u64 = u64::from_le_bytes(*b"softcm\0\0") | (LAYOUT_VERSION as u64) << 48;
 const FILE_NAME: &str = "registry";
 
@@ -37,6 +39,7 @@ mod at {
     pub(super) const MAGIC: usize = 0;
     pub(super) const SEED: usize = 1;
     pub(super) const DEVICE_EPOCH: usize = 2;
+    pub(super) const HAS_ATTACHMENTS: usize = 3;
     pub(super) const NEXT_PLUG: usize = 8;
     pub(super) const NEXT_SLOT: usize = 9;
     pub(super) const NEXT_BLOCK: usize = 10;
@@ -92,7 +95,7 @@ impl Registry {
             let seed = u64::from_ne_bytes(seed);
             registry.word(at::SEED).store(seed, Relaxed);
             registry.word(at::NEXT_COMM_ID).store(seed >> 32, Relaxed);
-            let _ = registry.plug(DEFAULT_DEVICE);
+            let _ = registry.plug(DEFAULT_DEVICE, None);
             registry.word(at::MAGIC).store(MAGIC, Release);
         }
         registry.checked()

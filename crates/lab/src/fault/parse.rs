@@ -1,12 +1,15 @@
 //! Parses a rule. Each wrong part is replaced by the nearest valid one, so that an error can
 //! suggest a whole valid rule.
 
+mod cluster;
+
 use std::str::FromStr;
 use std::time::Duration;
 
 use softcm_abi::WcStatus;
 
 use super::{Action, Occurrences, Point, Rule, Scope, Selector};
+use crate::cluster::{Change, Hosts, Probability, Shape};
 use crate::names::COMPLETION_ERRORS;
 use crate::text::printable;
 use softcm_abi::Errno;
@@ -33,7 +36,21 @@ const ACTIONS: &[Action] = &[
     Action::Late(USUAL_DELAY),
     Action::Lose,
     Action::LateAck(USUAL_DELAY),
+    Action::PortUp,
+    Action::Cluster(Change::Partition {
+        hosts: Hosts(None, None),
+        is_one_way: false,
+        rail: None,
+        time: None,
+    }),
+    Action::Cluster(Change::Heal),
+    Action::Cluster(Change::Shape { hosts: Hosts(None, None), shape: NO_HARM }),
+    Action::Cluster(Change::HostPause { host: None, time: None }),
+    Action::Cluster(Change::HostResume { host: None }),
+    Action::Cluster(Change::HostKill { host: None }),
 ];
+const NO_HARM: Shape =
+    Shape { loss: Probability(0), delay: Duration::ZERO, reorder: Probability(0) };
 
 /// Why text is not a rule.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -110,12 +127,14 @@ impl Reader {
     }
 
     fn scope<'a>(&mut self, text: &'a str) -> (&'a str, Scope) {
-        let starts = ["on", "port", "after"].into_iter().filter_map(|word| find_word(text, word));
+        let starts =
+            ["host", "on", "port", "after"].into_iter().filter_map(|word| find_word(text, word));
         let (text, parts) = text.split_at(starts.min().unwrap_or(text.len()));
         let (mut words, mut scope) = (parts.split_whitespace(), Scope::default());
         while let Some(word) = words.next() {
             match (&*word.to_ascii_lowercase(), words.next()) {
-                ("on", Some(name)) if scope.device.is_none() => {
+                ("host", Some(name)) if scope.host.is_none() => scope.host = self.host(name),
+("on", Some(name)) if scope.device.is_none() => {
                     scope.device = Some(self.device(name).to_owned());
                 }
                 ("port", Some(number)) if scope.port.is_none() => {
@@ -123,7 +142,7 @@ impl Reader {
                 }
                 ("after", Some(mark)) if scope.after.is_none() => scope.after = Some(mark.into()),
                 _ => self.mend(
-                    "'on DEVICE', 'port N' and 'after MARK' each come at most once, after any @N"
+                    "'host NAME', 'on DEVICE', 'port N' and 'after MARK' each come at most once, after any @N"
                         .into(),
                     (),
                 ),
@@ -165,6 +184,9 @@ impl Reader {
         };
         let actions = ACTIONS.iter().map(|&action| (action.name(), action));
         let usual = self.word("an action", name, actions);
+        if let Action::Cluster(change) = usual {
+            return Action::Cluster(value.map_or(change, |values| self.change(change, values)));
+        }
         let takes_value = usual.to_string().contains('=');
         let value = match (value, takes_value) {
             (None, false) => return usual,
@@ -191,6 +213,7 @@ impl Reader {
                 usual
             }
             Action::RemoveDevice | Action::AddrChange | Action::Unreachable => usual,
+            Action::PortUp | Action::Cluster(_) => usual,
         }
     }
 
@@ -268,6 +291,13 @@ impl Reader {
             None => self.mend(format!("{text:?} is not {what}"), nearest(text, known.into_iter())),
         }
     }
+}
+
+/// Reads a time outside a rule.
+pub(super) fn time(what: &str, text: &str) -> Result<Duration, String> {
+    let mut reader = Reader::default();
+    let time = reader.time(what, text);
+    reader.complaint.map_or(Ok(time), Err)
 }
 
 /// Where `word` first stands by itself after a blank, in any letter case.

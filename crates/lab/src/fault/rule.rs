@@ -6,7 +6,8 @@ use std::time::Duration;
 use softcm_abi::WcStatus;
 use softcm_wire::cm::Kind;
 
-use super::Selector;
+use super::{Selector, Time};
+use crate::cluster::{Change, HostName, Plan};
 use crate::names::{COMPLETION_ERRORS, Call, Step, Work};
 use softcm_abi::{Errno, EventKind};
 
@@ -24,6 +25,8 @@ pub struct Rule {
 /// Which occurrences of its point a rule counts. By default, all.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Scope {
+    /// Those in the processes of this host.
+    pub host: Option<HostName>,
     /// Those on this device.
     pub device: Option<String>,
     /// Those of a connection that has this port at either end.
@@ -58,6 +61,8 @@ pub enum Action {
     PortDown,
     /// The port is down for this long.
     PortFlap(Duration),
+    PortUp,
+    Cluster(Change),
 }
 
 /// Where in a process a fault can be injected.
@@ -94,6 +99,21 @@ impl Occurrences {
 }
 
 impl Rule {
+    /// The error says why the rule makes no sense in a run with this cluster, or with none.
+    pub fn check(&self, cluster: Option<&Plan>) -> Result<(), String> {
+        let change = if let Action::Cluster(change) = self.action { Some(change) } else { None };
+        match cluster {
+            None if change.is_some() || self.scope.host.is_some() => Err("it needs --hosts".into()),
+            None => Ok(()),
+            Some(plan) => {
+                self.scope.host.map(|host| plan.number_of(host)).transpose()?;
+                change.map_or(Ok(()), |it| {
+                    self.scope.host.map_or(it, |own| it.fired_on(own)).check(plan)
+                })
+            }
+        }
+    }
+
     /// Whether this rule fires wherever `other` does.
     pub fn covers(&self, other: &Self) -> bool {
         let (own, others) = (self.occurrences, other.occurrences);
@@ -161,6 +181,8 @@ impl Action {
             Self::Unreachable => "unreachable",
             Self::PortDown => "port-down",
             Self::PortFlap(_) => "port-flap",
+            Self::PortUp => "port-up",
+            Self::Cluster(change) => change.name(),
         }
     }
 
@@ -172,6 +194,7 @@ impl Action {
         let (fits, places) = match self {
             Self::Kill | Self::RemoveDevice | Self::AddrChange | Self::Unreachable => return Ok(()),
             Self::Delay(_) | Self::PortDown | Self::PortFlap(_) => return Ok(()),
+            Self::PortUp | Self::Cluster(_) => return Ok(()),
             Self::Drop => (
                 is_message || point == Point::Event(EventKind::TimewaitExit),
                 "messages and TIMEWAIT_EXIT",
@@ -218,14 +241,13 @@ fn is_requesters(status: WcStatus) -> bool {
 
 impl fmt::Display for Action {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Self::Cluster(change) = self {
+            return change.fmt(f);
+        }
         f.write_str(self.name())?;
         match *self {
             Self::Delay(time) | Self::PortFlap(time) | Self::Late(time) | Self::LateAck(time) => {
-                match time.as_micros() {
-                    micros if micros % 1_000_000 == 0 => write!(f, "={}s", micros / 1_000_000),
-                    micros if micros % 1000 == 0 => write!(f, "={}ms", micros / 1000),
-                    micros => write!(f, "={micros}us"),
-                }
+                write!(f, "={}", Time(time))
             }
             Self::Burst(count) => write!(f, "={count}"),
             Self::Reject(reason) => write!(f, "={reason}"),
@@ -235,6 +257,7 @@ impl fmt::Display for Action {
                 write!(f, "={}", known.map_or("?", |(name, _)| name))
             }
             Self::Drop | Self::Duplicate | Self::Lose | Self::Kill => Ok(()),
+            Self::PortUp | Self::Cluster(_) => Ok(()),
             Self::RemoveDevice | Self::AddrChange | Self::Unreachable | Self::PortDown => Ok(()),
         }
     }
@@ -268,6 +291,7 @@ impl fmt::Display for Occurrences {
 /// Each part starts with a space.
 impl fmt::Display for Scope {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.host.iter().try_for_each(|host| write!(f, " host {host}"))?;
         self.device.iter().try_for_each(|device| write!(f, " on {device}"))?;
         self.port.iter().try_for_each(|port| write!(f, " port {port}"))?;
         self.after.iter().try_for_each(|mark| write!(f, " after {mark}"))

@@ -141,7 +141,8 @@ impl Rule {
         Some(match (tally.occurrences, &self.process) {
             _ if tally.fired > 0 => return None,
             (0, Some(process)) if tally.processes < wanted => {
-                let is_misplaced = |word: &String| ["on", "port", "after"].contains(&&**word);
+                let is_misplaced =
+                    |word: &String| ["host", "on", "port", "after"].contains(&&**word);
                 let hint = match process.arguments.iter().find(|word| is_misplaced(word)) {
                     Some(word) => format!("; write '{word}' before 'in'"),
                     None => String::new(),
@@ -149,7 +150,10 @@ impl Rule {
                 format!("no process that used RDMA matched '{process}'{hint}")
             }
             _ if !tally.is_marked && scope.after.is_some() => "its mark was never made".to_owned(),
-            (0, None) if tally.processes == 0 => "no process used RDMA".to_owned(),
+            (0, None) if tally.processes == 0 => {
+                let place = scope.host.map(|host| format!(" on {host}")).unwrap_or_default();
+                format!("no process{place} used RDMA")
+            }
             (0, _) => format!("{point} never occurred{scope}"),
             (1, _) => format!("{point} occurred only once{scope}"),
             (times, _) => format!("{point} occurred only {times} times{scope}"),

@@ -6,6 +6,7 @@ pub use softcm_hooks::Queue;
 
 use super::Object;
 use super::{Finding, Frame, Note, QpSettings, Reason, Region, Repeated, Trouble};
+use crate::cluster::{Change, HostName, Plan};
 use crate::names::{Call, names};
 use softcm_abi::EventKind;
 
@@ -38,6 +39,17 @@ pub enum Entry {
     /// A process used RDMA for the first time.
     Process {
         command: Vec<String>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        host: Option<HostName>,
+    },
+    /// The run has a cluster. This comes before any process.
+    Cluster(Plan),
+    /// A command or a rule has changed the cluster.
+    ClusterChanged {
+        change: Change,
+        /// The change had a time, and has now been undone.
+        #[serde(default, skip_serializing_if = "is_zero")]
+        is_over: bool,
     },
     Created {
         object: Object,

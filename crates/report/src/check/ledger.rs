@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use softcm_abi::EventKind;
 use softcm_cm_core::HandshakeState;
+use softcm_lab::cluster::{HostName, process_name};
 use softcm_lab::fault::program_name;
 use softcm_lab::names::Call;
 use softcm_lab::trace::{
@@ -100,9 +101,9 @@ pub(super) struct Ledger {
 }
 
 impl Ledger {
-    pub(super) fn new(pid: u32, command: &[String]) -> Self {
+    pub(super) fn new(pid: u32, command: &[String], host: Option<HostName>) -> Self {
         let program = program_name(command).to_owned();
-        Self { name: format!("{program} (pid {pid})"), program, ..Self::default() }
+        Self { name: process_name(&program, pid, host), program, ..Self::default() }
     }
 
     pub(super) fn apply(&mut self, record: &Record) {

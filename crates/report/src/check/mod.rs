@@ -4,6 +4,7 @@
 //! thread could end it, or else after a few seconds' grace.
 
 mod hangs;
+mod in_flight;
 mod ledger;
 mod misuse;
 mod standstill;
@@ -13,6 +14,7 @@ mod wakeups;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+pub use in_flight::InFlight;
 pub use standstill::Standstill;
 pub use threads::{Thread, Wait};
 
@@ -33,8 +35,8 @@ pub struct Checker {
 impl Checker {
     /// Takes the run's next record, and returns the bugs that it proves.
     pub fn feed(&mut self, record: &Record) -> Vec<Finding> {
-        if let Entry::Process { command } = &record.entry {
-            self.ledgers.insert(record.pid, Ledger::new(record.pid, command));
+        if let Entry::Process { command, host } = &record.entry {
+            self.ledgers.insert(record.pid, Ledger::new(record.pid, command, *host));
         }
         let Some(ledger) = self.ledgers.get_mut(&record.pid) else { return Vec::new() };
         let mut findings = Vec::from_iter(misuse::in_record(ledger, record));

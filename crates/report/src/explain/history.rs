@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::rc::Rc;
 
 use softcm_abi::QpState;
+use softcm_lab::cluster::{HostName, process_name};
 use softcm_lab::fault::{Action, Rule, program_name};
 use softcm_lab::names::Call;
 use softcm_lab::trace::{
@@ -12,6 +13,7 @@ use softcm_lab::trace::{
 };
 use softcm_wire::cm::{Mad, Message};
 
+use super::cluster::Cluster;
 use crate::frames::frames;
 use crate::os_names::signal_name;
 
@@ -23,6 +25,7 @@ pub(super) struct Process {
     /// Such as `rping (pid 70)`.
     pub(super) name: String,
     pub(super) program: String,
+    pub(super) host: Option<HostName>,
     modules: Vec<Module>,
 }
 
@@ -149,6 +152,7 @@ pub(super) struct History {
     mrs: BTreeMap<(u32, u64), Mr>,
     gone: VecDeque<(u32, Object)>,
     device_rule: Option<String>,
+    pub(super) cluster: Cluster,
 }
 
 impl History {
@@ -159,8 +163,9 @@ impl History {
 
     pub(super) fn apply(&mut self, record: &Record) {
         let pid = record.pid;
+        self.cluster.apply(record);
         match &record.entry {
-            Entry::Process { command } => self.begin(pid, program_name(command)),
+            Entry::Process { command, host } => self.begin(pid, program_name(command), *host),
             Entry::Exit { status } => self.end(pid, format!("exited with status {status}")),
             Entry::Crash { signal, .. } => {
                 self.end(pid, format!("died of {}", signal_name(*signal)))
@@ -173,14 +178,14 @@ impl History {
         }
     }
 
-    fn begin(&mut self, pid: u32, program: &str) {
+    fn begin(&mut self, pid: u32, program: &str, host: Option<HostName>) {
         // The process has called `exec`, or its pid is an earlier one's.
         if self.ends.remove(&pid).is_some() || self.living.contains_key(&pid) {
             self.qps.retain(|(_, owner), _| *owner != pid);
             self.mrs.retain(|(owner, _), _| *owner != pid);
         }
-        let (name, program) = (format!("{program} (pid {pid})"), program.to_owned());
-        let process = Rc::new(Process { name, program, modules: Vec::new() });
+        let (name, program) = (process_name(program, pid, host), program.to_owned());
+        let process = Rc::new(Process { name, program, host, modules: Vec::new() });
         let (ids, origins, rules) = Default::default();
         self.living.insert(pid, Living { process, ids, origins, rules, last_request: 0 });
     }
@@ -224,7 +229,12 @@ impl History {
         match &record.entry {
             Entry::Modules { modules } => {
                 let (name, program) = (site.process.name.clone(), site.process.program.clone());
-                living.process = Rc::new(Process { name, program, modules: modules.clone() });
+                living.process = Rc::new(Process {
+                    name,
+                    program,
+                    host: site.process.host,
+                    modules: modules.clone(),
+                });
             }
             Entry::Created { object, .. } if matches!(object.kind, Cq | Srq) => {
                 living.origins.insert(*object, site);
@@ -352,7 +362,11 @@ impl History {
         let number = u64::from(qp.settings.dest_qp_num);
         let names_it = |peer: &Qp| u64::from(peer.settings.dest_qp_num) == qp.object.number;
         (self.qps.range((number, 0)..=(number, u32::MAX)).map(|(_, peer)| peer))
-            .filter(|peer| !qp.settings.leaves_host || peer.settings.leaves_host && names_it(peer))
+            .filter(|peer| match self.cluster.peer_host(qp) {
+                // Each host numbers its own QPs.
+                Some(host) => peer.made.process.host == Some(host),
+                None => !qp.settings.leaves_host || peer.settings.leaves_host && names_it(peer),
+            })
             .max_by_key(|peer| (names_it(peer), peer.made.time))
     }
 
@@ -397,9 +411,11 @@ impl History {
         self.living.values().flat_map(|living| &living.ids)
     }
 
-    pub(super) fn holder_of(&self, port: u16, space: u16) -> Option<(Object, &Site)> {
+    /// Who has a port on the host of the process `pid`.
+    pub(super) fn holder_of(&self, pid: u32, port: u16, space: u16) -> Option<(Object, &Site)> {
+        let host = self.living.get(&pid)?.process.host;
         let held = self.ids().filter_map(|(object, id)| Some((*object, id.port.as_ref()?)));
-        held.filter(|(_, held)| (held.0, held.1) == (port, space))
+        held.filter(|(_, held)| (held.0, held.1, held.2.process.host) == (port, space, host))
             .map(|(object, (.., site))| (object, site))
             .min_by_key(|(_, site)| site.time)
     }

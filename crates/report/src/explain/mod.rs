@@ -3,6 +3,7 @@
 //! A process records what went wrong and what it knows of the reason. The [`Explainer`] has the
 //! records of every process, so it adds what the peer did, and where.
 
+mod cluster;
 mod history;
 mod keys;
 mod peers;
@@ -151,7 +152,9 @@ impl Explainer {
                 Story::of(reason).at(format!("{object} was made"), history.origin(pid, object))
             }),
             (Clue::Device, _) => history.device_rule().map(by_rule),
-            (Clue::PortHeld { port, space }, _) => Some(self.port_holder(*port, *space, reason)),
+            (Clue::PortHeld { port, space }, _) => {
+                Some(self.port_holder(pid, *port, *space, reason))
+            }
             (Clue::Backlog, _) => object.map(|listener| self.backlog(pid, listener, reason)),
             (Clue::DestroyedQp(number), _) => {
                 let object = Object { kind: ObjectKind::Qp, number: u64::from(*number) };
@@ -167,8 +170,8 @@ impl Explainer {
         self.history.rule_for(pid, queue?, status).map(by_rule)
     }
 
-    fn port_holder(&self, port: u16, space: u16, reason: &Reason) -> Story {
-        match self.history.holder_of(port, space) {
+    fn port_holder(&self, pid: u32, port: u16, space: u16, reason: &Reason) -> Story {
+        match self.history.holder_of(pid, port, space) {
             Some((id, site)) => {
                 let holder = format!("and it is {id} of {}", site.process.name);
                 Story::of(reason).adding(&holder).at(format!("{id} took the port"), site)

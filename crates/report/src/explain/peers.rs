@@ -46,14 +46,16 @@ pub(super) fn with_state(story: Story, qp: &Qp) -> Story {
 
 pub(super) fn no_answer(history: &History, qp: &Qp) -> Story {
     let QpSettings { dest_qp_num, timeout, retry_cnt, leaves_host, gids, .. } = qp.settings;
-    let story = match history.peer_of(qp) {
-        Some(peer) => silent_peer(history, qp, peer),
-        None if leaves_host => {
-            let host = gids.map(|(_, peer)| peer.to_string()).unwrap_or_default();
+    let story = match (history.cluster.obstacle(qp), history.peer_of(qp)) {
+        (Some(story), _) => story,
+        (_, Some(peer)) => silent_peer(history, qp, peer),
+        (_, None) if leaves_host => {
+            let name = history.cluster.peer_host(qp).map(String::from);
+            let host = name.or(gids.map(|(_, peer)| peer.to_string())).unwrap_or_default();
             let fix = "check that the other host is reachable, and that its QP is in RTR and names this one.";
             Story::new(format!("QP {dest_qp_num} on the host {host} never answered"), fix)
         }
-        None => {
+        _ => {
             let cause = format!(
                 "its dest_qp_num names QP {dest_qp_num}, which no process of this run has made"
             );
@@ -96,15 +98,9 @@ fn silent_peer(history: &History, qp: &Qp, peer: &Qp) -> Story {
         (_, Some((reason, _))) if reason.clue != Clue::NoReceive => {
             Story::new(format!("{name} dropped it: {}", reason.cause), &reason.fix)
         }
-        _ => connected(
-            Story::new(
-                format!(
-                    "{name} is ready now, so either it became ready too late or the link was down"
+        _ => history.cluster.harm(qp).unwrap_or_else(|| connected( Story::new( format!( "{name} is ready now, so either it became ready too late or the link was down"
                 ),
-                "wait until the peer says that its QP is in RTR, or allow more retries.",
-            ),
-            peer,
-        ),
+                "wait until the peer says that its QP is in RTR, or allow more retries.", ), peer, )),
     }
 }
 

@@ -121,7 +121,7 @@ struct Process {
 impl Sightings {
     pub fn follow(&mut self, record: &Record) {
         match &record.entry {
-            Entry::Process { command } => {
+            Entry::Process { command, .. } => {
                 let program = program_name(command).to_owned();
                 let process = Process { program, last_call: None, is_gone: false };
                 self.processes.insert(record.pid, process);

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use softcm_lab::cluster::{Change, HostName, process_name};
 use softcm_lab::fault::program_name;
 use softcm_lab::text::counted;
 use softcm_lab::trace::{Entry, Micros, Object, ObjectKind, Record, Trace};
@@ -44,6 +45,7 @@ struct DiagramBuilder<'a> {
     ladders: Vec<Ladder>,
     processes: BTreeMap<u32, Ladder>,
     names: HashMap<u32, String>,
+    hosts: HashMap<u32, HostName>,
     /// The ids of each process that are in a connection and not yet destroyed.
     open: HashMap<u32, BTreeMap<Object, Endpoint>>,
 }
@@ -65,6 +67,7 @@ impl Diagram {
             connections,
             processes: BTreeMap::new(),
             names: HashMap::new(),
+            hosts: HashMap::new(),
             open: HashMap::new(),
         };
         trace.records.iter().enumerate().for_each(|(index, record)| builder.add(index, record));
@@ -100,12 +103,18 @@ impl DiagramBuilder<'_> {
             let rung = Rung { time, side: transmission.from.side, row: Row::message(transmission) };
             return self.ladders[transmission.from.connection].rungs.push(rung);
         }
-        if let Entry::Process { command } = &record.entry {
-            self.names.insert(pid, format!("{} (pid {pid})", program_name(command)));
+        if let Entry::Process { command, host } = &record.entry {
+            self.names.insert(pid, process_name(program_name(command), pid, *host));
+            self.hosts.extend(host.map(|host| (pid, host)));
+            let place = host.map(|host| format!(" on {host}")).unwrap_or_default();
             self.processes.entry(pid).or_default().title =
-                format!("Process {pid}: {}", command.join(" "));
+                format!("Process {pid}{place}: {}", command.join(" "));
         }
         let Some((mut row, object)) = Row::of(&record.entry) else { return };
+        if let Entry::ClusterChanged { change, .. } = record.entry {
+            self.processes.entry(pid).or_default().title = "The cluster".into();
+            self.add_to_connections(change, &Rung { time, side: Side::Active, row: row.clone() });
+        }
         let place = match (object, &record.entry) {
             (Some(object), _) => self.connections.objects.get(&(pid, object)).copied(),
             (None, Entry::Fault { local, remote, .. }) => self.connections.place(*local, *remote),
@@ -139,6 +148,25 @@ impl DiagramBuilder<'_> {
         }
         if record.entry == Entry::Gone {
             self.open.remove(&pid);
+        }
+    }
+
+    /// Shows a change of the cluster in each open connection between the hosts that it concerns.
+    fn add_to_connections(&mut self, change: Change, rung: &Rung) {
+        let mut ends: BTreeMap<usize, Vec<(HostName, Side)>> = BTreeMap::new();
+        for (host, open) in
+            self.open.iter().filter_map(|(pid, open)| Some((*self.hosts.get(pid)?, open)))
+        {
+            open.values()
+                .for_each(|it| ends.entry(it.connection).or_default().push((host, it.side)));
+        }
+        for (connection, mut ends) in ends {
+            // It is drawn on the side of the host that it names first.
+            ends.sort_by_key(|(host, side)| (Some(*host) != change.hosts().0, *side as usize));
+            let ((one, side), (other, _)) = (ends[0], ends[ends.len() - 1]);
+            if change.concerns(one, other) {
+                self.ladders[connection].rungs.push(Rung { side, row: rung.row.clone(), ..*rung });
+            }
         }
     }
 

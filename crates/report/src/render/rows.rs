@@ -120,6 +120,13 @@ impl Row {
             Entry::Fault { rule, object, .. } => {
                 (Self::trouble(Category::Fault, format!("fault {rule}")), *object)
             }
+            Entry::ClusterChanged { change, is_over } => (
+                Self::trouble(
+                    Category::Fault,
+                    format!("{}{change}", if *is_over { "end of " } else { "" }),
+                ),
+                None,
+            ),
             Entry::DeviceRemoved { device } => {
                 (Self::trouble(Category::Fault, format!("{device} removed")), None)
             }

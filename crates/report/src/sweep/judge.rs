@@ -99,7 +99,7 @@ impl Judge {
     fn bugs(&self, trace: &Trace) -> (Vec<Outcome>, Sightings) {
         let (pids, commands): (Vec<u32>, Vec<&[String]>) = (trace.records.iter())
             .filter_map(|record| match &record.entry {
-                Entry::Process { command } => Some((record.pid, &command[..])),
+                Entry::Process { command, .. } => Some((record.pid, &command[..])),
                 _ => None,
             })
             .unzip();

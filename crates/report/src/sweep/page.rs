@@ -36,7 +36,12 @@ pub fn page(command: &str, chosen: &[Planned], cases: &[Case]) -> String {
     let run_of = |rule| cases.iter().enumerate().find(|(_, case)| case.rule.as_ref() == Some(rule));
     let cells: Vec<_> =
         chosen.iter().map(|it| Cell { rule: &it.rule, run: run_of(&it.rule) }).collect();
-    let grids: String = cells.chunk_by(|a, b| a.rule.process == b.rule.process).map(grid).collect();
+    let grids: String = cells
+        .chunk_by(|a, b| {
+            (a.rule.scope.host, &a.rule.process) == (b.rule.scope.host, &b.rule.process)
+        })
+        .map(grid)
+        .collect();
     let clean = cases.iter().enumerate().filter(|(_, case)| case.rule.is_none());
     let clean: String = clean.map(|run| chip(Some(run), "")).collect();
     let runs: String = cases.iter().enumerate().map(|(index, case)| run(index, case)).collect();
@@ -142,7 +147,8 @@ fn grid(cells: &[Cell<'_>]) -> String {
         format!("<tr><th scope=\"row\">{}</th>{entries}</tr>\n", point(&row[0]))
     };
     let rows: String = cells.chunk_by(|a, b| point(a) == point(b)).map(row).collect();
-    let process = cells[0].rule.process.as_ref().map(ToString::to_string).unwrap_or_default();
+    let mut process = cells[0].rule.process.as_ref().map(ToString::to_string).unwrap_or_default();
+    process.extend(cells[0].rule.scope.host.map(|host| format!(" on {host}")));
     format!(
         "<h2>{}</h2>\n<table><thead><tr><td></td>{heads}</tr></thead><tbody>\n{rows}</tbody></table>\n",
         markup(&process)

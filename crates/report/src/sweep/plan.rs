@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use softcm_abi::{Errno, EventKind, WcStatus};
+use softcm_lab::cluster::{Change, HostName, Hosts, Probability, Shape};
 use softcm_lab::fault::{
     Action, OCCURRENCES_TRIED, Occurrences, Origin, Point, Rule, Scope, Selector, program_name,
 };
@@ -18,6 +19,8 @@ const TRANSFERS_TRIED: u64 = 2;
 const SITE_FRAMES: usize = 4;
 /// Long enough for another thread or process to get ahead, even on a busy machine.
 const RACE_WINDOW: Duration = Duration::from_millis(200);
+/// The share of packets that a shape loses, and the share that it reorders.
+const BAD_PATH: Probability = Probability(20_000);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Depth {
@@ -47,11 +50,12 @@ struct Visit<'a> {
 /// clean run must have counted from that mark.
 pub fn plan(clean: &Trace, depth: Depth, after: Option<&str>) -> Vec<Planned> {
     let mut commands: Vec<&[String]> = Vec::new();
-    let (mut origins, mut by_pid) = (Vec::new(), HashMap::new());
+    let (mut origins, mut hosts, mut by_pid) = (Vec::new(), Vec::new(), HashMap::new());
     let mut visits: BTreeMap<(usize, Point), Vec<Visit<'_>>> = BTreeMap::new();
     for record in &clean.records {
         match &record.entry {
-            Entry::Process { command } => {
+            Entry::Process { command, host } => {
+                hosts.push(*host);
                 by_pid.insert(record.pid, commands.len());
                 commands.push(command);
                 origins.push(Origin::Parent);
@@ -78,17 +82,29 @@ pub fn plan(clean: &Trace, depth: Depth, after: Option<&str>) -> Vec<Planned> {
     let scope = Scope { after: after.map(str::to_owned), ..Scope::default() };
     let mut plan = Vec::new();
     for ((process, point), visits) in visits {
-        let (program, process) = (
-            program_name(commands[process]),
-            Selector::singling_out_by_origin(&commands, &origins, process),
-        );
-        for (occurrences, action, visit) in faults(point, &visits, depth) {
-            let (scope, process) = (scope.clone(), Some(process.clone()));
+        // A process is told only from the others on its host.
+        let (program, host) = (program_name(commands[process]), hosts[process]);
+        let neighbours = || (0..commands.len()).filter(|other| hosts[*other] == host);
+        let (commands, origins): (Vec<_>, Vec<_>) =
+            neighbours().map(|it| (commands[it], origins[it])).unzip();
+        let place = neighbours().filter(|other| *other < process).count();
+        let process = Selector::singling_out_by_origin(&commands, &origins, place);
+        let mut faults = faults(point, &visits, depth);
+        if let Some(first) = visits.first().filter(|_| host.is_some_and(|it| it != HostName::HEAD))
+        {
+            faults.extend(
+                cluster_actions(point).into_iter().map(|it| (Occurrences::only(1), it, first)),
+            );
+        }
+        for (occurrences, action, visit) in faults {
+            let (scope, process) = (Scope { host, ..scope.clone() }, Some(process.clone()));
             let rule = Rule { action, point, occurrences, scope, process };
             plan.push(Planned { number: 0, rule, site: site(program, point, visit.site) });
         }
     }
-    plan.sort_by_cached_key(|planned| planned.rule.process.as_ref().map(Selector::to_string));
+    plan.sort_by_cached_key(|Planned { rule, .. }| {
+        (rule.scope.host, rule.process.as_ref().map(Selector::to_string))
+    });
     plan.iter_mut().enumerate().for_each(|(number, planned)| planned.number = number);
     plan
 }
@@ -158,6 +174,30 @@ fn deep_actions(point: Point) -> Vec<Action> {
         Point::Event(_) | Point::Call(_) | Point::Work(Work::Recv) => vec![delay],
         Point::Work(_) => vec![delay, flap, Late(RACE_WINDOW), Lose, LateAck(RACE_WINDOW)],
     }
+}
+
+/// What can befall the host of the process that reaches `point`.
+fn cluster_actions(point: Point) -> Vec<Action> {
+    use EventKind::{ConnectRequest, Disconnected, Established};
+    let is_phase = matches!(point, Point::Event(ConnectRequest | Established | Disconnected));
+    if !(is_phase
+        || matches!(point, Point::Call(Call::Connect))
+        || matches!(point, Point::Work(work) if work != Work::Recv))
+    {
+        return Vec::new();
+    }
+    let (hosts, brief) = (Hosts::default(), Some(RACE_WINDOW));
+    let partition = |is_one_way, time| Change::Partition { hosts, is_one_way, rail: None, time };
+    let shape = Shape { loss: BAD_PATH, reorder: BAD_PATH, ..Shape::default() };
+    let changes = [
+        partition(false, None),
+        partition(true, None),
+        partition(false, brief),
+        Change::Shape { hosts, shape },
+        Change::HostPause { host: None, time: brief },
+        Change::HostKill { host: None },
+    ];
+    changes.into_iter().map(Action::Cluster).chain([Action::PortDown]).collect()
 }
 
 /// `None` for calls that fail only when they are misused.

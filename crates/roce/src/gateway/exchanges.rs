@@ -1,11 +1,11 @@
 //! The handshakes that pass through a gateway: whose each is, and what its process would owe the
 //! peer if it died now.
 
+use crate::Ends;
 use softcm_cm_core::CommId;
 use softcm_cm_core::handshake::HandshakeTracker;
 use softcm_wire::cm::{Mad, Message, RejectReason};
 use std::collections::{BTreeSet, HashMap};
-use std::net::IpAddr;
 use std::time::Duration;
 
 /// Longer than Linux waits between two sendings of any message.
@@ -16,15 +16,15 @@ const MAX_FADING: usize = 1 << 16;
 /// A host, and one side's name for an exchange with it.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Name {
-    Ours(IpAddr, CommId),
-    Theirs(IpAddr, CommId),
+    Ours(Ends, CommId),
+    Theirs(Ends, CommId),
     /// A datagram service lookup, which has only the asker's name.
-    TheirLookup(IpAddr, CommId),
+    TheirLookup(Ends, CommId),
 }
 
 struct Exchange<Owner> {
     owner: Owner,
-    host: IpAddr,
+    host: Ends,
     tracker: HandshakeTracker,
     names: Vec<Name>,
     /// `None` for a connection that both sides know of: that lasts until one of them ends it.
@@ -48,7 +48,7 @@ impl<Owner: Copy + PartialEq> Exchanges<Owner> {
     /// request that is new.
     pub(super) fn incoming(
         &mut self,
-        (host, mad): (IpAddr, &Mad),
+        (host, mad): (Ends, &Mad),
         now: Duration,
         listener: impl FnOnce() -> Option<Owner>,
     ) -> Option<Owner> {
@@ -80,7 +80,7 @@ impl<Owner: Copy + PartialEq> Exchanges<Owner> {
     }
 
     /// Follows a message that `owner` sends to `host`.
-    pub(super) fn outgoing(&mut self, owner: Owner, (host, mad): (IpAddr, &Mad), now: Duration) {
+    pub(super) fn outgoing(&mut self, owner: Owner, (host, mad): (Ends, &Mad), now: Duration) {
         let ours = mad.message.sender().map(|id| Name::Ours(host, id));
         let theirs = mad.message.receiver().map(|id| match mad.message {
             Message::SidrRep(_) => Name::TheirLookup(host, id),
@@ -102,7 +102,7 @@ impl<Owner: Copy + PartialEq> Exchanges<Owner> {
     }
 
     /// Forgets a dead process's exchanges, and returns what Linux would have sent for it.
-    pub(super) fn farewells(&mut self, owner: Owner) -> Vec<(IpAddr, Mad)> {
+    pub(super) fn farewells(&mut self, owner: Owner) -> Vec<(Ends, Mad)> {
         let owned = self.all.iter().filter(|(_, exchange)| exchange.owner == owner);
         let mut keys: Vec<u64> = owned.map(|(key, _)| *key).collect();
         keys.sort_unstable();
@@ -115,7 +115,7 @@ impl<Owner: Copy + PartialEq> Exchanges<Owner> {
     fn begin(
         &mut self,
         owner: Owner,
-        host: IpAddr,
+        host: Ends,
         name: Name,
         tracker: HandshakeTracker,
         now: Duration,
@@ -171,8 +171,15 @@ mod tests {
     use super::*;
     use softcm_wire::cm::{Dreq, Kind, Rep, Req, Rtu};
 
-    const HOST: IpAddr = IpAddr::V4(std::net::Ipv4Addr::new(198, 18, 0, 2));
+    const HOST: Ends = host(2);
     const START: Duration = Duration::ZERO;
+
+    const fn host(number: u8) -> Ends {
+        const fn address(number: u8) -> std::net::IpAddr {
+            std::net::IpAddr::V4(std::net::Ipv4Addr::new(198, 18, 0, number))
+        }
+        Ends { local: address(1), remote: address(number), interface: 2 }
+    }
 
     fn request(id: u32) -> Mad {
         Mad::new(0, Req { local_id: CommId(id), ..Req::default() })
@@ -195,7 +202,7 @@ mod tests {
         assert_eq!(exchanges.incoming((HOST, &request(7)), START, || Some(2)), Some(1));
         let end =
             Mad::new(0, Dreq { local_id: CommId(7), remote_id: CommId(9), ..Dreq::default() });
-        assert_eq!(exchanges.incoming(([198, 18, 0, 3].into(), &end), START, || Some(2)), None);
+        assert_eq!(exchanges.incoming((host(3), &end), START, || Some(2)), None);
         assert_eq!(exchanges.farewells(2), []);
         assert_eq!(exchanges.farewells(1)[0].1.message.kind(), Kind::Dreq);
         assert!(exchanges.all.is_empty() && exchanges.by_name.is_empty());

@@ -5,9 +5,9 @@ use crate::{Counters, Endpoint, ROCE_VARIABLE, RoceError};
 use rustix::fd::OwnedFd;
 use rustix::io::Errno;
 use softcm_fabric::Folder;
-use softcm_fabric::Network;
+
 use softcm_os::daemon;
-use std::net::IpAddr;
+
 use std::os::unix::ffi::OsStrExt;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
@@ -25,10 +25,14 @@ pub struct Hold {
 }
 
 impl Hold {
-    /// If the fabric has no gateway for `address`, starts `gateway`, which must call
+    /// If the fabric has no gateway for `endpoint`, starts `gateway`, which must call
     /// [`serve`](super::serve).
-    pub fn take(folder: &Folder, address: IpAddr, mut gateway: Command) -> Result<Self, RoceError> {
-        let endpoint = Endpoint::find(address, &Network::new().view())?;
+    pub fn take(
+        folder: &Folder,
+        endpoint: Endpoint,
+        mut gateway: Command,
+    ) -> Result<Self, RoceError> {
+        let address = endpoint.address;
         let _alone = Counters::create_and_lock(folder, address)?;
         let call = || {
             let connection = control::dial(folder, address, Note::Hold)?;
@@ -76,9 +80,10 @@ fn bind_when_free(endpoint: &Endpoint) -> Result<OwnedFd, Errno> {
 }
 
 /// Whether any process was started to use this fabric and address, and so may yet join.
-pub(super) fn is_expected(folder: &Folder, address: IpAddr) -> bool {
+pub(super) fn is_expected(folder: &Folder, endpoint: Endpoint) -> bool {
     let fabric = [softcm_fabric::FABRIC_VARIABLE.as_bytes(), folder.path().as_os_str().as_bytes()];
-    let wanted = [fabric.join(&b'='), format!("{ROCE_VARIABLE}={address}").into_bytes()];
+    let mut wanted = vec![fabric.join(&b'=')];
+    wanted.extend(endpoint.only_address().map(|it| format!("{ROCE_VARIABLE}={it}").into_bytes()));
     softcm_os::environments().any(|environment| {
         wanted.iter().all(|wanted| environment.split(|byte| *byte == 0).any(|it| it == wanted))
     })

@@ -10,6 +10,7 @@ pub use hold::Hold;
 use super::control::{self, MAX_NOTE, Note};
 use super::receive_batch::ReceiveBatch;
 use super::send_batch::SendBatch;
+use super::shaper::Shaper;
 use super::{Counter, Counters, Endpoint, RoceError};
 use exchanges::Exchanges;
 use rustix::event::{PollFd, PollFlags, Timespec};
@@ -27,7 +28,7 @@ use std::time::Instant;
 /// Packets kept for a process that is not reading. More are lost, as on a network.
 const MAX_WAITING: usize = 8192;
 const NOTES_PER_TURN: usize = 64;
-const LISTENER_CHECK: Timespec = Timespec { tv_sec: 0, tv_nsec: 1_000_000 };
+const HELD_CHECK: Timespec = Timespec { tv_sec: 0, tv_nsec: 1_000_000 };
 const ORPHAN_CHECK: Timespec = Timespec { tv_sec: 0, tv_nsec: 200_000_000 };
 /// A process shows no environment for a moment while it calls `exec`.
 const ORPHAN_MISSES: u8 = 2;
@@ -49,6 +50,7 @@ struct Gateway {
     sockets: Sockets,
     listener: OwnedFd,
     send_batch: SendBatch,
+    shaper: Option<Shaper>,
     callers: BTreeMap<CallerId, Caller>,
     next_caller: CallerId,
     /// Commands that wait for us to hang up. Declared after the sockets, so that they close first.
@@ -71,11 +73,15 @@ pub fn serve(folder: &Folder, address: IpAddr) -> Result<(), RoceError> {
     let maximum = rustix::process::getrlimit(Resource::Nofile).maximum;
     let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
 
-    let endpoint = Endpoint::find(address, &Network::new().view())?;
+    let endpoint = match address == Endpoint::ATTACHED.address {
+        true => Endpoint::ATTACHED,
+        false => Endpoint::find(address, &Network::new().view())?,
+    };
     let mut gateway = Gateway {
         registry: Registry::open(folder)?,
         counters: Counters::open(folder, address)?,
         send_batch: SendBatch::new(endpoint, &socket),
+        shaper: Shaper::of_fabric(folder),
         sockets: Sockets::new(endpoint, socket),
         callers: BTreeMap::new(),
         next_caller: 0,
@@ -93,13 +99,14 @@ pub fn serve(folder: &Folder, address: IpAddr) -> Result<(), RoceError> {
 
 impl Gateway {
     fn run(&mut self) -> Result<(), Errno> {
-        let mut receive_batch = ReceiveBatch::new();
+        let mut receive_batch = ReceiveBatch::new(self.endpoint);
         self.accept_links();
         while !self.callers.is_empty() || self.expects_orphans() || !self.send_batch.is_empty() {
             self.leaving.clear();
-            let patience = match self.held.is_empty() {
+            let has_delayed = self.shaper.as_ref().is_some_and(|it| it.next_due().is_some());
+            let patience = match self.held.is_empty() && !has_delayed {
                 true => self.callers.is_empty().then_some(&ORPHAN_CHECK),
-                false => Some(&LISTENER_CHECK),
+                false => Some(&HELD_CHECK),
             };
             self.turn(&mut receive_batch, patience)?;
             if !self.leaving.is_empty() {
@@ -112,7 +119,7 @@ impl Gateway {
 
     fn expects_orphans(&mut self) -> bool {
         if self.orphan_checks > 0 {
-            let is_expected = hold::is_expected(self.registry.folder(), self.endpoint.address);
+            let is_expected = hold::is_expected(self.registry.folder(), self.endpoint);
             self.orphan_checks = if is_expected { ORPHAN_MISSES } else { self.orphan_checks - 1 };
         }
         self.orphan_checks > 0
@@ -193,8 +200,8 @@ impl Gateway {
                 control::welcome(&caller.connection, Some(socket)).ok()?;
             }
             (Note::Own { first }, Some((_, number))) => self.sockets.assign(first, number),
-            (Note::Send { to, mad }, Some((process, _))) => self.send_for(process, to, mad),
-            (Note::Packet { from, bytes }, Some(_)) => self.dispatch(from, bytes),
+            (Note::Send { ends, mad }, Some((process, _))) => self.send_for(process, ends, mad),
+            (Note::Packet(packet), Some(_)) => self.dispatch(packet),
             _ => return None,
         }
         Some(())
