@@ -43,6 +43,7 @@ interop: release
 	@conformance/setup interop
 	$(call ON_PATH,release) conformance/interop namespaces
 	$(call ON_PATH,release) conformance/interop linux
+	$(call ON_PATH,release) conformance/system-verbs
 
 interop-quick: setup-test
 	cargo build --package softcm

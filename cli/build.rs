@@ -1,4 +1,5 @@
-//! Builds the library that `softcm` loads into programs, for the binary to carry.
+//! Builds the libraries that `softcm` loads into programs, for the binary to carry: the usual one, and
+//! the one for `--verbs system`.
 //!
 //! `cargo install` installs only binaries, and rustc cannot give a cdylib's symbols versions. So
 //! this runs a nested build of `preload` as a static library, and links that with the C compiler.
@@ -9,22 +10,28 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
+const STRIP: &str = "-Wl,--strip-debug";
+
 fn main() -> Result<()> {
     let out = PathBuf::from(env::var_os("OUT_DIR").context("no OUT_DIR")?);
-    let library = out.join("libsoftcm.so");
+    let [library, system] = ["libsoftcm.so", "libsoftcm-system.so"].map(|name| out.join(name));
     println!("cargo::rerun-if-env-changed=RUSTC_WORKSPACE_WRAPPER");
     if env::var("RUSTC_WORKSPACE_WRAPPER").is_ok_and(|wrapper| wrapper.ends_with("clippy-driver")) {
         // Clippy makes no binary, and keeps this output apart from a build's.
-        fs::write(&library, [])?;
+        [&library, &system].into_iter().try_for_each(|path| fs::write(path, []))?;
     } else {
         let workspace = env::current_dir()?.parent().context("no workspace")?.to_owned();
         let is_release = env::var("PROFILE")? == "release";
         let archive = compile(&workspace, &out, is_release)?;
-        link(&workspace, &archive, &library, is_release)?;
+        let mut flags = vec!["-Wl,--version-script=crates/preload/exports.map".to_owned()];
+        flags.extend(is_release.then(|| STRIP.to_owned()));
+        link(&workspace, &archive, &library, &flags)?;
+        link(&workspace, &archive, &system, &system_flags(&workspace)?)?;
         watch_sources(&workspace, &archive)?;
     }
     let mut hasher = DefaultHasher::new();
     hasher.write(&fs::read(&library)?);
+    hasher.write(&fs::read(&system)?);
     println!("cargo::rustc-env=SOFTCM_LIBRARY_HASH={:016x}", hasher.finish());
     Ok(())
 }
@@ -48,7 +55,22 @@ fn compile(workspace: &Path, out: &Path, is_release: bool) -> Result<PathBuf> {
     Ok(folder.join(target).join(profile).join("libsoftcm_preload.a"))
 }
 
-fn link(workspace: &Path, archive: &Path, library: &Path, is_release: bool) -> Result<()> {
+/// Hides the archive's own verbs, and puts a wrapper in the place of each that is exported.
+fn system_flags(workspace: &Path) -> Result<Vec<String>> {
+    const EXPORTS: &str = "crates/preload/system/exports.map";
+    let exports = fs::read_to_string(workspace.join(EXPORTS))?;
+    let words = exports.split_whitespace().filter_map(|word| word.strip_suffix(';'));
+    let names = words.filter(|word| word.starts_with("ibv_") && !word.contains('*'));
+    let mut flags: Vec<_> =
+        names.map(|name| format!("-Wl,--defsym={name}=system_{name}")).collect();
+    flags.push(format!("-Wl,--version-script={EXPORTS}"));
+    flags.extend(
+        ["-O2", "-fPIC", "-fexceptions", "crates/preload/system/verbs.c", STRIP].map(String::from),
+    );
+    Ok(flags)
+}
+
+fn link(workspace: &Path, archive: &Path, library: &Path, flags: &[String]) -> Result<()> {
     println!("cargo::rerun-if-env-changed=CC");
     let compiler = env::var("CC").or_else(|_| env::var("RUSTC_LINKER")).unwrap_or_default();
     let mut words = compiler.split_whitespace();
@@ -59,8 +81,8 @@ fn link(workspace: &Path, archive: &Path, library: &Path, is_release: bool) -> R
         .arg(library)
         .arg("-Wl,--whole-archive")
         .arg(archive)
-        .args(["-Wl,--no-whole-archive", "-Wl,--version-script=crates/preload/exports.map"])
-        .args(is_release.then_some("-Wl,--strip-debug"))
+        .arg("-Wl,--no-whole-archive")
+        .args(flags)
         .arg("@crates/preload/link-flags"))
 }
 

@@ -3,9 +3,10 @@
 use crate::cluster::Cluster;
 use crate::exit::{Exit, print};
 use crate::runtime::{Fabric, FabricName};
+use crate::system;
 use anyhow::{Context, Result};
 use softcm_cluster::Member;
-use softcm_fabric::{DEFAULT_DEVICE, Network, Registry, announce};
+use softcm_fabric::{Network, Registry, announce};
 use softcm_lab::cluster::HostName;
 use softcm_roce::attachment_to;
 use softcm_roce::gateway::Hold;
@@ -44,15 +45,13 @@ enum Action {
     List,
     /// Unplug a device from every process on the fabric
     Remove {
-        /// The device
-        #[arg(default_value = DEFAULT_DEVICE)]
-        name: String,
+        /// The device [default: softcm0, or under `--verbs system` the machine's first]
+        name: Option<String>,
     },
     /// Plug a device in, again or for the first time
     Add {
-        /// The device
-        #[arg(default_value = DEFAULT_DEVICE)]
-        name: String,
+        /// The device [default: softcm0, or under `--verbs system` the machine's first]
+        name: Option<String>,
 
         /// Give it only this interface's addresses, and let it reach other hosts by RoCEv2. RoCE has
         /// no authentication: use it on a network that you trust
@@ -61,15 +60,13 @@ enum Action {
     },
     /// Take a device's link down: its QPs are flushed, and programs get PORT_ERR
     Down {
-        /// The device
-        #[arg(default_value = DEFAULT_DEVICE)]
-        name: String,
+        /// The device [default: softcm0, or under `--verbs system` the machine's first]
+        name: Option<String>,
     },
     /// Bring a device's link up again: programs get PORT_ACTIVE
     Up {
-        /// The device
-        #[arg(default_value = DEFAULT_DEVICE)]
-        name: String,
+        /// The device [default: softcm0, or under `--verbs system` the machine's first]
+        name: Option<String>,
     },
 }
 
@@ -77,25 +74,65 @@ impl Device {
     pub(crate) fn run(self) -> Result<Exit> {
         let fabric = match self.host {
             Some(host) => Fabric::at(&Cluster::enclosing()?.enter_network(host)?)?,
-            None => Fabric::shared(self.fabric.as_ref())?,
+            None => self.fabric_of_device()?,
         };
         let registry = fabric.registry();
+        if registry.mirrors_system() {
+            registry.mirror_system()?;
+            let changes_link = matches!(self.action, Action::Down { .. } | Action::Up { .. });
+            system::refuse(
+                changes_link,
+                "`softcm device down` or `up`",
+                "the link is the machine's; use `ip link`",
+            )?;
+            system::refuse(
+                matches!(self.action, Action::Add { interface: Some(_), .. }),
+                "--interface",
+                "each device has its own",
+            )?;
+        }
+        let name = &self.action.name().map_or_else(|| registry.default_device(), str::to_owned);
         match &self.action {
             Action::List => return print(list(registry).as_bytes()).map(|()| Exit::SUCCESS),
-            Action::Remove { name } => {
+            Action::Remove { .. } => {
                 registry.remove_device(name).with_context(|| format!("cannot remove {name:?}"))?
             }
-            Action::Add { name, interface } => add(registry, name, interface.as_deref())
+            Action::Add { interface, .. } => add(registry, name, interface.as_deref())
                 .with_context(|| format!("cannot add {name:?}"))?,
-            Action::Down { name } => registry
+            Action::Down { .. } => registry
                 .take_port_down(name, None)
                 .with_context(|| format!("cannot take {name:?} down"))?,
-            Action::Up { name } => {
+            Action::Up { .. } => {
                 registry.bring_port_up(name).with_context(|| format!("cannot bring {name:?} up"))?
             }
         }
         announce(registry, PATIENCE);
         Ok(Exit::SUCCESS)
+    }
+
+    /// The name of one of the machine's devices means the fabric of `--verbs system`.
+    fn fabric_of_device(&self) -> Result<Fabric> {
+        let own = Fabric::shared(self.fabric.as_ref())?;
+        let Some(name) =
+            self.action.name().filter(|name| own.registry().devices().all(|it| it.name != *name))
+        else {
+            return Ok(own);
+        };
+        Ok(Fabric::system_twin(self.fabric.as_ref())
+            .filter(|twin| twin.registry().mirrors(name))
+            .unwrap_or(own))
+    }
+}
+
+impl Action {
+    fn name(&self) -> Option<&str> {
+        match self {
+            Self::List => None,
+            Self::Remove { name }
+            | Self::Add { name, .. }
+            | Self::Down { name }
+            | Self::Up { name } => name.as_deref(),
+        }
     }
 }
 

@@ -15,6 +15,7 @@ mod roce;
 mod run;
 mod runtime;
 mod supervised;
+mod system;
 
 use clap::{CommandFactory, Parser};
 use exit::Exit;

@@ -24,7 +24,7 @@ pub(crate) fn join(
     };
     let mut join = || {
         let network = Network::new();
-        let endpoint = Endpoint::find(address, &network.view())?;
+        let endpoint = Endpoint::of_fabric(address, fabric, &network.view())?;
         if has_attached {
             let device = network.view().interface_of(address).and_then(|it| fabric.plug_on(it));
             ensure!(

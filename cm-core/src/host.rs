@@ -250,6 +250,17 @@ pub trait Host: Send + Sync {
     /// our death, it should get a call of `Cm::request_ignored`.
     fn report_ignored(&self, _peer: Peer, _request: CommId) {}
 
+    /// Whether a device has the loopback addresses, as none does on Linux. If not, an id that binds
+    /// one gets no device.
+    fn serves_loopback(&self) -> bool {
+        true
+    }
+
+    /// An id with the address `source` joins a group. What this returns is dropped when it leaves.
+    fn join_group(&self, _source: IpAddr, _group: IpAddr) -> Result<Option<Box<dyn Send + Sync>>> {
+        Ok(None)
+    }
+
     /// Asked once, when the manager is made. If false, `observe` is never called.
     fn observing(&self) -> bool {
         false

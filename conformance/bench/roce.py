@@ -1,18 +1,21 @@
-"""The rows for RoCEv2, across a veth pair with Ethernet's usual MTU."""
+"""The rows for RoCEv2: across a veth pair, and in a cluster."""
 
 import subprocess
+import time
 from collections.abc import Iterator
+from functools import partial
 
 from measure import SECONDS, Row, free_port, number, output, program, server
 from two_hosts.link import link
 
 # The path MTU that fits 1,500 bytes.
 PAYLOAD = "1024"
+CLUSTER_MTU = 9000
 
 
-def perftest(test: str, wanted: str, options: str) -> float:
+def perftest(test: str, wanted: str, options: str, mtu: int = 1500) -> float:
     port = free_port()
-    with link() as ends:
+    with link(mtu) as ends:
         # GID 1 is the first IPv4 address, and the near host may have had one before the link's.
         command = [f"ib_{test}", "-F", "-p", port, *options.split(), f"--output={wanted}"]
         with server([*ends.far.wrapper(), *command, "-x", "1"], port):
@@ -49,6 +52,21 @@ def batched_udp() -> float:
             return number(r"^bandwidth (\S+)", receiver.stdout.read())
 
 
+def start_cluster(hosts: int) -> float:
+    """From the start of `softcm run` to that of its command, in milliseconds."""
+    names, began = ",".join(f"h{number}" for number in range(hosts)), time.time()
+    started = output(["softcm", "run", "--hosts", names, "--", "date", "+%s.%N"])
+    return (float(started) - began) * 1000
+
+
+def between_hosts(options: str) -> float:
+    line = f"ib_write_bw -F -x 1 {options} --output=bandwidth"
+    script = f"""softcm host exec b {line} >/dev/null &
+        until softcm host exec b ss -Htln | grep -q :18515; do sleep 0.01; done
+        softcm host exec a {line} b"""
+    return number(r"^\s*([\d.]+)\s*$", output(["softcm", "run", "--hosts", "a,b", "--", "sh", "-c", script]))
+
+
 def rows() -> Iterator[Row]:
     def write_bandwidth() -> float:
         return perftest("write_bw", "bandwidth", "-s 65536 -n 30000")
@@ -67,4 +85,16 @@ def rows() -> Iterator[Row]:
         lambda: perftest("send_lat", "latency", "-s 8 -n 50000"),
         "`qperf udp_lat`", lambda: qperf("udp_lat", "8", r"latency\s+=\s+([\d.]+) ns") / 1000,
         at_most=2,
+    )  # fmt: skip
+    for hosts, limit in (3, 100), (64, 2000):
+        yield Row(
+            f"cluster-start-{hosts}", f"Starting a cluster of {hosts} hosts", "ms",
+            partial(start_cluster, hosts), at_most=limit,
+        )  # fmt: skip
+    large = "-s 65536 -n 30000"
+    yield Row(
+        "cluster-write-bw", "Between a cluster's hosts: `ib_write_bw`, 64 KiB", "MiB/s",
+        lambda: between_hosts(large),
+        "`--roce` on a veth pair with the same MTU", lambda: perftest("write_bw", "bandwidth", large, CLUSTER_MTU),
+        at_least=0.9,
     )  # fmt: skip

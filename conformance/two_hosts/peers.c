@@ -1,6 +1,9 @@
 // Probes in two halves, for two hosts. RDMA_ADDR and RDMA_PORT are the server's.
 #include "../probes/probe.h"
 
+#include "../support/network.h"
+#include "../support/outcomes.h"
+
 #include <arpa/inet.h>
 
 enum { LONG_PATIENCE_MS = 120000, ODD_LENGTH = 2501 };
@@ -219,6 +222,123 @@ CASE(cut_link_handshakes_client) {
     REQUIRE(readable(late->channel->fd, LONG_PATIENCE_MS));
     NEXT_EVENT(late->channel);
     NEXT_EVENT(id->channel);
+}
+
+// In the next three, RDMA_CUT is a command that makes a failure, and RDMA_MEND one that ends it.
+
+static void run(const char *variable) { MUST(system(getenv(variable))); }
+
+// Its requests fail after seven tries of a second.
+static struct rdma_cm_id *working(const char *name) {
+    struct rdma_cm_id *id = new_client(name, port());
+    MUST(set_byte(id, RDMA_OPTION_ID_ACK_TIMEOUT, 18));
+    struct rdma_conn_param *request = usual();
+    request->retry_count = 6;
+    MUST(rdma_connect(id, request));
+    NEXT_EVENT(id->channel);
+    MUST(post_send(id->qp, 1, text_buffer(id->pd, "first")));
+    NEXT_WC(id->send_cq);
+    return id;
+}
+
+static void send_in_vain(struct rdma_cm_id *id) {
+    for (int i = 3; i <= 4; i++)
+        MUST(post_send(id->qp, i, text_buffer(id->pd, "lost")));
+    NEXT_WC(id->send_cq);
+    NEXT_WC(id->send_cq);
+    QP_STATE(id->qp);
+    NO_EVENT(id->channel);
+}
+
+static void show_silence(struct rdma_cm_id *id) {
+    NO_EVENT(id->channel);
+    FACT(readable(id->verbs->async_fd, 0));
+    FACT(port_state(id->verbs) == IBV_PORT_ACTIVE);
+    QP_STATE(id->qp);
+}
+
+CASE(partition_client) {
+    struct rdma_cm_id *id = working("client");
+    section("a short partition");
+    run("RDMA_CUT");
+    show_silence(id);
+    MUST(post_send(id->qp, 2, text_buffer(id->pd, "late")));
+    NO_WC(id->send_cq);
+    run("RDMA_MEND");
+    NEXT_WC(id->send_cq);
+
+    section("a long one");
+    run("RDMA_CUT");
+    send_in_vain(id);
+    struct rdma_cm_id *late = new_client("late", port());
+    SHOW(rdma_connect(late, usual()));
+    NO_EVENT(late->channel);
+
+    section("healed");
+    run("RDMA_MEND");
+    NEXT_EVENT(late->channel);
+    QP_STATE(id->qp);
+    hang_up(id);
+    working("again");
+}
+
+CASE(link_flap_client) {
+    struct rdma_cm_id *id = working("client");
+    section("down");
+    run("RDMA_CUT");
+    await_port(id->verbs, IBV_PORT_DOWN);
+    printf("PORT_ERR: %d\n", count_events(id->verbs, IBV_EVENT_PORT_ERR, GRACE_MS));
+    send_in_vain(id);
+
+    section("up");
+    run("RDMA_MEND");
+    await_port(id->verbs, IBV_PORT_ACTIVE);
+    FACT(count_events(id->verbs, IBV_EVENT_PORT_ACTIVE, GRACE_MS) > 0);
+    // That is all that Soft-RoCE can show, since its own QP for connection messages has failed too.
+    QP_STATE(id->qp);
+}
+
+CASE(power_loss_client) {
+    struct rdma_cm_id *id = working("client"), *idle = working("idle");
+    section("the server's host loses its power");
+    run("RDMA_CUT");
+    show_silence(id);
+    send_in_vain(id);
+
+    section("it is back, with no server");
+    run("RDMA_MEND");
+    show_silence(idle);
+    send_in_vain(idle);
+    hang_up(id);
+    connecting(port());
+}
+
+// No device has a loopback address, on a host whose devices belong to interfaces.
+CASE(loopback_client) {
+    struct rdma_cm_id *local = new_id("local");
+    SHOW(rdma_bind_addr(local, address("127.0.0.1", 0)));
+    FACT(local->verbs);
+    SHOW(rdma_listen(local, 1));
+    SHOW(rdma_bind_addr(new_id("local6"), address("::1", 0)));
+}
+
+// The server for those four. It ends on SIGTERM.
+CASE(receiver) {
+    struct rdma_event_channel *channel = listener(4)->channel;
+    for (struct rdma_cm_event *event; !rdma_get_cm_event(channel, &event);) {
+        struct rdma_cm_id *id = event->id;
+        bool is_request = event->event == RDMA_CM_EVENT_CONNECT_REQUEST;
+        bool is_end = event->event == RDMA_CM_EVENT_DISCONNECTED;
+        rdma_ack_cm_event(event);
+        if (is_request) {
+            struct span inbox = buffer(add_qp(id)->pd, ALL_ACCESS);
+            for (int i = 0; i < 4; i++)
+                MUST(post_recv(id->qp, i, inbox));
+            MUST(rdma_accept(id, usual()));
+        } else if (is_end) {
+            MUST(rdma_disconnect(id));
+        }
+    }
 }
 
 // The rest are servers for peers that are played by hand. They end on SIGTERM.

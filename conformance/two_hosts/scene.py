@@ -47,6 +47,8 @@ class Test:
     mtu: int = 1500
     quick: bool = False
     with_linux: bool = False
+    only_recorded: bool = False
+    """Its transcript is for the suite of clusters."""
 
 
 TESTS: dict[str, Test] = {}

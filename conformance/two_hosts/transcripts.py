@@ -19,10 +19,15 @@ CONVERSATIONS = (
     "server-dies-early",
     "operations",
 )
-CUTS = ("cut-link", "cut-link-handshakes")
+FAILURES = ("partition", "link-flap", "power-loss")
+CLUSTER_ONLY = ("loopback",)
+CUTS = ("cut-link", "cut-link-handshakes", *FAILURES, *CLUSTER_ONLY)
+# A flap leaves the guest's kernel unfit for further cases.
+ONLY_RECORDED = ("link-flap", *CLUSTER_ONLY)
 NAMES = CONVERSATIONS + CUTS
 # Linux sends a REQ sixteen times, 4.6 s apart.
 HANDSHAKE_SECONDS = 75
+SERVER_MAC, OTHER_MAC = "02:00:00:00:00:01", "02:00:00:00:00:02"
 
 
 def compare(name: str, printed: str) -> None:
@@ -55,7 +60,35 @@ def cut(name: str, scene: Scene) -> None:
     compare(f"{name}-client", client.output())
 
 
+def fail(name: str, scene: Scene) -> None:
+    """Makes by hand what the commands of a cluster make. Its suite expects the same transcripts."""
+    server, client = scene.server, scene.client
+    # The shell keeps the server's host on the network once the server has died.
+    keep = ["sh", "-c", '"$@" & echo $! >server.pid; exec sleep 3600', "sh"]
+    started = scene.start("server", peer_line("receiver", server), [*server.wrapper(), *keep])
+    started.wait("^listening")
+    # With another link address, the server's host ignores what the client's sends.
+    there, link = f"nsenter --net=/proc/{server.pid}/ns/net ip", f"link set {server.interface}"
+    cut = f"{there} route add blackhole {client.address} && {there} {link} address {OTHER_MAC}"
+    mend = f"{there} {link} address {SERVER_MAC} && {there} route delete {client.address}"
+    server.ip(f"{link} address {SERVER_MAC}")
+    client.ip(f"neighbour replace {server.address} lladdr {SERVER_MAC} dev {client.interface}")
+    if name == "link-flap":
+        cut, mend = (f"ip link set {client.interface} {state}" for state in ("down", "up"))
+    elif name == "power-loss":
+        cut += " && kill -KILL $(cat server.pid)"
+    line = shlex.join([f"RDMA_CUT={cut}", f"RDMA_MEND={mend}"])
+    line += f" {peer_line(f'{name}-client', server)}"
+    program = scene.start("client", line, client.wrapper())
+    program.wait()
+    program.check([], None)
+    compare(f"{name}-client", program.output())
+
+
 for each in CONVERSATIONS:
     TESTS[each] = Test(functools.partial(converse, each), quick=True, with_linux=True)
 for each in CUTS:
-    TESTS[each] = Test(functools.partial(cut, each), quick=each == "cut-link", with_linux=True)
+    body = functools.partial(fail if each in FAILURES + CLUSTER_ONLY else cut, each)
+    TESTS[each] = Test(
+        body, quick=each == "cut-link", with_linux=True, only_recorded=each in ONLY_RECORDED
+    )

@@ -37,6 +37,10 @@ pub(crate) struct Chosen {
 }
 
 impl Options {
+    pub(crate) fn is_given(&self) -> bool {
+        self.card.is_some()
+    }
+
     /// The seed that was given, or else the one that this process has drawn.
     pub(crate) fn seed(&self) -> u64 {
         static DRAWN: LazyLock<u64> =

@@ -3,6 +3,7 @@
 use super::Verdict::{self, Broken, Fine, Warning};
 use crate::roce::own_command;
 use crate::runtime::{Fabric, Library};
+use crate::system::Verbs;
 use rustix::process::{Resource, getrlimit};
 use std::fs;
 
@@ -26,7 +27,7 @@ pub(super) fn runtime_folder() -> Verdict {
 }
 
 pub(super) fn library() -> Verdict {
-    match Library::provide() {
+    match Library::provide(Verbs::Softcm) {
         Ok(library) if library.dies_with_us() => Warning(
             "kept in memory, as no runtime folder can hold it and allows exec".into(),
             "Programs that start after `softcm run` has ended will miss it. To mend that, set \

@@ -4,6 +4,7 @@ use super::Verdict::{self, Broken, Fine, Warning};
 use crate::exit::{Exit, print};
 use crate::run::{self, locate};
 use crate::runtime::{Fabric, Library};
+use crate::system::Verbs;
 use anyhow::{Context, Result, bail, ensure};
 use rustix::process::Signal;
 use softcm_os::launch::signal_when_orphaned;
@@ -88,7 +89,7 @@ struct TestFabric {
 
 impl TestFabric {
     fn new() -> Result<Self> {
-        Ok(Self { fabric: Fabric::private()?, library: Library::provide()? })
+        Ok(Self { fabric: Fabric::private()?, library: Library::provide(Verbs::Softcm)? })
     }
 
     fn start(&self, command: &mut Command) -> Result<TestProcess> {

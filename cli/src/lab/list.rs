@@ -37,7 +37,10 @@ Examples:
 impl List {
     pub(crate) fn run(self) -> Result<Exit> {
         let (mut processes, mut addresses, began) = (Vec::new(), Vec::new(), Instant::now());
-        for fabric in Fabric::shared(self.fabric.as_ref())?.whole_cluster() {
+        let name = self.fabric.as_ref();
+        for fabric in
+            Fabric::shared(name)?.whole_cluster().into_iter().chain(Fabric::system_twin(name))
+        {
             let patience = PATIENCE.saturating_sub(began.elapsed()).max(LEAST_PATIENCE);
             processes.extend(softcm_lab_agent::list(fabric.registry(), patience));
             let host =

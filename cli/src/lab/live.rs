@@ -9,9 +9,10 @@ use softcm_lab::fault::{Counters, Rule, Selector};
 use softcm_lab::text::printable;
 use softcm_lab_agent::{Control, inherited_session};
 
-use super::options::{check_rules, seconds};
+use super::options::{check_rules, check_rules_for_system, seconds};
 use crate::exit::{Exit, print};
 use crate::runtime::Fabric;
+use crate::system::Verbs;
 
 /// How long processes get to take a new rule in. A stopped one does so when it is continued.
 const PATIENCE: Duration = Duration::from_millis(250);
@@ -91,6 +92,9 @@ fn add(control: &Control, rules: &[Rule]) -> Result<()> {
         "only a rule that the run starts with can name a process by #K; give it there, with 'after MARK'"
     );
     check_rules(rules, control.cluster())?;
+    if Fabric::shared(None)?.verbs() == Verbs::System {
+        check_rules_for_system(rules)?;
+    }
     rules.iter().try_for_each(|rule| control.add(rule)).context("cannot add the rule")?;
     // A message is counted at its receiver only if that process knows the rule.
     for fabric in Fabric::shared(None)?.whole_cluster() {

@@ -12,6 +12,7 @@ use softcm_lab::text::printable;
 use softcm_lab::trace::Bug;
 
 use super::known;
+use crate::system::refuse;
 
 #[derive(clap::Args, Clone, Debug, Default, PartialEq)]
 #[command(next_help_heading = "Failure lab")]
@@ -54,7 +55,7 @@ pub(crate) struct Options {
 
     /// Let `softcm fault` and `softcm mark` work inside the run, as any of these flags does
     #[arg(long)]
-    lab: bool,
+    pub(super) lab: bool,
 
     /// The pid of that sweep, whose end ends the run
     #[arg(long, hide = true)]
@@ -113,6 +114,12 @@ impl Options {
         self.check.or((self.known.are_given() || self.junit.is_some()).then_some(Level::Normal))
     }
 
+    /// Refuses what needs softcm's own device.
+    pub(crate) fn check_for_system(&self) -> Result<()> {
+        check_for_system(self.check, self.require_rdma, self.own_network)?;
+        check_rules_for_system(&self.rules()?)
+    }
+
     pub(super) fn rules(&self) -> Result<Vec<Rule>> {
         let mut rules = self.fault.clone();
         for path in &self.faults {
@@ -129,6 +136,31 @@ pub(super) fn check_rules(rules: &[Rule], cluster: Option<&Plan>) -> Result<()> 
         Some(format!("the rule '{rule}' cannot work: {}", rule.check(cluster).err()?))
     };
     rules.iter().find_map(refusal).map_or(Ok(()), |refusal| Err(anyhow!(printable(&refusal))))
+}
+
+pub(super) fn check_for_system(
+    level: Option<Level>,
+    requires_rdma: bool,
+    own_network: bool,
+) -> Result<()> {
+    refuse(
+        level == Some(Level::All),
+        "--check=all",
+        "softcm does not see what a real device does with memory",
+    )?;
+    refuse(requires_rdma, "--require-rdma", "softcm does not see a real device's completions")?;
+    refuse(own_network, "--own-network", "the devices stay in the machine's network")
+}
+
+pub(super) fn check_rules_for_system(rules: &[Rule]) -> Result<()> {
+    rules.iter().try_for_each(|rule| {
+        let name = printable(&format!("the rule '{rule}'"));
+        refuse(
+            rule.action.needs_own_device(),
+            &name,
+            "softcm cannot change a real device's work or link",
+        )
+    })
 }
 
 fn read_rules(path: &Path) -> Result<Vec<Rule>> {

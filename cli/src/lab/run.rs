@@ -7,7 +7,7 @@ use std::{fs, io};
 
 use anyhow::{Context, Result};
 use rustix::process::{Pid, getppid};
-use softcm_fabric::Folder;
+
 use softcm_lab::cluster::Plan;
 use softcm_lab::text::printable;
 use softcm_lab::trace::{Ending, Entry};
@@ -23,7 +23,9 @@ use super::options::{Level, check_rules};
 use super::supervisor::{Supervisor, note};
 use super::tests_seen::Account;
 use crate::exit::{Exit, say};
+use crate::runtime::Fabric;
 use crate::supervised::Supervised;
+use crate::system::Verbs;
 
 const READ_INTERVAL: Duration = Duration::from_millis(10);
 const LOOK_INTERVAL: Duration = Duration::from_millis(50);
@@ -47,7 +49,7 @@ impl Lab {
     /// `None` if `options` ask for nothing.
     pub(crate) fn prepare(
         options: &Options,
-        fabric: &Folder,
+        fabric: &Fabric,
         cluster: Option<Plan>,
     ) -> Result<Option<Self>> {
         if *options == Options::default() {
@@ -69,11 +71,13 @@ impl Lab {
             surveys: sweep_case.is_some() && rules.is_empty(),
             survey_after: options.survey_after.clone(),
             sweep_rules: if sweep_case.is_some() { rules.len() } else { 0 },
+            expects_rules: options.lab,
             namespace: pid_namespace(),
             cluster,
         };
         let open = || -> io::Result<_> {
-            let folder = tempfile::Builder::new().prefix("lab-").tempdir_in(fabric.path())?;
+            let folder =
+                tempfile::Builder::new().prefix("lab-").tempdir_in(fabric.folder().path())?;
             let session = Session::create(folder.path(), &settings)?;
             rules.iter().try_for_each(|rule| session.add_rule(rule))?;
             Ok((Journal::of(session)?, folder))
@@ -81,9 +85,12 @@ impl Lab {
         let (journal, folder) = open().context("cannot set up the failure lab")?;
         let trace = (options.trace.as_deref())
             .map(|path| create_trace(path).with_context(|| format!("cannot write {path:?}")));
-        let supervisor =
+        let mut supervisor =
             Supervisor::new(journal, trace.transpose()?, level, sweep_case.is_some(), findings)
                 .context("cannot set up the failure lab")?;
+        if fabric.verbs() == Verbs::System {
+            supervisor.allow_for_real_devices();
+        }
         let (requires_rdma, junit) = (options.require_rdma, options.junit.clone());
         let sweep_pid = options.sweep_pid.and_then(Pid::from_raw);
         let lab = Self { supervisor, sweep_case, sweep_pid, folder, requires_rdma, junit };

@@ -118,6 +118,10 @@ impl Supervisor {
         }
     }
 
+    pub(super) fn allow_for_real_devices(&mut self) {
+        self.standstill.iter_mut().for_each(Standstill::allow_for_real_devices);
+    }
+
     pub(super) fn session(&self) -> &Session {
         &self.journal.session
     }

@@ -12,8 +12,10 @@ use crate::exit::{CannotStart, Exit, say};
 use crate::lab::{self, Lab};
 use crate::runtime::{Fabric, FabricName, LIBRARY_BYTES, Library};
 use crate::supervised::Supervised;
-use anyhow::Result;
+use crate::system::{self, Verbs};
+use anyhow::{Context, Result};
 use softcm_cluster::Member;
+use softcm_fabric::Folder;
 use softcm_os::launch::{pass_on_inheritance, raise_limits};
 use softcm_roce::ROCE_VARIABLE;
 use softcm_roce::gateway::Hold;
@@ -41,6 +43,10 @@ pub(crate) struct Run {
     #[arg(long, value_name = "ADDR", conflicts_with = "hosts")]
     roce: Option<IpAddr>,
 
+    /// Whose verbs and devices the command gets [default: those of the enclosing run, or else softcm]
+    #[arg(long, value_name = "WHOSE")]
+    verbs: Option<Verbs>,
+
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true, value_hint = clap::ValueHint::CommandWithArguments)]
     command: Vec<OsString>,
@@ -62,6 +68,7 @@ Examples:
   softcm run --private -- cargo test
   softcm run --private --card strict -- ./test.sh
   softcm run --hosts a,b,c --rails 2 -- ./test.sh
+  softcm run --verbs system --check -- ./test.sh
   softcm run --roce 192.0.2.1 -- rping -c -a 192.0.2.2
   softcm run --private --check --fault drop:RTU --time-scale 100 --trace run.jsonl -- ./test.sh
 
@@ -75,11 +82,23 @@ impl Run {
         let plan = self.cluster.plan()?;
         let is_private = self.private || plan.is_some();
         raise_limits();
-        let mut fabric =
-            if is_private { Fabric::private()? } else { Fabric::shared(self.fabric.as_ref())? };
-        let library = Library::provide()?;
+        let inherited = || Fabric::at(&Folder::inherited()?).ok().map(|fabric| fabric.verbs());
+        let verbs = self.verbs.or_else(inherited).unwrap_or_default();
+        if verbs == Verbs::System {
+            refuse_own_device(&self.card, &self.cluster)?;
+            self.lab.check_for_system()?;
+            system::check_devices()?;
+        }
+        let mut fabric = match is_private {
+            true => Fabric::private()?,
+            false => Fabric::shared_with(self.fabric.as_ref(), Some(verbs))?,
+        };
+        if verbs == Verbs::System {
+            fabric.registry().mirror_system().context("cannot take in the machine's devices")?;
+        }
+        let library = Library::provide(verbs)?;
         let enclosing_plan = || Member::of(fabric.folder()).map(|member| member.plan);
-        let lab = Lab::prepare(&self.lab, fabric.folder(), plan.clone().or_else(enclosing_plan))?;
+        let lab = Lab::prepare(&self.lab, &fabric, plan.clone().or_else(enclosing_plan))?;
         let start = |plan| {
             Running::start(plan, fabric.folder(), self.card.seed(), lab.as_ref().map(Lab::folder))
         };
@@ -123,6 +142,16 @@ impl Run {
         }
         Ok(exit)
     }
+}
+
+/// Refuses the flags of `run` and `sweep` that need softcm's own device.
+pub(crate) fn refuse_own_device(card: &card::Options, cluster: &cluster::Options) -> Result<()> {
+    system::refuse(card.is_given(), "--card", "the device is a real one")?;
+    system::refuse(
+        cluster.plan()?.is_some(),
+        "--hosts",
+        "a cluster's hosts have only software devices",
+    )
 }
 
 pub(crate) fn explain_obstacle(name: &OsStr) -> Result<(), CannotStart> {

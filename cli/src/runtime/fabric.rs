@@ -2,7 +2,8 @@
 
 use super::leftovers::{self, Lease, PRIVATE_PREFIX, SHARED_PREFIX};
 use super::user_folder;
-use anyhow::{Context, Result, anyhow};
+use crate::system::Verbs;
+use anyhow::{Context, Result, anyhow, ensure};
 use rustix::io::Errno;
 use softcm_cluster::Member;
 use softcm_fabric::{FABRIC_VARIABLE, Folder, LAYOUT_VERSION, Registry};
@@ -48,14 +49,37 @@ impl Fabric {
 
     /// The fabric with this name. With none, that of the enclosing run, or else the default one.
     pub(crate) fn shared(name: Option<&FabricName>) -> Result<Self> {
+        Self::shared_with(name, None)
+    }
+
+    /// The same, with these verbs. Each name has one fabric for softcm's and one for the machine's.
+    pub(crate) fn shared_with(name: Option<&FabricName>, verbs: Option<Verbs>) -> Result<Self> {
         if let (None, Some(folder)) = (name, Folder::inherited()) {
-            return Self::at(&folder).with_context(|| {
+            let inherited = Self::at(&folder).with_context(|| {
                 format!("cannot use the fabric that {FABRIC_VARIABLE} names, {:?}", folder.path())
-            });
+            })?;
+            ensure!(
+                verbs.is_none_or(|verbs| verbs == inherited.verbs()),
+                "the enclosing run has other verbs; add --private or --fabric for a fabric with these"
+            );
+            return Ok(inherited);
         }
-        let name = name.map_or(DEFAULT_NAME, |name| &name.0);
-        let name = format!("{SHARED_PREFIX}{LAYOUT_VERSION}-{}-{name}", network());
+        let name = folder_name(name, verbs.unwrap_or_default());
         user_folder::first_usable(|runtime_folder| Self::in_folder(runtime_folder, &name, false))
+    }
+
+    /// The fabric that runs with `--verbs system` have under this name, if there is one and the
+    /// enclosing run does not decide.
+    pub(crate) fn system_twin(name: Option<&FabricName>) -> Option<Self> {
+        let folder = |runtime: &Path| Folder::at(runtime.join(folder_name(name, Verbs::System)));
+        let is_meant = name.is_some() || Folder::inherited().is_none();
+        is_meant.then(|| {
+            user_folder::first_usable(|runtime| Ok(Self::at(&folder(runtime)).ok())).ok()
+        })??
+    }
+
+    pub(crate) fn verbs(&self) -> Verbs {
+        if self.registry.mirrors_system() { Verbs::System } else { Verbs::Softcm }
     }
 
     /// One that something else keeps.
@@ -105,6 +129,12 @@ impl Drop for Fabric {
             let _ = fs::remove_dir_all(self.folder().path());
         }
     }
+}
+
+fn folder_name(name: Option<&FabricName>, verbs: Verbs) -> String {
+    let name = name.map_or(DEFAULT_NAME, |name| &name.0);
+    let kind = if verbs == Verbs::System { "system-" } else { "" };
+    format!("{SHARED_PREFIX}{kind}{LAYOUT_VERSION}-{}-{name}", network())
 }
 
 fn explain(errno: Errno) -> anyhow::Error {

@@ -2,6 +2,7 @@
 
 use super::leftovers::{self, LIBRARY_PREFIX};
 use super::user_folder;
+use crate::system::Verbs;
 use anyhow::{Context, Result, ensure};
 use rustix::fs::{MemfdFlags, SealFlags, StatVfsMountFlags};
 use std::fs::{self, File, Permissions};
@@ -12,6 +13,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 pub(crate) static BYTES: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libsoftcm.so"));
+static SYSTEM_BYTES: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libsoftcm-system.so"));
 const HASH: &str = env!("SOFTCM_LIBRARY_HASH");
 
 pub(crate) struct Library {
@@ -20,10 +22,18 @@ pub(crate) struct Library {
 }
 
 impl Library {
-    pub(crate) fn provide() -> Result<Self> {
-        user_folder::first_usable(Self::in_folder).or_else(|refusals| {
-            Self::in_memory().context("cannot keep the library in memory").context(refusals)
-        })
+    pub(crate) fn provide(verbs: Verbs) -> Result<Self> {
+        let (name, bytes) = match verbs {
+            Verbs::Softcm => (format!("{LIBRARY_PREFIX}{HASH}.so"), BYTES),
+            Verbs::System => (format!("{LIBRARY_PREFIX}{HASH}-system.so"), SYSTEM_BYTES),
+        };
+        user_folder::first_usable(|folder| Self::in_folder(folder, &name, bytes)).or_else(
+            |refusals| {
+                Self::in_memory(&name, bytes)
+                    .context("cannot keep the library in memory")
+                    .context(refusals)
+            },
+        )
     }
 
     pub(crate) fn path(&self) -> &Path {
@@ -42,7 +52,7 @@ impl Library {
         name.trim_start_matches("memfd:").starts_with(LIBRARY_PREFIX)
     }
 
-    fn in_folder(runtime_folder: &Path) -> Result<Self> {
+    fn in_folder(runtime_folder: &Path, name: &str, bytes: &[u8]) -> Result<Self> {
         let is_special = |byte| b": $".contains(byte);
         ensure!(
             !runtime_folder.as_os_str().as_bytes().iter().any(is_special),
@@ -52,14 +62,13 @@ impl Library {
             rustix::fs::statvfs(runtime_folder)?.f_flag.contains(StatVfsMountFlags::NOEXEC);
         ensure!(!is_noexec, "it is mounted noexec");
 
-        let name = format!("{LIBRARY_PREFIX}{HASH}.so");
-        let path = runtime_folder.join(&name);
+        let path = runtime_folder.join(name);
         leftovers::touch(&path);
-        if !fs::metadata(&path).is_ok_and(|found| found.len() == BYTES.len() as u64) {
-            leftovers::clear(runtime_folder, &name);
+        if !fs::metadata(&path).is_ok_and(|found| found.len() == bytes.len() as u64) {
+            leftovers::clear(runtime_folder, name);
             let mut file =
                 tempfile::Builder::new().prefix(LIBRARY_PREFIX).tempfile_in(runtime_folder)?;
-            file.write_all(BYTES)?;
+            file.write_all(bytes)?;
             file.as_file().set_permissions(Permissions::from_mode(0o500))?;
             file.persist(&path)?;
         }
@@ -67,11 +76,10 @@ impl Library {
     }
 
     /// The path names this process's descriptor, since a descendant may close its own copy.
-    fn in_memory() -> Result<Self> {
+    fn in_memory(name: &str, bytes: &[u8]) -> Result<Self> {
         let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
-        let mut file =
-            File::from(rustix::fs::memfd_create(format!("{LIBRARY_PREFIX}{HASH}"), flags)?);
-        file.write_all(BYTES)?;
+        let mut file = File::from(rustix::fs::memfd_create(name, flags)?);
+        file.write_all(bytes)?;
         rustix::fs::fcntl_add_seals(&file, SealFlags::WRITE | SealFlags::SHRINK | SealFlags::GROW)?;
         let process = fs::read_link("/proc/self").context("/proc is not mounted")?;
         let path = Path::new("/proc").join(process).join(format!("fd/{}", file.as_raw_fd()));

@@ -98,6 +98,9 @@ impl Engine {
         match (address, address.link()) {
             _ if address.is_wildcard() => Ok(None),
             _ if address.is_mapped_v4() => Err(Refusal::AddressNotLocal(*address)),
+            (Address::Ip(local), _) if local.ip().is_loopback() && !self.host.serves_loopback() => {
+                Ok(None)
+            }
             (Address::Ip(local), link) => {
                 let found = self.host.interface(local.ip(), link.unwrap_or(0));
                 let interface = found.map_err(|errno| match errno {

@@ -94,7 +94,8 @@ struct IdRecord {
     exchange: Option<Exchange>,
     deadline: Option<Duration>,
     neighbour_wait: Option<Box<resolve::NeighbourWait>>,
-    memberships: Vec<crate::Membership>,
+    /// Each with what the host keeps for it.
+    memberships: Vec<(crate::Membership, Option<Box<dyn Send + Sync>>)>,
     work: VecDeque<Work>,
     /// `None` before one is set, and while it runs.
     handler: Option<Handler>,

@@ -23,9 +23,12 @@ impl Engine {
         if !matches!(group, Address::Ip(SocketAddr::V4(_))) {
             return Err(Refusal::GroupNotIpv4(group));
         }
+        let source = id.source.map(|source| source.gid().ip());
+        let held = source.map(|source| self.host.join_group(source, group.gid().ip()));
+        let held = held.transpose().map_err(Refusal::Host)?.flatten();
         self.last_membership += 1;
         let membership = Membership(self.last_membership);
-        id.memberships.push(membership);
+        id.memberships.push((membership, held));
         let route = AddressVector {
             destination: group.gid(),
             gid_index,
@@ -40,7 +43,7 @@ impl Engine {
     pub(crate) fn leave(&mut self, key: Key, left: Membership) -> Checked<()> {
         let id = &mut self.ids[key];
         let place =
-            id.memberships.iter().position(|&own| own == left).ok_or(Refusal::NoSuchGroup)?;
+            id.memberships.iter().position(|(own, _)| *own == left).ok_or(Refusal::NoSuchGroup)?;
         id.memberships.swap_remove(place);
         id.work.retain(|work| {
             !matches!(work, Work::Notice(Event::MulticastJoin { membership, .. }) if *membership == left)

@@ -10,6 +10,7 @@ mod poller;
 pub mod registered;
 mod registry;
 mod settings;
+pub mod system;
 
 pub use announce::announce;
 pub use folder::{FABRIC_VARIABLE, Folder};

@@ -20,6 +20,8 @@ pub enum Source {
     Gateway,
     /// The kernel's news of addresses and links.
     Network,
+    /// The same of devices.
+    Devices,
 }
 
 impl Source {
@@ -32,6 +34,7 @@ impl Source {
             Self::Socket => 4 << 32,
             Self::Gateway => 5 << 32,
             Self::Network => 6 << 32,
+            Self::Devices => 7 << 32,
         }
     }
 
@@ -43,7 +46,8 @@ impl Source {
             3 => Self::Outbound(ProcessId(word as u32)),
             4 => Self::Socket,
             5 => Self::Gateway,
-            _ => Self::Network,
+            6 => Self::Network,
+            _ => Self::Devices,
         }
     }
 }

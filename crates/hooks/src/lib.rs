@@ -29,6 +29,9 @@ pub trait Hooks: Sync {
     /// request at a time. Asked for each call that posts.
     fn watches_work(&'static self) -> bool;
 
+    /// Whether [`watches_work`](Self::watches_work) may be true at any time.
+    fn may_watch_work(&'static self) -> bool;
+
     /// A request is valid, and is about to be posted to the queue at this address. Gives what is
     /// to go wrong with it, if anything. A receive can only fail.
     fn admit_work(&'static self, queue: Address, request: Request<'_>) -> Option<WorkFault>;
@@ -74,6 +77,8 @@ pub enum Attempt<'a> {
     Call(Call, Option<Address>),
     /// A verb that opens this device, or makes an object on it.
     Create(Call, Plug),
+    /// A request is about to be posted to this queue of a device that is the machine's own.
+    Work(Work, Address),
     /// A step of the connection manager. Its lock is held, except for a command.
     Cm(cm::Attempt<'a>),
     /// The address or route lookup that this thread's command starts. The manager's lock is held.

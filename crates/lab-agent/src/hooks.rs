@@ -23,6 +23,9 @@ impl Hooks for Lab {
                 self.pass(Point::Call(call), object.and_then(|it| self.object_at(it))).map(drop)
             }
             Attempt::Create(call, plug) => self.pass_on_device(Point::Call(call), plug),
+            Attempt::Work(work, queue) => {
+                self.pass(Point::Work(work), self.object_at(queue)).map(drop)
+            }
             Attempt::Cm(attempt) => self.admit_step(attempt),
             Attempt::Lookup => self.lookup(),
         };
@@ -32,6 +35,10 @@ impl Hooks for Lab {
 
     fn watches_work(&'static self) -> bool {
         self.session.settings.surveys || self.has_posting_rule()
+    }
+
+    fn may_watch_work(&'static self) -> bool {
+        self.session.settings.expects_rules || self.watches_work()
     }
 
     fn admit_work(&'static self, queue: Address, request: Request<'_>) -> Option<WorkFault> {

@@ -76,6 +76,8 @@ pub struct Settings {
     pub survey_after: Option<String>,
     /// How many of the first rules are a sweep's, which the test that is swept cannot see.
     pub sweep_rules: usize,
+    /// Whether the run has `--lab`, and so is likely to be given rules while it goes on.
+    pub expects_rules: bool,
     /// The supervisor's pid namespace.
     pub namespace: u64,
     pub cluster: Option<Plan>,

@@ -98,6 +98,7 @@ impl Node {
 
     /// Runs a command of the connection manager, and then whatever it has set going.
     pub fn command<T>(&self, act: impl FnOnce() -> T) -> T {
+        self.follow_system();
         self.follow_devices();
         let outcome = act();
         self.ucma.cm().run_pending();

@@ -11,13 +11,13 @@ use softcm_cm_core::host::{
 };
 use softcm_cm_core::{CommId, DeviceId, Errno, PortSpace, Result};
 use softcm_fabric::ProcessId;
-use softcm_fabric::{CmMessage, GidTable, Record};
+use softcm_fabric::{CmMessage, DeviceEntry, GidTable, Record};
 use softcm_hooks::{Attempt, Direction, Notice};
 use softcm_sync::atomic::AtomicU64;
 use softcm_sync::atomic::Ordering::Relaxed;
 use softcm_sync::{Arc, Mutex};
+use softcm_verbs::SharedEngine;
 use softcm_verbs::limits::GID_TABLE_LEN;
-use softcm_verbs::{Plug, SharedEngine};
 use softcm_wire::cm::MadBytes;
 use std::hash::{BuildHasher, RandomState};
 use std::net::{IpAddr, SocketAddr};
@@ -163,7 +163,10 @@ impl Host for CmHost {
         let device = self.common.receiving_device(device, destination.ip());
         let welcome = |claim: &PortClaim| claim.welcome(device, space, destination);
         let owner = self.common.registry.ports().best_claimant(destination.port(), welcome);
-        Transport::Link(owner.map_or(self.common.id, ProcessId)).into()
+        match owner {
+            None if self.own_address_beside(destination.ip()).is_some() => Transport::Roce.into(),
+            _ => Transport::Link(owner.map_or(self.common.id, ProcessId)).into(),
+        }
     }
 
     fn listener_may_be_late(&self, device: DeviceId, space: PortSpace, to: SocketAddr) -> bool {
@@ -175,6 +178,7 @@ impl Host for CmHost {
                 .best_claimant(to.port(), |claim| claim.welcome(device, space, to))
                 .is_none()
             && self.common.network.gid_index(to.ip(), 0).is_some()
+            && self.own_address_beside(to.ip()).is_none()
             && registry.live_processes().any(|process| process != own)
     }
 
@@ -189,13 +193,27 @@ impl Host for CmHost {
 
     fn interface(&self, address: IpAddr, scope: u32) -> Result<Interface> {
         let host_index = self.common.use_address(address, scope).ok_or(Errno::EADDRNOTAVAIL)?;
-        let (device, gid_index) = match self.common.attached_entry(host_index) {
-            Some((plug, index)) => (DeviceId(plug.0), index),
-            None => (self.serving_device.lock().ok_or(Errno::ENODEV)?, host_index),
+        let (device, gid_index, mtu) = match self.common.attached_entry(host_index) {
+            Some((plug, index, mtu)) => (DeviceId(plug.0), index, mtu),
+            None => (
+                self.serving_device.lock().ok_or(Errno::ENODEV)?,
+                host_index,
+                self.common.port(None).mtu,
+            ),
         };
         let hop_limit = self.common.network.hop_limit(host_index);
-        let mtu = self.common.port(Some(Plug(device.0))).mtu as u8;
-        Ok(Interface { device, gid_index, mtu, hop_limit })
+        Ok(Interface { device, gid_index, mtu: mtu as u8, hop_limit })
+    }
+
+    fn serves_loopback(&self) -> bool {
+        let has_every_address =
+            |it: DeviceEntry| it.attachment.is_none() && it.kernel_index.is_none();
+        self.serving_device.lock().is_some()
+            || self.common.registry.devices().any(has_every_address)
+    }
+
+    fn join_group(&self, source: IpAddr, group: IpAddr) -> Result<Option<Box<dyn Send + Sync>>> {
+        Ok(self.join_on_network(source, group)?.map(|socket| Box::new(socket) as _))
     }
 
     fn resolve(&self, source: Option<IpAddr>, destination: SocketAddr) -> Resolution {
@@ -222,7 +240,7 @@ impl Host for CmHost {
             return self.resolve_remote(own, destination);
         }
         let source = match self.source_for(destination) {
-            Ok(routed) => source.unwrap_or(routed),
+            Ok(routed) => source.or(self.own_address_beside(destination)).unwrap_or(routed),
             Err(failure) => return failure,
         };
         let is_here =

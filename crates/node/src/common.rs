@@ -5,6 +5,7 @@ use softcm_cm_core::host::Peer;
 use softcm_fabric::CmMessage;
 use softcm_fabric::Network;
 use softcm_fabric::Poller;
+use softcm_fabric::system::DeviceNews;
 use softcm_fabric::{ProcessId, Registry};
 use softcm_hooks::{Hooks, Notice};
 use softcm_roce::Endpoint;
@@ -75,6 +76,8 @@ pub(crate) struct Common {
     pub network: Network,
     /// Present if this process is on the network.
     pub endpoint: Option<Endpoint>,
+    /// Present if the devices are the machine's own.
+    pub device_news: Option<Mutex<DeviceNews>>,
     pub poller: Arc<Poller>,
     pub(crate) cm_deadline: Deadline,
     pub(crate) verbs_deadline: Deadline,
@@ -96,6 +99,11 @@ impl Common {
         hooks: Option<&'static dyn Hooks>,
     ) -> Result<Self> {
         Ok(Self {
+            device_news: registry
+                .mirrors_system()
+                .then(DeviceNews::watch)
+                .flatten()
+                .map(Mutex::new),
             registry: Arc::new(registry),
             id,
             network,

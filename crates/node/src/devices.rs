@@ -109,10 +109,13 @@ impl Node {
         let plugged: Vec<_> =
             cm_host.common.registry.devices().filter(|device| device.plug.is_some()).collect();
 
-        for (plug, guid) in plugged.iter().filter_map(|device| Some((device.plug?, device.guid))) {
-            cm.add_device(Device { id: DeviceId(plug.0), guid, index: plug.0 });
+        for (plug, device) in plugged.iter().filter_map(|device| Some((device.plug?, device))) {
+            let index = device.kernel_index.unwrap_or(plug.0);
+            cm.add_device(Device { id: DeviceId(plug.0), guid: device.guid, index });
         }
-        let serving = plugged.iter().find(|device| device.attachment.is_none());
+        let serving = plugged
+            .iter()
+            .find(|device| device.attachment.is_none() && device.kernel_index.is_none());
         *cm_host.serving_device.lock() =
             serving.and_then(|device| device.plug).map(|plug| DeviceId(plug.0));
         let before = std::mem::replace(&mut known.plugged, plugged);

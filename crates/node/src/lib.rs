@@ -20,6 +20,7 @@ mod posting;
 mod progress;
 mod receive;
 mod remote;
+mod system;
 #[cfg(test)]
 mod tests;
 mod verbs_host;
@@ -97,6 +98,13 @@ impl Node {
         let common = Arc::new(Common::new(registry, id, network, endpoint, hooks(id)?)?);
         common.poller.watch(&listener, Source::Listener)?;
         common.network.report_to(&common.poller)?;
+        if let Some(news) = &common.device_news {
+            common.poller.watch(&news.lock().0, Source::Devices)?;
+        }
+        if common.registry.mirrors_system() {
+            // Without it, the process has the devices that others have seen.
+            let _ = common.registry.mirror_system();
+        }
         if let Some(address) = endpoint.and_then(|endpoint| endpoint.only_address()) {
             common.use_address(address, 0);
         }

@@ -6,7 +6,7 @@ use crate::common::Common;
 use crate::devices::Known;
 use crate::{Node, receive};
 use rustix::io::Errno;
-use softcm_abi::EventType;
+use softcm_abi::{EventType, Mtu};
 use softcm_cm_core::DeviceId;
 use softcm_cm_core::host::Envelope;
 use softcm_fabric::{Attachment, DeviceEntry, NetworkChange};
@@ -209,15 +209,22 @@ impl Common {
                 .is_some_and(|plug| self.registry.is_port_down(plug))
     }
 
-    /// The device that belongs to the interface of a local address, and the address's GID index there.
-    pub(crate) fn attached_entry(&self, host_index: u8) -> Option<(Plug, u8)> {
+    /// The device that belongs to the interface of a local address, with the address's GID index there
+    /// and the MTU.
+    pub(crate) fn attached_entry(&self, host_index: u8) -> Option<(Plug, u8, Mtu)> {
+        if self.registry.mirrors_system() {
+            return self.system_entry(host_index);
+        }
         self.registry.attachments().next()?;
         let (interface, index) = self.network.find(|view| view.place_of(host_index))?;
-        Some((self.registry.plug_on(interface)?, index))
+        let plug = self.registry.plug_on(interface)?;
+        Some((plug, index, self.port(Some(plug)).mtu))
     }
 
     pub(crate) fn attached_device(&self, ip: IpAddr) -> Option<Plug> {
-        self.registry.attachments().next()?;
+        if !self.registry.mirrors_system() {
+            self.registry.attachments().next()?;
+        }
         Some(self.attached_entry(self.network.gid_index(ip, 0)?)?.0)
     }
 

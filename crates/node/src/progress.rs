@@ -186,6 +186,7 @@ impl Progress {
         match source {
             Source::Kick => {}
             Source::Network => drop(cm_host.common.network.view()),
+            Source::Devices => self.node.follow_system(),
             Source::Listener => self.accept_links(),
             Source::Socket => cm_host.with_engine(remote::take_socket_event),
             Source::Gateway => cm_host.with_engine(remote::from_gateway),

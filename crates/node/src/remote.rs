@@ -110,7 +110,9 @@ fn queue_for_cm(engine: &mut Engine, ends: Ends, mad: &MadBytes) {
     let has_address = |plug: &Plug| {
         endpoint.only_address().is_some() || common.attached_device(ends.local) == Some(*plug)
     };
-    if let Some(plug) = endpoint.device_on(ends.interface, &common.registry).filter(has_address) {
+    if let Some(plug) =
+        endpoint.device_for(ends, &common.registry, &common.network).filter(has_address)
+    {
         let (device, source, destination) = (DeviceId(plug.0), ends.remote, ends.local);
         let envelope = Envelope { device, source, destination, peer: Transport::Roce.into() };
         common.queue_for_cm(CmInput::Message(

@@ -3,7 +3,7 @@
 use crate::descriptors::Hidden;
 use rustix::io::{Errno, Result};
 use rustix::net::netlink::SocketAddrNetlink;
-use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType};
+use rustix::net::{AddressFamily, Protocol, RecvFlags, SendFlags, SocketFlags, SocketType};
 use std::net::IpAddr;
 
 const MESSAGE_HEADER: usize = 16;
@@ -47,14 +47,20 @@ pub struct Hop {
 }
 
 pub(crate) fn socket() -> Result<Hidden> {
-    Hidden::open(|| {
-        rustix::net::socket_with(
-            AddressFamily::NETLINK,
-            SocketType::RAW,
-            SocketFlags::CLOEXEC,
-            None,
-        )
-    })
+    socket_for(None)
+}
+
+fn socket_for(protocol: Option<Protocol>) -> Result<Hidden> {
+    let (family, kind) = (AddressFamily::NETLINK, SocketType::RAW);
+    Hidden::open(|| rustix::net::socket_with(family, kind, SocketFlags::CLOEXEC, protocol))
+}
+
+/// A socket that gets a datagram when the kernel adds or removes a device of any kind.
+pub fn watch_devices() -> Result<Hidden> {
+    const FROM_KERNEL: u32 = 1;
+    let socket = socket_for(Some(rustix::net::netlink::KOBJECT_UEVENT))?;
+    rustix::net::bind(&socket, &SocketAddrNetlink::new(0, FROM_KERNEL))?;
+    Ok(socket)
 }
 
 /// A socket that becomes readable when an address, interface or route changes.
@@ -158,7 +164,17 @@ fn ask<T>(
     body: &[u8],
     parse: impl Fn(&[u8]) -> Option<T>,
 ) -> Result<Vec<T>> {
-    let socket = socket()?;
+    ask_by(None, (kind, flags), body, parse)
+}
+
+/// The same for any netlink protocol.
+pub fn ask_by<T>(
+    protocol: Option<Protocol>,
+    (kind, flags): (u16, i32),
+    body: &[u8],
+    parse: impl Fn(&[u8]) -> Option<T>,
+) -> Result<Vec<T>> {
+    let socket = socket_for(protocol)?;
     rustix::net::send(&socket, &request(kind, flags, body), SendFlags::empty())?;
     answers(&socket, parse)
 }
@@ -201,7 +217,13 @@ fn messages(mut rest: &[u8]) -> impl Iterator<Item = (u16, &[u8])> {
     })
 }
 
-fn attribute(mut attributes: &[u8], wanted: u16) -> Option<&[u8]> {
+pub fn new_attribute(kind: u16, value: &[u8]) -> Vec<u8> {
+    let mut bytes = [&(4 + value.len() as u16).to_ne_bytes(), &kind.to_ne_bytes(), value].concat();
+    bytes.resize(bytes.len().next_multiple_of(4), 0);
+    bytes
+}
+
+pub fn attribute(mut attributes: &[u8], wanted: u16) -> Option<&[u8]> {
     loop {
         let &[length_0, length_1, kind_0, kind_1] = attributes.first_chunk()?;
         let length = usize::from(u16::from_ne_bytes([length_0, length_1]));

@@ -1,7 +1,7 @@
 //! Makes interfaces, addresses and neighbours in a network namespace.
 
 use crate::descriptors::Hidden;
-use crate::netlink::{self, answers, number, request};
+use crate::netlink::{self, answers, new_attribute as attribute, number, request};
 use libc::{IFF_UP, NLM_F_ACK, NLM_F_CREATE, NLM_F_EXCL, NLM_F_REPLACE};
 use rustix::fd::{AsRawFd, BorrowedFd};
 use rustix::io::Result;
@@ -157,12 +157,6 @@ impl NewLink<'_> {
 /// `struct ifinfomsg`: the family and type, the index, the flags, and which of them to change.
 fn link_header(index: u32, flags: i32) -> Vec<u8> {
     [0, index, flags as u32, flags as u32].map(u32::to_ne_bytes).concat()
-}
-
-fn attribute(kind: u16, value: &[u8]) -> Vec<u8> {
-    let mut bytes = [&(4 + value.len() as u16).to_ne_bytes(), &kind.to_ne_bytes(), value].concat();
-    bytes.resize(bytes.len().next_multiple_of(4), 0);
-    bytes
 }
 
 fn family_and_octets(ip: IpAddr) -> (u8, Vec<u8>) {

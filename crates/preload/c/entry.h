@@ -96,6 +96,9 @@ void softcm_loading(void);
 void *softcm_load_deeply(void *(*load)(const char *, int), const char *name, int flags,
                          void *caller);
 
+// Whether this is the library of `--verbs system`.
+bool softcm_leaves_verbs(void);
+
 // Until this is set, every descriptor is the program's.
 extern __attribute__((visibility("hidden"))) bool softcm_is_in_use;
 

@@ -6,6 +6,11 @@
 
 EARLY(dlopen)
 
+// `system/verbs.c` has the other definition.
+__attribute__((weak)) bool softcm_leaves_verbs(void) {
+    return false;
+}
+
 __attribute__((constructor)) static void loaded(void) {
     softcm_loaded();
 }
@@ -13,7 +18,7 @@ __attribute__((constructor)) static void loaded(void) {
 __attribute__((noinline)) static const char *substitute(const char *path) {
     static const char stem[] = "libibverbs.so";
     const char *name = path ? basename(path) : "";
-    if (strncmp(name, stem, sizeof stem - 1))
+    if (softcm_leaves_verbs() || strncmp(name, stem, sizeof stem - 1))
         return path;
     char after = name[sizeof stem - 1];
     return after == '\0' || after == '.' ? "libsoftcm.so" : path;

@@ -28,7 +28,7 @@ static int fail(int error) {
 
 int socket(int family, int type, int protocol) {
     int flags = type & (SOCK_CLOEXEC | SOCK_NONBLOCK);
-    if (family != AF_NETLINK || protocol != NETLINK_RDMA)
+    if (family != AF_NETLINK || protocol != NETLINK_RDMA || softcm_leaves_verbs())
         return NEXT(socket)(family, type, protocol);
     if ((type ^ flags) != SOCK_RAW && (type ^ flags) != SOCK_DGRAM)
         return fail(ESOCKTNOSUPPORT);

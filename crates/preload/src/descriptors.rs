@@ -44,7 +44,8 @@ extern "C" fn softcm_open_channel(flags: c_int) -> c_int {
         require_memory()?;
         Ok(process::node()?.open_channel(flags, privileges::credentials())?)
     };
-    uncancellable(|| process::attempt(Call::CreateEventChannel, None, open)).or_minus_one()
+    let opened = uncancellable(|| process::attempt(Call::CreateEventChannel, None, open));
+    opened.inspect_err(|error| crate::system::note_refusal(error.errno())).or_minus_one()
 }
 
 /// Called just before the descriptors are closed.

@@ -40,7 +40,7 @@ fn is_within(path: &[u8], folder: &[u8]) -> bool {
 
 /// librdmacm compares what netlink says with what `fstat` says of its channel.
 pub(crate) fn channel_device_number() -> libc::dev_t {
-    rustix::fs::makedev(10, 121)
+    crate::system::channel_number().unwrap_or(rustix::fs::makedev(10, 121))
 }
 
 pub(crate) fn node_device_number(device: &DeviceEntry) -> libc::dev_t {

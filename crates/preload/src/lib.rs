@@ -23,6 +23,7 @@ mod netlink;
 mod pages;
 mod paths;
 mod process;
+mod system;
 mod verbs;
 mod waiting;
 mod wrappers;

@@ -3,7 +3,7 @@
 use crate::boundary::{Error, Report, uncancellable};
 use crate::kernel_files::walk::{self, End};
 use crate::kernel_files::{CHANNEL, Entry, Layout, ROOTS, Tree, Value, shown_part};
-use crate::process;
+use crate::{process, system};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::{Errno, Result};
 use softcm_entry_point::entry_point;
@@ -159,6 +159,11 @@ unsafe extern "C" fn softcm_find(
             Kind::Channel
         });
     }
+    if system::leaves_verbs() {
+        let Some(error) = system::refusal_of(path) else { return Kind::Untouched };
+        place.write(Place { error, shown_at: 0, device: 0, real: [0; ROOM] });
+        return Kind::Failed;
+    }
     let mut room = [0; ROOM];
     let Some(start) = start(folder, path, &mut room) else { return Kind::Untouched };
     let found = uncancellable(|| {
@@ -194,7 +199,9 @@ unsafe extern "C" fn softcm_show(path: *mut u8, length: usize) -> usize {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn softcm_root_in(folder: c_int, index: usize, length: &mut usize) -> *const u8 {
     let mut room = [0; ROOM];
-    let Some(folder) = path_of(folder, &mut room) else { return std::ptr::null() };
+    let Some(folder) = path_of(folder, &mut room).filter(|_| !system::leaves_verbs()) else {
+        return std::ptr::null();
+    };
     let parts = ROOTS.iter().filter_map(|root| root.rsplit_once('/'));
     let found = parts.filter(|(parent, _)| parent.as_bytes() == folder).nth(index);
     found.map_or(std::ptr::null(), |(_, name)| {

@@ -4,7 +4,7 @@ use rustix::fd::OwnedFd;
 use rustix::io::Errno;
 use rustix::net::{AddressFamily, SocketFlags, SocketType, sockopt};
 use softcm_abi::Mtu;
-use softcm_fabric::{Attachment, Registry, View};
+use softcm_fabric::{Attachment, Network, Registry, View};
 use softcm_os::netlink::Interface;
 use softcm_os::udp;
 use softcm_verbs::Plug;
@@ -13,6 +13,8 @@ use std::net::{IpAddr, Ipv6Addr, SocketAddr, SocketAddrV6};
 
 /// What Linux leaves for headers when it fits an RDMA MTU into an interface's.
 const HEADER_ROOM: u32 = 96;
+/// For connection messages alone, where the kernel has RoCE's own port.
+const SYSTEM_PORT: u16 = 14791;
 /// The kernel gives less if its limits are lower.
 const SOCKET_BUFFER: usize = 4 << 20;
 
@@ -30,9 +32,9 @@ pub enum RoceError {
     )]
     SmallMtu { name: String, mtu: u32 },
     #[error(
-        "its UDP port {PORT} is already in use: by another fabric, by Soft-RoCE or by another program"
+        "its UDP port {0} is already in use: by another fabric, by Soft-RoCE or by another program"
     )]
-    PortInUse,
+    PortInUse(u16),
     #[error("its gateway does not answer")]
     NoAnswer,
     #[error(transparent)]
@@ -42,7 +44,6 @@ pub enum RoceError {
 impl From<Errno> for RoceError {
     fn from(errno: Errno) -> Self {
         match errno {
-            Errno::ADDRINUSE => Self::PortInUse,
             Errno::ADDRNOTAVAIL => Self::Tentative,
             errno => Self::System(errno.into()),
         }
@@ -58,25 +59,13 @@ pub struct Ends {
     pub interface: u32,
 }
 
-impl Ends {
-    #[inline]
-    pub(crate) fn remote_port(&self) -> SocketAddr {
-        port_of(self.remote, self.interface)
-    }
-
-    #[inline]
-    pub(crate) fn outgoing_flow(&self) -> Flow {
-        Flow { source: (self.local, PORT).into(), destination: self.remote }
-    }
-}
-
 #[inline]
-fn port_of(host: IpAddr, interface: u32) -> SocketAddr {
+fn port_of(host: IpAddr, port: u16, interface: u32) -> SocketAddr {
     match host {
         IpAddr::V6(host) if host.is_unicast_link_local() => {
-            SocketAddrV6::new(host, PORT, 0, interface).into()
+            SocketAddrV6::new(host, port, 0, interface).into()
         }
-        _ => (host, PORT).into(),
+        _ => (host, port).into(),
     }
 }
 
@@ -86,7 +75,7 @@ pub fn attachment_to(name: &str, network: &View) -> Result<Attachment, RoceError
     Ok(Attachment { interface: interface.index, mtu: largest_mtu(interface)? })
 }
 
-fn largest_mtu(interface: &Interface) -> Result<Mtu, RoceError> {
+pub fn largest_mtu(interface: &Interface) -> Result<Mtu, RoceError> {
     [Mtu::B4096, Mtu::B2048, Mtu::B1024, Mtu::B512, Mtu::B256]
         .into_iter()
         .find(|mtu| mtu.bytes() + HEADER_ROOM <= interface.mtu)
@@ -97,19 +86,48 @@ fn largest_mtu(interface: &Interface) -> Result<Mtu, RoceError> {
 pub struct Endpoint {
     pub address: IpAddr,
     pub mtu: Mtu,
+    pub(crate) port: u16,
     interface: u32,
 }
 
 impl Endpoint {
     /// Every address of each interface that has a device of its own. Those devices have the MTUs.
-    pub const ATTACHED: Self =
-        Self { address: IpAddr::V6(Ipv6Addr::UNSPECIFIED), mtu: Mtu::B4096, interface: 0 };
+    pub const ATTACHED: Self = Self {
+        address: IpAddr::V6(Ipv6Addr::UNSPECIFIED),
+        mtu: Mtu::B4096,
+        port: PORT,
+        interface: 0,
+    };
 
     /// One address, for the devices that belong to no interface.
     pub fn find(address: IpAddr, network: &View) -> Result<Self, RoceError> {
         let interface = network.interface_of(address).ok_or(RoceError::NotLocal)?;
         let mtu = network.interface(interface).map_or(Ok(Mtu::B4096), largest_mtu)?;
-        Ok(Self { address, mtu, interface })
+        Ok(Self { address, mtu, port: PORT, interface })
+    }
+
+    /// The one that `--roce ADDRESS` gives a fabric. For the machine's own devices, the wildcard
+    /// address stands for all of theirs.
+    pub fn of_fabric(
+        address: IpAddr,
+        registry: &Registry,
+        network: &View,
+    ) -> Result<Self, RoceError> {
+        match registry.mirrors_system() {
+            true if address.is_unspecified() => Ok(Self { port: SYSTEM_PORT, ..Self::ATTACHED }),
+            true => Ok(Self { port: SYSTEM_PORT, ..Self::find(address, network)? }),
+            false => Self::find(address, network),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn remote_port(&self, ends: Ends) -> SocketAddr {
+        port_of(ends.remote, self.port, ends.interface)
+    }
+
+    #[inline]
+    pub(crate) fn outgoing_flow(&self, ends: Ends) -> Flow {
+        Flow { source: (ends.local, self.port).into(), destination: ends.remote }
     }
 
     /// `None` for [`ATTACHED`](Self::ATTACHED).
@@ -118,11 +136,17 @@ impl Endpoint {
         Some(self.address).filter(|_| self.interface != 0)
     }
 
-    /// The device that takes what comes by this interface.
-    pub fn device_on(&self, interface: u32, registry: &Registry) -> Option<Plug> {
+    /// The device that takes a packet with these ends.
+    pub fn device_for(&self, ends: Ends, registry: &Registry, network: &Network) -> Option<Plug> {
         match self.only_address() {
+            _ if registry.mirrors_system() => {
+                let name = |view: &View| {
+                    Some(view.located(view.gid_index(ends.local, 0)?)?.1.name.clone())
+                };
+                Some(registry.system_entry(ends.local, &network.find(name)?)?.0)
+            }
             Some(_) => registry.serving_plug(),
-            None => registry.plug_on(interface),
+            None => registry.plug_on(ends.interface),
         }
     }
 
@@ -146,7 +170,7 @@ impl Endpoint {
         // Where a sandbox lacks these, another softcm is still heard, one packet at a time.
         let _ = (udp::accept_no_checksum(&socket), udp::accept_runs(&socket));
         sockopt::set_socket_reuseport(&socket, !is_first)?;
-        rustix::net::bind(&socket, &port_of(self.address, self.interface))?;
+        rustix::net::bind(&socket, &port_of(self.address, self.port, self.interface))?;
         sockopt::set_socket_reuseport(&socket, true)?;
         Ok(socket)
     }

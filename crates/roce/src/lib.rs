@@ -18,7 +18,7 @@ mod shaper;
 mod translate;
 
 pub use counters::{Counter, Counters};
-pub use endpoint::{Endpoint, Ends, RoceError, attachment_to};
+pub use endpoint::{Endpoint, Ends, RoceError, attachment_to, largest_mtu};
 pub use port::{Arrival, Port};
 pub use receive_batch::{Datagram, KeptDatagram};
 

@@ -74,7 +74,8 @@ impl Port {
         network: &Network,
     ) -> Result<Option<Box<Self>>> {
         let address = std::env::var(ROCE_VARIABLE).ok().and_then(|text| text.parse().ok());
-        let own = address.and_then(|address| Endpoint::find(address, &network.view()).ok());
+        let own = address
+            .and_then(|address| Endpoint::of_fabric(address, registry, &network.view()).ok());
         let attached = registry.devices().any(|device| device.attachment.is_some());
         let Some(endpoint) = own.or(attached.then_some(Endpoint::ATTACHED)) else {
             return Ok(None);

@@ -84,7 +84,7 @@ impl SendBatch {
                 0
             }
         };
-        to.outgoing_flow().seal(identification, packet);
+        self.endpoint.outgoing_flow(to).seal(identification, packet);
         Ok(())
     }
 
@@ -97,7 +97,7 @@ impl SendBatch {
                     let interface = if run.to.remote.is_multicast() { run.to.interface } else { 0 };
                     (gid_of(run.to.local), interface)
                 }),
-                to: run.to.remote_port(),
+                to: self.endpoint.remote_port(run.to),
                 bytes: &self.bytes[run.start..][..run.length],
                 segment: run.segment as u16,
             });
@@ -122,7 +122,7 @@ impl SendBatch {
         for run in std::mem::take(&mut self.runs) {
             let mut start = run.start;
             for packet in self.bytes[run.start..][..run.length].chunks_mut(run.segment) {
-                run.to.outgoing_flow().seal(0, packet);
+                self.endpoint.outgoing_flow(run.to).seal(0, packet);
                 let length = packet.len();
                 self.runs.push_back(Run { start, length, segment: length, packets: 1, ..run });
                 start += length;
@@ -155,7 +155,7 @@ mod tests {
 
     /// Checks that each packet's CRC is for its place in its run, and returns the runs' sizes.
     fn sizes(send_batch: &SendBatch) -> Vec<usize> {
-        let flow = ENDS.outgoing_flow();
+        let flow = send_batch.endpoint.outgoing_flow(ENDS);
         let check = |(place, bytes): &(u16, &[u8])| {
             assert_eq!(Packet::parse(&flow, bytes).unwrap().to_bytes(&flow, *place), *bytes);
         };

@@ -9,6 +9,7 @@ use softcm_report::sweep::{Pattern, Shard};
 use crate::lab::known;
 use crate::lab::live::mark_for_rules;
 use crate::lab::options::{Level, seconds, time_scale};
+use crate::system::Verbs;
 use crate::{card, cluster};
 
 const RUNS: &str = "Each run";
@@ -33,6 +34,10 @@ pub(crate) struct Sweep {
     /// Give each run a network namespace, and so TCP ports, of its own
     #[arg(long, help_heading = RUNS, conflicts_with = "hosts")]
     pub(super) own_network: bool,
+
+    /// Whose verbs and devices each run gets [default: softcm]
+    #[arg(long, help_heading = RUNS, value_name = "WHOSE")]
+    pub(super) verbs: Option<Verbs>,
 
     /// When a run counts as hung [default: 5 times the clean run and at least 10, plus the
     /// protocol's time-outs]

@@ -25,7 +25,9 @@ use super::history::{History, Made};
 use crate::card::Chosen;
 use crate::exit::say;
 use crate::lab::known::Baseline;
+use crate::lab::options::check_for_system;
 use crate::lab::trace;
+use crate::system::Verbs;
 
 const CLEAN_TIMEOUT: Duration = Duration::from_secs(120);
 /// How long a handshake's and a disconnection's retransmissions last, at Linux's own speed.
@@ -59,6 +61,11 @@ impl<'a> Runner<'a> {
         let usable = |budget: Duration| (budget - budget / 50).saturating_sub(BUDGET_RESERVE);
         let deadline = sweep.budget.map(|budget| Instant::now() + usable(budget));
         sweep.cluster.plan()?;
+        if sweep.verbs == Some(Verbs::System) {
+            crate::run::refuse_own_device(&sweep.card, &sweep.cluster)?;
+            check_for_system(Some(sweep.check), sweep.require_rdma, sweep.own_network)?;
+            crate::system::check_devices()?;
+        }
         let card = sweep.card.choose()?;
         let baseline = sweep.known.open()?.map(Mutex::new);
         let folder = match &sweep.out {
@@ -91,7 +98,12 @@ impl<'a> Runner<'a> {
 
     pub(super) fn plan(&self, clean: &Trace) -> Vec<Planned> {
         let depth = if self.sweep.deep { Depth::Deep } else { Depth::Usual };
-        sweep::plan(clean, depth, self.sweep.after.as_deref())
+        let mut plan = sweep::plan(clean, depth, self.sweep.after.as_deref());
+        if self.sweep.verbs == Some(Verbs::System) {
+            plan.retain(|planned| !planned.rule.action.needs_own_device());
+            plan.iter_mut().enumerate().for_each(|(number, planned)| planned.number = number);
+        }
+        plan
     }
 
     pub(super) fn file(&self, number: usize, extension: &str) -> PathBuf {
@@ -295,6 +307,9 @@ impl Sweep {
         let mut flags = vec!["--private".to_owned()];
         flags.extend(self.own_network.then(|| "--own-network".to_owned()));
         flags.extend(self.cluster.flags());
+        if self.verbs == Some(Verbs::System) {
+            flags.extend(["--verbs", "system"].map(String::from));
+        }
         if rule.is_some_and(|rule| matches!(rule.action, Action::Cluster(Change::Shape { .. }))) {
             flags.extend(["--seed".to_owned(), self.card.seed().to_string()]);
         }

@@ -3,7 +3,7 @@
 //! Elsewhere a GID index is one of the host's table, unless it comes with a [`GidTable`].
 
 use super::{View, default_gid, gid_of};
-use softcm_os::netlink::Address;
+use softcm_os::netlink::{Address, Interface};
 use softcm_verbs::GidEntry;
 use std::net::{IpAddr, Ipv6Addr};
 
@@ -38,6 +38,12 @@ impl View {
     pub fn place_of(&self, host_index: u8) -> Option<(u32, u8)> {
         let address = self.address_at(host_index.into())?;
         Some((address.interface, *self.indices_on_interface.get(&address)?))
+    }
+
+    /// The address and the interface of an entry of the host's table.
+    pub fn located(&self, host_index: u8) -> Option<(IpAddr, &Interface)> {
+        let address = self.address_at(host_index.into())?;
+        Some((address.ip, self.interface(address.interface)?))
     }
 
     pub fn interface_of(&self, ip: IpAddr) -> Option<u32> {

@@ -10,7 +10,7 @@ use zerocopy::IntoBytes;
 pub const DEFAULT_DEVICE: &str = "softcm0";
 pub const MAX_DEVICES: usize = 16;
 const MAX_NAME: usize = 31;
-const ENTRY_WORDS: usize = 9;
+const ENTRY_WORDS: usize = 12;
 pub(super) const WORDS: usize = MAX_DEVICES * ENTRY_WORDS;
 
 /// Zero while unplugged.
@@ -20,6 +20,10 @@ const IS_NAMED: usize = 2;
 pub(super) const OUTAGE: usize = 3;
 pub(super) const ATTACHMENT: usize = 4;
 const NAME: usize = 5;
+/// These three are set only for a device that stands for one of the machine's.
+pub(super) const GUID: usize = 9;
+pub(super) const KERNEL_INDEX: usize = 10;
+pub(super) const IDENTITY: usize = 11;
 /// A locally administered EUI-64 with this top byte belongs to no vendor.
 const GUID_PREFIX: u64 = 0x02 << 56;
 
@@ -34,6 +38,8 @@ pub struct DeviceEntry {
     pub address_changes: u64,
     pub outage: Outage,
     pub attachment: Option<Attachment>,
+    /// What the kernel numbers it, if it stands for one of the machine's.
+    pub kernel_index: Option<u32>,
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -46,6 +52,8 @@ pub enum DeviceError {
     Present,
     #[error("its interface has a device already, {0}")]
     InterfaceTaken(String),
+    #[error("under `--verbs system` the devices are the machine's, which has no such RoCE device")]
+    NotOnMachine,
     #[error("it is not plugged in")]
     Absent,
     #[error("a fabric has room for {MAX_DEVICES} device names")]
@@ -54,7 +62,7 @@ pub enum DeviceError {
     System(#[from] Errno),
 }
 
-fn is_valid(name: &str) -> bool {
+pub(crate) fn is_device_name(name: &str) -> bool {
     name.len() <= MAX_NAME
         && name.starts_with(|first: char| first.is_ascii_alphabetic())
         && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte))
@@ -85,12 +93,18 @@ impl Registry {
                     address_changes: self.device_word(position, ADDRESS_CHANGES).load(SeqCst),
                     outage: self.outage_at(position),
                     attachment: self.attachment_at(position),
+                    kernel_index: self
+                        .mirrors_system()
+                        .then(|| self.device_word(position, KERNEL_INDEX).load(SeqCst) as u32),
                 }
             })
     }
 
     pub(super) fn guid_at(&self, position: usize) -> u64 {
-        GUID_PREFIX | self.word(at::SEED).load(Relaxed) << 16 >> 8 | position as u64
+        match self.device_word(position, GUID).load(Relaxed) {
+            0 => GUID_PREFIX | self.word(at::SEED).load(Relaxed) << 16 >> 8 | position as u64,
+            of_machine => of_machine,
+        }
     }
 
     /// `None` once the device has been removed.
@@ -146,8 +160,8 @@ impl Registry {
         name: &str,
         attachment: Option<Attachment>,
     ) -> Result<(), DeviceError> {
-        if !is_valid(name) {
-            return Err(DeviceError::BadName);
+        if self.mirrors_system() && !self.mirrors(name) {
+            return Err(DeviceError::NotOnMachine);
         }
         let taken = attachment.and_then(|attachment| self.plug_on(attachment.interface));
         if let Some(other) =
@@ -155,11 +169,10 @@ impl Registry {
         {
             return Err(DeviceError::InterfaceTaken(other.name));
         }
-        let position = match self.devices().find(|device| device.name == name) {
-            Some(DeviceEntry { plug: Some(_), .. }) => return Err(DeviceError::Present),
-            Some(device) => device.position,
-            None => self.add_name(name)?,
-        };
+        let position = self.position_for(name)?;
+        if self.plug_at(position).is_some() {
+            return Err(DeviceError::Present);
+        }
         self.device_word(position, OUTAGE).store(0, SeqCst);
         self.attach(position, attachment);
         self.device_word(position, PLUG)
@@ -168,7 +181,13 @@ impl Registry {
         Ok(())
     }
 
-    fn add_name(&self, name: &str) -> Result<usize, DeviceError> {
+    /// The name's entry, which is made if it has none.
+    pub(super) fn position_for(&self, name: &str) -> Result<usize, DeviceError> {
+        if !is_device_name(name) {
+            return Err(DeviceError::BadName);
+        } else if let Some(known) = self.devices().find(|device| device.name == name) {
+            return Ok(known.position);
+        }
         let position = Some(self.devices().count())
             .filter(|count| *count < MAX_DEVICES)
             .ok_or(DeviceError::TooMany)?;

@@ -6,12 +6,14 @@
 mod attachments;
 mod devices;
 mod gid_indices;
+mod mirror;
 mod offers;
 mod outages;
 mod ports;
 mod processes;
 
 pub use attachments::Attachment;
+pub(crate) use devices::is_device_name;
 pub use devices::{DEFAULT_DEVICE, DeviceEntry, DeviceError, MAX_DEVICES};
 pub(crate) use gid_indices::GidIndices;
 pub use outages::Outage;
@@ -24,8 +26,8 @@ use rustix::io::{Errno, Result};
 use softcm_os::descriptors::Hidden;
 use softcm_os::mapping::Mapping;
 use softcm_os::shareable::file_size_limit;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU8, AtomicU64};
 
 /// Changes with anything that processes of one fabric must agree on.
 pub const LAYOUT_VERSION: u32 = 4;
@@ -40,6 +42,7 @@ mod at {
     pub(super) const SEED: usize = 1;
     pub(super) const DEVICE_EPOCH: usize = 2;
     pub(super) const HAS_ATTACHMENTS: usize = 3;
+    pub(super) const MIRRORS_SYSTEM: usize = 4;
     pub(super) const NEXT_PLUG: usize = 8;
     pub(super) const NEXT_SLOT: usize = 9;
     pub(super) const NEXT_BLOCK: usize = 10;
@@ -67,6 +70,8 @@ pub struct Registry {
     own: Option<ProcessId>,
     /// New claims below this number are known to have their space in the file.
     reserved_claims: AtomicU64,
+    /// The GID index that was last found in a table of the machine's, which is tried first.
+    last_system_index: AtomicU8,
 }
 
 impl Registry {
@@ -119,6 +124,7 @@ impl Registry {
             file: Hidden::open(open)?,
             own: None,
             reserved_claims: AtomicU64::new(0),
+            last_system_index: AtomicU8::new(0),
         })
     }
 

@@ -186,6 +186,15 @@ impl Action {
         }
     }
 
+    /// Whether only softcm's own device can do it, and not one of the machine's.
+    pub fn needs_own_device(self) -> bool {
+        use Action::*;
+        matches!(
+            self,
+            Completion(_) | Late(_) | Lose | LateAck(_) | PortDown | PortFlap(_) | PortUp
+        )
+    }
+
     /// Whether this can happen at `point` on Linux. If not, the error says where it can.
     pub(crate) fn fits(self, point: Point) -> Result<(), &'static str> {
         let is_message = matches!(point, Point::Message(_));

@@ -13,6 +13,7 @@ mod device;
 mod events;
 
 mod memory;
+mod pass_through;
 mod post;
 mod post_ex;
 mod qp;

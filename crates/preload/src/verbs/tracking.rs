@@ -66,6 +66,19 @@ pub(super) fn make<T: Tracked>(
 
 #[cold]
 unsafe fn note_made<T: Tracked>(hooks: &'static dyn Hooks, made: *mut T) {
+    // SAFETY: as the caller promises.
+    unsafe {
+        note_head(hooks, made);
+        if T::KIND == ObjectKind::Mr {
+            hooks.notice(Notice::Registered((*made.cast::<Mr>()).registered()));
+        }
+    }
+}
+
+/// # Safety
+///
+/// `made` starts with a whole `T::Head`, which is all that is read.
+pub(super) unsafe fn note_head<T: Tracked>(hooks: &'static dyn Hooks, made: *mut T) {
     let (kind, address) = (T::KIND, Address::of(made));
     // SAFETY: each kind starts with its head, and a context keeps its device.
     unsafe {
@@ -79,9 +92,6 @@ unsafe fn note_made<T: Tracked>(hooks: &'static dyn Hooks, made: *mut T) {
             number: (kind == ObjectKind::Qp).then(|| Qpn((*made.cast::<ibv_qp>()).qp_num)),
             fd: (kind == ObjectKind::CompChannel).then(|| (*made.cast::<ibv_comp_channel>()).fd),
         }));
-        if kind == ObjectKind::Mr {
-            hooks.notice(Notice::Registered((*made.cast::<Mr>()).registered()));
-        }
     }
 }
 

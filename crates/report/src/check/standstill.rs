@@ -13,15 +13,24 @@ use super::{Checker, Thread, Wait};
 const IDLE_SERVER: Micros = 1_500_000;
 /// The settling time when softcm's own threads are blocked too, so that no message is in flight.
 const SHORT_SETTLE: Micros = 40_000;
+/// Longer than the eight tries of a QP with the usual time-out.
+const REAL_RETRIES: Micros = 6_000_000;
 
 /// Watches the processes of a run that use no RDMA, such as its shell.
 #[derive(Debug, Default)]
 pub struct Standstill {
     others: ThreadWatch,
     softcm_threads: ThreadWatch,
+    /// How long a process must have slept to count as hung.
+    least_hang: Micros,
 }
 
 impl Standstill {
+    /// A real device may yet end a wait, with an error after its retries.
+    pub fn allow_for_real_devices(&mut self) {
+        self.least_hang = REAL_RETRIES;
+    }
+
     /// How the run ends, if nothing more can happen in it. `others` are the threads of every
     /// process that `checker` does not know; it must have just looked at the rest, in which
     /// `softcm_threads` are softcm's own threads.
@@ -58,6 +67,11 @@ impl Standstill {
                 .find(|ledger| !is_idle_polling_server(ledger, now) && !awaits_client(ledger)),
         };
         Some(match culprit {
+            Some(ledger)
+                if self.least_hang > 0 && !ledger.watch.is_still_for(self.least_hang, now) =>
+            {
+                return None;
+            }
             Some(ledger) => Ending::Hung { reason: describe(ledger) },
             None => Ending::LeftWaiting,
         })

@@ -67,13 +67,14 @@ impl Drop for Hold {
     }
 }
 
-fn bind_when_free(endpoint: &Endpoint) -> Result<OwnedFd, Errno> {
+fn bind_when_free(endpoint: &Endpoint) -> Result<OwnedFd, RoceError> {
     let began = Instant::now();
     loop {
         match endpoint.bind(true) {
             Err(Errno::ADDRINUSE) if began.elapsed() < HANDOVER => {}
             Err(Errno::ADDRNOTAVAIL) if began.elapsed() < DUPLICATE_DETECTION => {}
-            outcome => return outcome,
+            Err(Errno::ADDRINUSE) => return Err(RoceError::PortInUse(endpoint.port)),
+            outcome => return Ok(outcome?),
         }
         std::thread::sleep(PAUSE);
     }

@@ -46,6 +46,7 @@ struct Caller {
 struct Gateway {
     endpoint: Endpoint,
     registry: Registry,
+    network: Network,
     counters: Counters,
     sockets: Sockets,
     listener: OwnedFd,
@@ -73,12 +74,14 @@ pub fn serve(folder: &Folder, address: IpAddr) -> Result<(), RoceError> {
     let maximum = rustix::process::getrlimit(Resource::Nofile).maximum;
     let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
 
-    let endpoint = match address == Endpoint::ATTACHED.address {
+    let (registry, network) = (Registry::open(folder)?, Network::new());
+    let endpoint = match address == Endpoint::ATTACHED.address && !registry.mirrors_system() {
         true => Endpoint::ATTACHED,
-        false => Endpoint::find(address, &Network::new().view())?,
+        false => Endpoint::of_fabric(address, &registry, &network.view())?,
     };
     let mut gateway = Gateway {
-        registry: Registry::open(folder)?,
+        registry,
+        network,
         counters: Counters::open(folder, address)?,
         send_batch: SendBatch::new(endpoint, &socket),
         shaper: Shaper::of_fabric(folder),

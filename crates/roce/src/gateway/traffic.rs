@@ -80,7 +80,7 @@ impl Gateway {
     }
 
     fn device(&self, ends: Ends) -> Option<Plug> {
-        self.endpoint.device_on(ends.interface, &self.registry)
+        self.endpoint.device_for(ends, &self.registry, &self.network)
     }
 
     /// A request says again whom it is from and for, and that is what a process goes by. Other

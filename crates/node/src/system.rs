@@ -1,0 +1,61 @@
+//! What differs for the connection manager when the devices are the machine's own.
+
+use crate::common::Common;
+use crate::{CmHost, Node};
+use softcm_abi::{Errno, Mtu};
+use softcm_fabric::announce;
+use softcm_os::descriptors::Hidden;
+use softcm_os::udp;
+use softcm_verbs::Plug;
+use std::net::IpAddr;
+use std::time::Duration;
+
+impl Node {
+    /// Acts on the devices that the machine has gained or lost. Hold none of the node's locks.
+    pub(crate) fn follow_system(&self) {
+        let Common { device_news, registry, .. } = &*self.cm_host.common;
+        // A command must not pass another thread that has taken the news and not yet acted on it.
+        let Some(news) = device_news.as_ref().map(|news| news.lock()) else { return };
+        if news.take() {
+            let epoch = registry.device_epoch();
+            // What fails is tried again at the next news.
+            let _ = registry.mirror_system();
+            if registry.device_epoch() != epoch {
+                announce(registry, Duration::ZERO);
+            }
+        }
+    }
+}
+
+impl Common {
+    /// The machine's device for an entry of the host's table, with its GID index and its MTU.
+    pub(crate) fn system_entry(&self, host_index: u8) -> Option<(Plug, u8, Mtu)> {
+        let (address, interface) =
+            self.network.find(|view| view.located(host_index).map(|(ip, on)| (ip, on.clone())))?;
+        let (plug, index) = self.registry.system_entry(address, &interface.name)?;
+        Some((plug, index, softcm_roce::largest_mtu(&interface).ok()?))
+    }
+}
+
+impl CmHost {
+    /// Our address on the network, if `other` is one of this host's that another fabric may have.
+    pub(crate) fn own_address_beside(&self, other: IpAddr) -> Option<IpAddr> {
+        let own = self
+            .common
+            .endpoint?
+            .only_address()
+            .filter(|_| self.common.registry.mirrors_system())?;
+        (own != other && own.is_ipv4() == other.is_ipv4() && !other.is_multicast()).then_some(own)
+    }
+    /// A real device gets a group's datagrams only while its host is a member.
+    pub(crate) fn join_on_network(
+        &self,
+        source: IpAddr,
+        group: IpAddr,
+    ) -> Result<Option<Hidden>, Errno> {
+        let is_due = self.common.registry.mirrors_system() && group.is_multicast();
+        let interface =
+            self.common.network.find(|view| view.interface_of(source)).filter(|_| is_due);
+        Ok(interface.map(|on| Hidden::open(|| udp::join_group(group, on))).transpose()?)
+    }
+}
