@@ -44,11 +44,18 @@ MEASURES: dict[str, Callable[[Command, str], float]] = {
 }
 
 
+STACKS = {
+    "softcm": ["softcm", "run", "--"],
+    "linux": [],
+    "system": ["softcm", "run", "--verbs", "system", "--"],
+}
+
+
 def sample(rounds: int) -> dict[str, list[float]]:
     samples: dict[str, list[float]] = {}
     for _ in range(rounds):
         for name, measure in MEASURES.items():
-            for stack, wrapper in (("softcm", ["softcm", "run", "--"]), ("linux", [])):
+            for stack, wrapper in STACKS.items():
                 value = measure(wrapper, os.environ["RDMA_ADDR"])
                 samples.setdefault(f"{stack} {name}", []).append(value)
     return samples
@@ -59,19 +66,26 @@ def rows(rounds: int) -> Iterator[Row]:
     def samples() -> dict[str, list[float]]:
         boot = ["env", f"ON_KERNEL_TIMEOUT={GUEST_SECONDS}", str(HERE.parent / "on-kernel")]
         text = output([*boot, "/usr/bin/python3", "-B", __file__, str(rounds)], GUEST_SECONDS)
-        taken: dict[str, list[float]] = json.loads(text.splitlines()[-1])
-        return taken
+        parsed: dict[str, list[float]] = json.loads(text.splitlines()[-1])
+        return parsed
 
-    def row(name: str, title: str, unit: str, **target: float) -> Row:
+    def taken(key: str) -> Iterator[float]:
+        yield from samples()[key]
+
+    def row(stack: str, name: str, title: str, unit: str, **target: float) -> Row:
+        ours, theirs = taken(f"{stack} {name}"), taken(f"linux {name}")
+        prefix, flag = ("guest", "") if stack == "softcm" else (stack, ", under `--verbs system`")
         return Row(
-            f"guest-{name}", f"Emulated CPU: {title}", unit,
-            lambda: samples()[f"softcm {name}"].pop(),
-            "Linux and Soft-RoCE", lambda: samples()[f"linux {name}"].pop(), **target,
+            f"{prefix}-{name}", f"Emulated CPU: {title}{flag}", unit, ours.__next__,
+            "Linux and Soft-RoCE", theirs.__next__, **target,
         )  # fmt: skip
 
-    yield row("cmtime", "`cmtime`, each connection", "µs", at_most=0.2)
-    yield row("send-lat", "`ib_send_lat`, 8 bytes", "µs", at_most=0.2)
-    yield row("write-bw", "`ib_write_bw`, 64 KiB", "MiB/s", at_least=5)
+    yield row("softcm", "cmtime", "`cmtime`, each connection", "µs", at_most=0.2)
+    yield row("softcm", "send-lat", "`ib_send_lat`, 8 bytes", "µs", at_most=0.2)
+    yield row("softcm", "write-bw", "`ib_write_bw`, 64 KiB", "MiB/s", at_least=5)
+    yield row("system", "cmtime", "`cmtime`, each connection", "µs")
+    yield row("system", "send-lat", "`ib_send_lat`, 8 bytes", "µs", at_most=1.1)
+    yield row("system", "write-bw", "`ib_write_bw`, 64 KiB", "MiB/s", at_least=0.9)
 
 
 if __name__ == "__main__":

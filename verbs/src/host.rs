@@ -96,9 +96,13 @@ pub trait Host {
     fn note(&mut self, _route: Route, _incident: Incident) {}
     #[inline(always)]
     fn count(&mut self, _counter: crate::PortCounter) {}
-    /// How many times faster than a card to give up on a local QP that does not answer.
+    /// How many times faster than a card to give up on a QP that cannot answer.
     fn time_scale(&self) -> u32 {
         1
+    }
+    /// Whether it is known that no answer can come by this lossy route.
+    fn is_severed(&self, _route: Route) -> bool {
+        false
     }
 }
 

@@ -20,7 +20,8 @@ const REORDER_DELAY: Duration = Duration::from_millis(1);
 const HAS_HARMED: usize = 0;
 const HAS_DRAWN: usize = 1;
 const SEED: usize = 2;
-const PATHS: usize = 3;
+const HALTED: usize = 3;
+const PATHS: usize = HALTED + ROW;
 const PATH_WORDS: usize = 2;
 const ROW: usize = MAX_HOSTS + 1;
 const WORDS: usize = PATHS + ROW * ROW * PATH_WORDS;
@@ -95,6 +96,15 @@ impl Conditions {
         );
         self.word(HAS_HARMED).store(1, Relaxed);
         self.word(HAS_DRAWN).fetch_or(u64::from(shape.loss.0 | shape.reorder.0), Relaxed);
+    }
+
+    /// Whether the host is paused or has no power.
+    pub fn is_halted(&self, host: HostNumber) -> bool {
+        self.word(HALTED + host.index()).load(Relaxed) != 0
+    }
+
+    pub fn set_halted(&self, host: HostNumber, is_halted: bool) {
+        self.word(HALTED + host.index()).store(is_halted.into(), Relaxed);
     }
 
     /// The seed, if anything has been left to chance.

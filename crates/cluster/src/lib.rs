@@ -8,9 +8,11 @@
 
 mod conditions;
 mod member;
+mod severance;
 
 pub use conditions::{Conditions, Fate, PathCondition};
 pub use member::{MAX_MESSAGE, Member, Reply, Request};
+pub use severance::is_severed;
 
 /// The names of the files that all hosts share.
 pub const SHARED_FILES: [&str; 2] = [conditions::FILE, KEEPER_SOCKET];

@@ -39,6 +39,14 @@ fn rules_are_written_as_they_are_read() {
         "late-ack=1s:atomic",
         "port-flap=50ms:ESTABLISHED",
         "drop:TIMEWAIT_EXIT",
+        "port-up:DISCONNECTED",
+        "partition:REP host a",
+        "partition=a,b,one-way,rail=1,2s:write@100 host a on softcm1",
+        "shape=a,loss=2%,delay=5ms,reorder=0.5%:ESTABLISHED",
+        "heal:send@3",
+        "host-pause=b,100ms:rdma_accept@1",
+        "host-resume=b:RTU",
+        "host-kill:CONNECT_REQUEST",
         "fail=ENOMEM:ibv_create_qp@2",
         "fail=EHOSTUNREACH:resolve-addr",
         "wc=RETRY_EXC_ERR:send@100",
@@ -117,6 +125,16 @@ proptest! {
     fn the_nearest_rule_is_valid(
         text in "(drop|delay=|wc=RETRY|reject=300|fail=|\\PC{0,5})[:=]?(REQ|recv|SIDR_REQ|\\PC{0,5})\
                  (@[0-9-]{0,3})?( (on|port|after) \\PC{0,3}){0,2}( in \\PC{0,6})?"
+    ) {
+        let valid = text.parse::<Rule>().unwrap_or_else(|error| *error.nearest);
+        prop_assert_eq!(valid.to_string().parse::<Rule>(), Ok(valid));
+    }
+
+    #[test]
+    fn the_nearest_rule_for_a_cluster_is_valid(
+        text in "(partition|shape|heal|host-pause|host-kill)=?\
+                 ((a|b|one-way|rail=[0-9]|loss=[0-9.]{1,3}%?|delay=[0-9]ms|[0-9]s|\\PC{0,3}),?){0,4}\
+                 :REQ( host \\PC{0,3})?"
     ) {
         let valid = text.parse::<Rule>().unwrap_or_else(|error| *error.nearest);
         prop_assert_eq!(valid.to_string().parse::<Rule>(), Ok(valid));

@@ -304,6 +304,10 @@ impl Host for VerbsHost {
         self.common.time_scale()
     }
 
+    fn is_severed(&self, route: Route) -> bool {
+        self.roce.as_ref().is_some_and(|port| port.is_severed(route, self.common.registry.folder()))
+    }
+
     fn publish_key(&mut self, grant: &Grant) {
         self.links.own.table.publish_key(grant);
     }

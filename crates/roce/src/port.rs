@@ -171,6 +171,13 @@ impl Port {
         self.routes.get(&(path.source.to_canonical(), path.destination.to_canonical())).copied()
     }
 
+    /// Whether a cluster has been told to keep the route's peer from answering.
+    pub fn is_severed(&self, route: Route, fabric: &softcm_fabric::Folder) -> bool {
+        let Route::Remote { host, .. } = route else { return false };
+        let ends = self.hosts.get(host as usize).filter(|_| self.shaper.is_some());
+        ends.is_some_and(|ends| softcm_cluster::is_severed(fabric, ends.local, ends.remote))
+    }
+
     /// Queues a packet. One that `can_wait` is refused sooner.
     #[inline(never)]
     pub fn send(

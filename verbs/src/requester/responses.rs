@@ -259,6 +259,10 @@ impl Qp {
                 || self.requester.is_idle()
                 || self.service != QpType::RC => {}
             Some(Pause::Dropped) => self.retry(resources),
+            // Only then may the wait be shortened, since a peer that is slow must not time out.
+            None if resources.host.time_scale() > 1 && resources.host.is_severed(self.route) => {
+                self.lose_outstanding(resources);
+            }
             None => match self.lengthen_silence() {
                 Silence::Brief => self.go_back(resources),
                 Silence::TimedOut => self.retry(resources),
