@@ -66,6 +66,10 @@ pub trait Host {
     /// Copies between this process and a local peer without its help, after checking what the peer
     /// has published. `false` says nothing about why: the engine then sends packets.
     fn transfer(&mut self, peer: Route, transfer: &Transfer<'_>) -> bool;
+    /// Whether a local peer has taken every packet that was sent to it.
+    fn is_drained(&self, _peer: Route) -> bool {
+        false
+    }
     /// Lets local peers use a key.
     fn publish_key(&mut self, grant: &Grant);
     /// When this returns, no peer is using the key or will again.

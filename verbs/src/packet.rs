@@ -144,6 +144,7 @@ bitflags::bitflags! {
         /// Local links: the payload only says where the whole message lies in the sender's memory.
         const BY_REFERENCE = 1 << 6;
         /// Local links: more will follow soon, so the receiver does better to take them in batches.
+        /// On a touch, it invites the receiver to wait for a pipeline of writes or reads.
         const STREAMING = 1 << 7;
     }
 }

@@ -4,7 +4,7 @@ use softcm_abi::Mtu;
 
 /// The largest payload of one packet between local processes. It takes as many sequence numbers as
 /// it would have been packets on a wire.
-const LOCAL_SEGMENT: u32 = 16 << 10;
+const LOCAL_SEGMENT: u32 = 8 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Route {

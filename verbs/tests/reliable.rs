@@ -3,7 +3,7 @@
 use softcm_verbs_rig::*;
 
 /// Around the segment sizes of both routes, and past the size that goes by reference.
-const SIZES: [usize; 10] = [0, 1, 3, 1023, 1024, 1025, 4096, 16384, 16385, 40_001];
+const SIZES: [usize; 10] = [0, 1, 3, 1023, 1024, 1025, 4096, 8192, 8193, 40_001];
 
 #[test]
 fn sends_writes_and_reads_of_every_size_arrive_whole() {

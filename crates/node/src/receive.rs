@@ -23,6 +23,7 @@ pub(crate) fn is_one_sided(header: &Header) -> bool {
         op,
         Some(Op::Write | Op::Read | Op::CompareSwap | Op::FetchAdd | Op::AtomicWrite | Op::Proceed)
     ) && !header.has(Flags::IMMEDIATE)
+        || op == Some(Op::Touch) && header.has(Flags::STREAMING)
 }
 
 /// Takes up to `budget` records from one link, and returns how many.

@@ -38,6 +38,10 @@ impl Hooks for Fragile {
         Ok(())
     }
 
+    fn may_watch_work(&'static self) -> bool {
+        false
+    }
+
     fn watches_work(&'static self) -> bool {
         false
     }

@@ -258,6 +258,11 @@ impl Host for VerbsHost {
     }
 
     #[inline]
+    fn is_drained(&self, peer: Route) -> bool {
+        matches!(peer, Route::Local(peer) if self.links.is_drained(ProcessId(peer)))
+    }
+
+    #[inline]
     fn transfer(&mut self, peer: Route, transfer: &Transfer<'_>) -> bool {
         let Route::Local(peer) = peer else { return false };
         // With no acknowledgements, only an empty ring shows that earlier packets have landed.

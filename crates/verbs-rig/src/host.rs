@@ -41,6 +41,8 @@ pub struct TestHost {
     /// What it has been shown of the other side's.
     pub peers: Published,
     pub copies: usize,
+    /// How far each copy moves the clock on.
+    pub copy_time: Duration,
     /// To the other side.
     pub route: Route,
     pub card: Card,
@@ -68,6 +70,7 @@ impl TestHost {
             published: Published::default(),
             peers: Published::default(),
             copies: 0,
+            copy_time: Duration::ZERO,
             route,
             card: Card::DEFAULT,
             lock_limit: None,
@@ -177,7 +180,12 @@ impl Host for TestHost {
         let Published { grant: Some(grant), qp: Some(qp), .. } = &self.peers else { return false };
         let is_allowed = transfer.authorise(qp, grant).is_some();
         self.copies += usize::from(is_allowed);
+        self.now += self.copy_time;
         is_allowed
+    }
+
+    fn is_drained(&self, _peer: Route) -> bool {
+        self.sent.is_empty()
     }
 
     fn publish_key(&mut self, grant: &Grant) {

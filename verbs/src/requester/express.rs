@@ -1,6 +1,7 @@
 //! The common case, without the queue's machinery: one piece of memory, a local peer, and nothing
 //! waiting ahead. Whatever is amiss is left to the general path to find again and report.
 
+use super::pipeline::Way;
 use super::transmit::LARGE;
 use crate::engine::Resources;
 use crate::error::rarely;
@@ -62,10 +63,22 @@ impl Qp {
                     && length > 0
                     && !self.lacks_depth_for(request) =>
             {
-                self.copy_with_peer(resources, request, length, local).then_some(())?;
-                self.count_copy(resources, length);
-                self.report(resources, request, length, WcStatus::Success);
-                return Some(Express::Complete);
+                match self.copy_or_pipeline(resources, request, length, local)? {
+                    Way::Copied => {
+                        self.count_copy(resources, length);
+                        self.report(resources, request, length, WcStatus::Success);
+                        return Some(Express::Complete);
+                    }
+                    Way::AsPackets if request.opcode == WrOpcode::Write => Op::Write,
+                    Way::AsPackets => {
+                        self.requester.pipeline.begins = true;
+                        return None;
+                    }
+                }
+            }
+            WrOpcode::Write | WrOpcode::Read if !requester.queue.is_empty() => {
+                self.requester.pipeline.note_packet();
+                (request.opcode == WrOpcode::Write).then_some(Op::Write)?
             }
             _ => return None,
         };
@@ -73,7 +86,7 @@ impl Qp {
             return None;
         }
         let mut flags = Flags::FIRST | Flags::LAST;
-        flags.set(Flags::STREAMING, requester.cursor >= STREAM);
+        flags.set(Flags::STREAMING, self.requester.cursor >= STREAM);
 
         let header = self.header_for(request, length, op, flags);
         resources.host.send(self.route, &header, &[part]).ok().map(|()| Express::Sent)

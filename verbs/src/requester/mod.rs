@@ -5,6 +5,7 @@ mod injection;
 mod intake;
 mod pacing;
 mod passing;
+mod pipeline;
 mod responses;
 mod transmit;
 
@@ -92,6 +93,7 @@ pub(crate) struct Requester {
     /// Reads have been sent whose answers wait for an [`Op::Proceed`](crate::Op::Proceed).
     holds_reads: bool,
     pub copies: Copies,
+    pipeline: pipeline::Pipeline,
     pub announce_drained: bool,
     pub deadline: Option<Duration>,
 }

@@ -151,7 +151,8 @@ impl Qp {
                 // A large read is worth a wait for its turn: as packets it would be copied twice.
                 let worth_waiting = request.opcode == WrOpcode::Read && *length > LARGE;
                 return if alone {
-                    Ok(self.transfer(resources))
+                    Ok(!std::mem::take(&mut self.requester.pipeline.begins)
+                        && self.transfer(resources))
                 } else if worth_waiting {
                     Err(Stop::Wait)
                 } else {

@@ -1,0 +1,82 @@
+//! Chooses between direct copies and packets for small writes and reads.
+//!
+//! A lone request is copied, so that it lands while the peer spins on its memory or is stopped. Each
+//! copy costs a system call, though, so a pipeline of requests does better as packets. It changes
+//! over only once the peer has taken an invitation, which shows that the peer is running. Later
+//! requests then follow as packets for as long as any is unanswered.
+
+use crate::engine::Resources;
+use crate::qp::Qp;
+use crate::{Flags, Header, Host, Local, Op, SendRequest};
+use std::time::Duration;
+
+/// This many copies, back to back, are a pipeline. A shorter burst is not worth waking the peer.
+const LEAST_LENGTH: u8 = 16;
+/// Beyond this, one copy by system call is as fast as two through a ring.
+const LARGEST: u32 = 4096;
+
+#[derive(Default)]
+pub(super) struct Pipeline {
+    /// A request that comes before this is back to back with the last copy.
+    expected_by: Duration,
+    /// How many requests have come back to back.
+    length: u8,
+    /// How many requests have gone as packets since the last copy.
+    packets: u8,
+    has_invited: bool,
+    /// The request that the general path gets next is the first to go as packets.
+    pub begins: bool,
+}
+
+impl Pipeline {
+    #[inline(always)]
+    pub(super) fn note_packet(&mut self) {
+        self.packets = self.packets.saturating_add(1);
+    }
+}
+
+pub(super) enum Way {
+    Copied,
+    /// The pipeline begins with this request.
+    AsPackets,
+}
+
+impl Qp {
+    /// For a request with nothing ahead of it. `None` if the copy was refused.
+    #[inline(always)]
+    pub(super) fn copy_or_pipeline<H: Host>(
+        &mut self,
+        resources: &mut Resources<H>,
+        request: &SendRequest,
+        length: u32,
+        local: Local<'_>,
+    ) -> Option<Way> {
+        if length > LARGEST {
+            return self.copy_with_peer(resources, request, length, local).then_some(Way::Copied);
+        }
+        let (began, pipeline) = (resources.host.now(), &mut self.requester.pipeline);
+        if began >= pipeline.expected_by {
+            // A pipeline that has run dry for a moment is likely to go on.
+            let goes_on = pipeline.packets >= LEAST_LENGTH;
+            (pipeline.length, pipeline.has_invited) =
+                (if goes_on { LEAST_LENGTH } else { 0 }, false);
+        }
+        (pipeline.length, pipeline.packets) = (pipeline.length.saturating_add(1), 0);
+        if pipeline.length > LEAST_LENGTH && resources.host.is_drained(self.route) {
+            if std::mem::replace(&mut pipeline.has_invited, true) {
+                *pipeline = Pipeline::default();
+                return Some(Way::AsPackets);
+            }
+            let (flags, psn) = (Flags::STREAMING.bits(), self.requester.next);
+            let invitation = Header { flags, psn, ..self.header(Op::Touch) };
+            resources.host.send_control(self.route, &invitation, &[]);
+            self.requester.copies.is_untold = false;
+        }
+        let began = resources.host.now();
+        let is_copied = self.copy_with_peer(resources, request, length, local);
+        // An answer from the peer would take at least as long as this copy did.
+        let ended = resources.host.now();
+        self.requester.pipeline.expected_by = ended + (ended - began) / 2;
+        is_copied.then_some(Way::Copied)
+    }
+}

@@ -1,0 +1,63 @@
+//! Small writes and reads are copied directly, until they come back to back and the peer is running.
+
+use softcm_verbs_rig::*;
+use std::time::Duration;
+
+const COPY_TIME: Duration = Duration::from_micros(2);
+const COUNT: u64 = 100;
+
+/// Posts requests, with `between` after each. Returns how many were copied.
+fn copies(opcode: WrOpcode, length: usize, between: impl Fn(&mut Pair)) -> u64 {
+    let mut pair = Pair::new(Wire::Local);
+    let (qa, qb) = pair.connect(QpType::RC);
+    pair.show_published();
+    pair.a.engine().host().copy_time = COPY_TIME;
+    let mut outcomes = Vec::new();
+    for wr_id in 0..COUNT {
+        pair.a.post(qa, pair.a.request(wr_id, opcode, (0, length), pair.b.target(0)));
+        between(&mut pair);
+        outcomes.extend(pair.a.outcomes());
+    }
+    // The two ends still agree on the sequence numbers.
+    pair.b.post_recv(qb, 0, (0, 8));
+    pair.a.send(qa, COUNT, (0, 8));
+    pair.settle();
+    outcomes.extend(pair.a.outcomes());
+    assert_eq!(outcomes, Vec::from_iter((0..=COUNT).map(|wr_id| (wr_id, Success))));
+    pair.a.engine().host().copies as u64
+}
+
+/// The peer takes what was sent, and its answers come a few requests later.
+fn running_peer(pair: &mut Pair) {
+    while pair.carry(0) {}
+    if pair.b.engine().host().sent.len() >= 6 {
+        pair.carry(1);
+    }
+}
+
+#[test]
+fn a_pipeline_to_a_running_peer_goes_as_packets() {
+    for (opcode, length) in [(WrOpcode::Write, 8), (WrOpcode::Write, 4096), (WrOpcode::Read, 8)] {
+        let copies = copies(opcode, length, running_peer);
+        assert!((16..COUNT / 2).contains(&copies), "{opcode:?} of {length}: {copies}");
+    }
+}
+
+#[test]
+fn a_pipeline_to_a_stopped_peer_is_copied() {
+    assert_eq!(copies(WrOpcode::Write, 8, |_| {}), COUNT);
+}
+
+#[test]
+fn requests_that_wait_for_a_reply_are_copied() {
+    let round_trip = |pair: &mut Pair| {
+        running_peer(pair);
+        pair.a.engine().host().now += COPY_TIME;
+    };
+    assert_eq!(copies(WrOpcode::Write, 8, round_trip), COUNT);
+}
+
+#[test]
+fn large_requests_are_copied() {
+    assert_eq!(copies(WrOpcode::Write, 4097, running_peer), COUNT);
+}
