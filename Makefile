@@ -44,6 +44,7 @@ interop: release
 	$(call ON_PATH,release) conformance/interop namespaces
 	$(call ON_PATH,release) conformance/interop linux
 	$(call ON_PATH,release) conformance/system-verbs
+	$(call ON_PATH,release) conformance/yama
 
 interop-quick: setup-test
 	cargo build --package softcm
@@ -107,7 +108,7 @@ soak-quick: setup-test
 
 # ROWS='send-* connect' measures only those.
 bench: release
-	@conformance/setup conformance
+	@conformance/setup conformance lab
 	@conformance/on-kernel --fetch
 	@set -f; PATH=$(abspath $(dir $(SOFTCM))):$$PATH conformance/in-netns conformance/bench/run $(ROWS:%=--only %)
 

@@ -60,6 +60,10 @@ pub(super) fn direct_copies() -> Verdict {
     let scope = fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
     match scope.trim() {
         "" | "0" => Fine("not restricted by Yama".into()),
+        "1" => Warning(
+            "Yama's ptrace_scope is 1, which allows copies only within a private run".into(),
+            "Other runs work, but their large transfers are slower. Use `softcm run --private`.",
+        ),
         scope => Warning(
             format!("Yama's ptrace_scope is {scope}, which can forbid copies between processes"),
             "Large transfers are then slower, but work. For full speed: \

@@ -16,6 +16,7 @@ use crate::system::{self, Verbs};
 use anyhow::{Context, Result};
 use softcm_cluster::Member;
 use softcm_fabric::Folder;
+use softcm_fabric::tracer::TRACER_VARIABLE;
 use softcm_os::launch::{pass_on_inheritance, raise_limits};
 use softcm_roce::ROCE_VARIABLE;
 use softcm_roce::gateway::Hold;
@@ -113,6 +114,11 @@ impl Run {
         if is_private || self.fabric.is_some() {
             // An enclosing run's address belongs to its fabric.
             command.env_remove(ROCE_VARIABLE);
+        }
+        if is_private {
+            command.env(TRACER_VARIABLE, std::process::id().to_string());
+        } else if self.fabric.is_some() {
+            command.env_remove(TRACER_VARIABLE);
         }
         let mut gateway = match Member::of(fabric.folder()) {
             // A cluster keeps its own hosts on the network.

@@ -11,10 +11,11 @@ pub mod registered;
 mod registry;
 mod settings;
 pub mod system;
+pub mod tracer;
 
 pub use announce::announce;
 pub use folder::{FABRIC_VARIABLE, Folder};
-pub use link::{CmMessage, Links, Record, announce_to, listen};
+pub use link::{CmMessage, Links, Record, ReservedFds, announce_to, listen};
 pub use network::{GidTable, Network, NetworkChange, View, default_gid, gid_of};
 pub use poller::{Poller, Source};
 pub use registry::{

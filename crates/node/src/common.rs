@@ -6,7 +6,7 @@ use softcm_fabric::CmMessage;
 use softcm_fabric::Network;
 use softcm_fabric::Poller;
 use softcm_fabric::system::DeviceNews;
-use softcm_fabric::{ProcessId, Registry};
+use softcm_fabric::{ProcessId, Registry, ReservedFds};
 use softcm_hooks::{Hooks, Notice};
 use softcm_roce::Endpoint;
 use softcm_sync::atomic::Ordering::SeqCst;
@@ -78,6 +78,7 @@ pub(crate) struct Common {
     pub endpoint: Option<Endpoint>,
     /// Present if the devices are the machine's own.
     pub device_news: Option<Mutex<DeviceNews>>,
+    pub(crate) sysfs_reserve: Option<Mutex<ReservedFds>>,
     pub poller: Arc<Poller>,
     pub(crate) cm_deadline: Deadline,
     pub(crate) verbs_deadline: Deadline,
@@ -99,6 +100,7 @@ impl Common {
         hooks: Option<&'static dyn Hooks>,
     ) -> Result<Self> {
         Ok(Self {
+            sysfs_reserve: registry.mirrors_system().then(|| Mutex::new(ReservedFds::take())),
             device_news: registry
                 .mirrors_system()
                 .then(DeviceNews::watch)

@@ -2,6 +2,7 @@
 
 use crate::common::Common;
 use crate::{CmHost, Node};
+use rustix::event::{EventfdFlags, eventfd};
 use softcm_abi::{Errno, Mtu};
 use softcm_fabric::announce;
 use softcm_os::descriptors::Hidden;
@@ -32,7 +33,12 @@ impl Common {
     pub(crate) fn system_entry(&self, host_index: u8) -> Option<(Plug, u8, Mtu)> {
         let (address, interface) =
             self.network.find(|view| view.located(host_index).map(|(ip, on)| (ip, on.clone())))?;
-        let (plug, index) = self.registry.system_entry(address, &interface.name)?;
+        // The table is in sysfs, and Linux needs no descriptor to resolve an address.
+        let look = || match self.registry.system_entry(address, &interface.name) {
+            None => eventfd(0, EventfdFlags::CLOEXEC).map(|_has_room| None),
+            found => Ok(found),
+        };
+        let (plug, index) = self.sysfs_reserve.as_ref()?.lock().backing(look).ok()??;
         Some((plug, index, softcm_roce::largest_mtu(&interface).ok()?))
     }
 }

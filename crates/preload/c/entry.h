@@ -73,6 +73,7 @@ void softcm_run_handler(void (*handler)(int, siginfo_t *, void *), int number, s
 
 void softcm_own_signals(void);
 void softcm_outrank(int priority);
+void softcm_tracer_chosen(void);
 bool softcm_recover(void *context);
 void softcm_faulted(int number);
 void softcm_crashing(int number, bool is_fault);

@@ -2,6 +2,7 @@
 #include "entry.h"
 
 #include <stdarg.h>
+#include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -48,6 +49,8 @@ long syscall(long number, ...) {
     long result = softcm_system_call(number, a, b, c, d, e, f);
     if (number == SYS_rt_sigprocmask)
         softcm_mask_changed();
+    if (number == SYS_prctl && a == PR_SET_PTRACER && !result)
+        softcm_tracer_chosen();
     return result;
 }
 #else

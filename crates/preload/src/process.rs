@@ -122,6 +122,7 @@ fn join() -> Result<&'static Node> {
     let _alone = prepare();
     if joined().is_none() {
         softcm_adopt_signals(false);
+        softcm_fabric::tracer::admit_own_run(folder);
         let softcm_lab_agent::Joined { node, is_checked } = softcm_lab_agent::join(folder)?;
         if is_checked {
             softcm_adopt_signals(true);

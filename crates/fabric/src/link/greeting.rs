@@ -21,6 +21,8 @@ pub(super) struct Greeting {
     pub to: u32,
     /// Zero if unknown.
     pub pid_namespace: u64,
+    /// The size of the ring.
+    pub cells: u64,
     pub ring: Segment,
     pub table: Segment,
 }

@@ -1,7 +1,7 @@
 //! The receiving ends of a process's links, and the order in which a poller looks at them.
 
 use super::peer_memory::LANE_WORDS;
-use super::{RING_CELLS, Record, greeting};
+use super::{Record, greeting};
 use crate::registry::ProcessId;
 use softcm_os::descriptors::Hidden;
 use softcm_os::mapping::Mapping;
@@ -24,10 +24,15 @@ pub struct Inbound {
 }
 
 impl Inbound {
-    pub(super) fn new(peer: ProcessId, memory: &Mapping, socket: Option<Hidden>) -> Box<Self> {
+    pub(super) fn new(
+        peer: ProcessId,
+        memory: &Mapping,
+        cells: usize,
+        socket: Option<Hidden>,
+    ) -> Box<Self> {
         Box::new(Self {
             peer,
-            ring: Consumer::new(memory.starting_at(LANE_WORDS), RING_CELLS),
+            ring: Consumer::new(memory.starting_at(LANE_WORDS), cells),
             socket,
             is_broken: false,
             rests_until: None,

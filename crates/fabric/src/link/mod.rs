@@ -17,6 +17,7 @@ pub(crate) use greeting::SOCKET_PREFIX;
 pub use greeting::{announce_to, listen};
 use inbound::{Inbound, Readers};
 pub use record::{CmMessage, Record};
+pub use reserved_fds::ReservedFds;
 
 use crate::poller::{Poller, Source};
 use crate::registry::{ProcessId, Registry};
@@ -25,7 +26,7 @@ use greeting::Greeting;
 use outbound::Outbound;
 use peer_memory::{Failure, LANE_WORDS, PeerMemory};
 use peers::Peers;
-use reserved_fds::ReservedFds;
+
 use rustc_hash::FxHashMap;
 use rustix::io::{Errno, Result};
 use softcm_os::descriptors::Hidden;
@@ -38,17 +39,24 @@ use softcm_sync::Arc;
 use softcm_verbs::{Refused, Transfer};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-const RING_CELLS: usize = 4096;
+/// The cells of a new ring, if the process has fewer than this many links. Every pair of processes
+/// may have two rings, so only a process's first few can afford the size that streams fastest.
+const RING_SIZES: [(usize, usize); 3] = [(5, 4096), (17, 1024), (usize::MAX, 512)];
+const LOOPBACK_CELLS: usize = RING_SIZES[0].1;
 /// More are lost, as on a network.
 const MAX_POSTPONED: usize = 1024;
-/// A link's memory is the slots for the receiver's copies to and from the sender, then the ring.
-const LINK_WORDS: usize = LANE_WORDS + ring::words_for(RING_CELLS);
+
 /// A process's published memory is its presence, a cache line that says whether it has ended direct
 /// copies, and then its table.
 const COPIES_ENDED: usize = LIVE_THREAD_WORDS;
 const TABLE: usize = COPIES_ENDED + 8;
 const TABLE_SHAPE: Shape = Shape { keys: 1 << 16, qps: 1 << 18 };
 const PUBLISHED_WORDS: usize = TABLE + TABLE_SHAPE.words();
+
+/// A link's memory is the slots for the receiver's copies to and from the sender, then the ring.
+const fn link_words(cells: usize) -> usize {
+    LANE_WORDS + ring::words_for(cells)
+}
 
 /// What a process publishes.
 pub struct Published {
@@ -107,10 +115,10 @@ impl Links {
     pub fn new(id: ProcessId, registry: Arc<Registry>, poller: Arc<Poller>) -> Result<Self> {
         let local_end = LocalEnd { id, pid_namespace: threads::pid_namespace(), registry, poller };
         let (memory, file) = Shareable::create_for_readers("softcm-keys", PUBLISHED_WORDS)?;
-        let (loopback, _) = Shareable::create("softcm-link", LINK_WORDS)?;
-        let readers = Readers::new(Inbound::new(local_end.id, &loopback, None));
+        let (loopback, _) = Shareable::create("softcm-link", link_words(LOOPBACK_CELLS))?;
+        let readers = Readers::new(Inbound::new(local_end.id, &loopback, LOOPBACK_CELLS, None));
         let mut peers = Peers::<Peer>::default();
-        peers.entry(local_end.id).outbound = Some(Outbound::new(loopback, None));
+        peers.entry(local_end.id).outbound = Some(Outbound::new(loopback, LOOPBACK_CELLS, None));
         Ok(Self {
             peers,
             copy_helper: CopyHelper::default(),
@@ -120,7 +128,7 @@ impl Links {
             looped_back: false,
             unreachable: Vec::new(),
             postponed: FxHashMap::default(),
-            reserved_fds: ReservedFds::new(),
+            reserved_fds: ReservedFds::take(),
             local_end,
         })
     }
@@ -150,7 +158,9 @@ impl Links {
     #[cold]
     fn open(&mut self, peer: ProcessId) -> Result<()> {
         let outcome = if self.local_end.registry.is_alive(peer) {
-            self.reserved_fds.backing(|| Self::greet(&self.local_end, &self.own_file, peer))
+            let links = self.peers.values().filter(|peer| peer.outbound.is_some()).count();
+            let cells = RING_SIZES[RING_SIZES.partition_point(|(limit, _)| *limit <= links)].1;
+            self.reserved_fds.backing(|| Self::greet(&self.local_end, &self.own_file, peer, cells))
         } else {
             Err(Errno::CONNREFUSED)
         };
@@ -185,19 +195,25 @@ impl Links {
         (peers, !self.postponed.is_empty())
     }
 
-    fn greet(local_end: &LocalEnd, own_file: &Shareable, peer: ProcessId) -> Result<Outbound> {
-        let (memory, file) = Shareable::create("softcm-link", LINK_WORDS)?;
+    fn greet(
+        local_end: &LocalEnd,
+        own_file: &Shareable,
+        peer: ProcessId,
+        cells: usize,
+    ) -> Result<Outbound> {
+        let (memory, file) = Shareable::create("softcm-link", link_words(cells))?;
         let greeting = Greeting {
             from: local_end.id.0,
             to: peer.0,
             pid_namespace: local_end.pid_namespace.unwrap_or(0),
+            cells: cells as u64,
             ring: file.parts().1,
             table: own_file.parts().1,
         };
         let socket =
             greeting.send(local_end.registry.folder(), file.parts().0, own_file.parts().0)?;
         local_end.poller.watch(&socket, Source::Outbound(peer))?;
-        Ok(Outbound::new(memory, Some((socket, local_end.registry.alarm_of(peer)))))
+        Ok(Outbound::new(memory, cells, Some((socket, local_end.registry.alarm_of(peer)))))
     }
 
     /// Takes a new connection if its greeting has come. Gives it back if not, or if there is no
@@ -210,7 +226,11 @@ impl Links {
             Err(_) => return Ok(None),
         };
         let (local_end, peer) = (&self.local_end, ProcessId(greeting.from));
-        let Ok(memory) = Shareable::map((ring_file, greeting.ring), LINK_WORDS) else {
+        let Some(&(_, cells)) = RING_SIZES.iter().find(|size| size.1 as u64 == greeting.cells)
+        else {
+            return Ok(None);
+        };
+        let Ok(memory) = Shareable::map((ring_file, greeting.ring), link_words(cells)) else {
             return Ok(None);
         };
         if greeting.to != local_end.id.0
@@ -223,7 +243,7 @@ impl Links {
         let may_copy = local_end.pid_namespace == Some(greeting.pid_namespace)
             && !self.own.has_ended_copies()
             && greeting::is_same_user(&socket);
-        self.readers.add(Inbound::new(peer, &memory, Some(socket)));
+        self.readers.add(Inbound::new(peer, &memory, cells, Some(socket)));
         let map = || Shareable::map_to_read((table_file, greeting.table), PUBLISHED_WORDS).ok();
         let table = may_copy.then(map).flatten();
         self.peers.entry(peer).peer_memory =

@@ -1,7 +1,7 @@
 //! The sending end of a link.
 
+use super::greeting;
 use super::peer_memory::{LANE_WORDS, slots_in};
-use super::{RING_CELLS, greeting};
 use crate::registered;
 use softcm_os::descriptors::Hidden;
 use softcm_os::mapping::Mapping;
@@ -10,8 +10,6 @@ use softcm_shm::ring::Producer;
 use softcm_verbs::{Part, Refused};
 use std::collections::VecDeque;
 
-/// Cells that data leaves free, so that acknowledgements and connection messages rarely wait.
-const CONTROL_HEADROOM: u64 = RING_CELLS as u64 / 8;
 /// A stopped peer does not read. Past this many waiting records, more are lost, as on a network.
 const MAX_WAITING: usize = 1 << 20;
 
@@ -25,6 +23,8 @@ struct Receiver {
 
 pub struct Outbound {
     ring: Producer<Mapping>,
+    /// Cells that data leaves free, so that acknowledgements and connection messages rarely wait.
+    headroom: u64,
     slots: [Mapping; 2],
     /// Absent on the link from a process to itself.
     receiver: Option<Receiver>,
@@ -33,9 +33,10 @@ pub struct Outbound {
 }
 
 impl Outbound {
-    pub(super) fn new(memory: Mapping, receiver: Option<(Hidden, Mapping)>) -> Self {
+    pub(super) fn new(memory: Mapping, cells: usize, receiver: Option<(Hidden, Mapping)>) -> Self {
         Self {
-            ring: Producer::new(memory.starting_at(LANE_WORDS), RING_CELLS),
+            ring: Producer::new(memory.starting_at(LANE_WORDS), cells),
+            headroom: cells as u64 / 8,
             slots: slots_in(&memory),
             receiver: receiver.map(|(socket, alarm)| Receiver {
                 socket,
@@ -63,7 +64,7 @@ impl Outbound {
         if !self.waiting.is_empty() {
             return Err(Refused::Full);
         }
-        self.write(kind, header, payload, CONTROL_HEADROOM)?;
+        self.write(kind, header, payload, self.headroom)?;
         self.wake();
         Ok(())
     }
@@ -77,7 +78,7 @@ impl Outbound {
         }
         // Takes a later record's cache line from the receiver now, so that writing it need not wait.
         self.ring.words().prefetch_for_writing(self.ring.word_ahead(CLAIM_AHEAD));
-        self.write(kind, header, payload, CONTROL_HEADROOM)?;
+        self.write(kind, header, payload, self.headroom)?;
         self.wake_if(Waker::must_wake_unfenced);
         Ok(())
     }

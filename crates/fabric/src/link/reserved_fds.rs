@@ -13,7 +13,7 @@ const COUNT: usize = 5;
 pub struct ReservedFds(Vec<Hidden>);
 
 impl ReservedFds {
-    pub(super) fn new() -> Self {
+    pub fn take() -> Self {
         let mut reserved_fds = Self(Vec::new());
         reserved_fds.refill();
         reserved_fds
