@@ -66,7 +66,14 @@ pub(crate) fn say(text: &str) {
 
 /// Writes to standard output. A reader that has seen enough, like `head`, is no error.
 pub(crate) fn print(bytes: &[u8]) -> anyhow::Result<()> {
-    match io::stdout().write_all(bytes).and_then(|()| io::stdout().flush()) {
+    print_with(|output| output.write_all(bytes))
+}
+
+pub(crate) fn print_with(
+    write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> anyhow::Result<()> {
+    let mut output = io::BufWriter::new(io::stdout().lock());
+    match write(&mut output).and_then(|()| output.flush()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
             Err(anyhow::Error::new(error).context("cannot write to standard output"))
         }

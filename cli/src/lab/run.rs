@@ -29,6 +29,8 @@ use crate::system::Verbs;
 
 const READ_INTERVAL: Duration = Duration::from_millis(10);
 const LOOK_INTERVAL: Duration = Duration::from_millis(50);
+/// Outside a sweep, both intervals grow while no record comes, up to this many times their length.
+const MAX_SLOWDOWN: u64 = 10;
 const SWEEP_LOOK_INTERVAL: Duration = Duration::from_millis(15);
 /// How long RDMA programs are still watched once the command that started them has ended.
 const LINGER: Duration = Duration::from_secs(1);
@@ -191,9 +193,15 @@ impl Lab {
                     .into_iter()
                     .for_each(|(pid, signal)| self.supervisor.note_death(pid, signal));
             }
-            patience = if caught_up { READ_INTERVAL } else { Duration::ZERO };
+            let slowdown = match (self.sweep_case, ended) {
+                (None, None) => {
+                    (1 + 2 * self.supervisor.quiet_time().as_secs()).min(MAX_SLOWDOWN) as u32
+                }
+                _ => 1,
+            };
+            patience = if caught_up { READ_INTERVAL * slowdown } else { Duration::ZERO };
             let mut verdict = None;
-            if ended.is_some() || looked.elapsed() >= interval {
+            if ended.is_some() || looked.elapsed() >= interval * slowdown {
                 (verdict, looked) = (self.supervisor.look()?, Instant::now());
             }
             let is_alone = caught_up && !self.supervisor.has_processes();

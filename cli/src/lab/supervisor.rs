@@ -36,6 +36,8 @@ pub(super) struct Supervisor {
     /// For each process, its threads when it was last asked about its timers, and the answer.
     timers: HashMap<u32, (Vec<Thread>, u64)>,
     asked_everyone: Instant,
+    last_seen: HashMap<u32, Threads>,
+    last_record: Instant,
     trace: Option<BufWriter<File>>,
     trace_failure: Option<io::Error>,
     level: Option<Level>,
@@ -63,6 +65,8 @@ impl Supervisor {
             crashes: Crashes::default(),
             timers: HashMap::new(),
             asked_everyone: Instant::now(),
+            last_seen: HashMap::new(),
+            last_record: Instant::now(),
             journal,
             trace,
             trace_failure: None,
@@ -146,6 +150,7 @@ impl Supervisor {
 
     fn take_written(&mut self, mut record: Record) -> io::Result<()> {
         self.connections.translate(&mut record)?;
+        self.last_record = Instant::now();
         self.take(record);
         Ok(())
     }
@@ -229,6 +234,11 @@ impl Supervisor {
         self.keep(note(pid, Entry::Finding(finding)));
     }
 
+    /// How long it is since any process wrote a record.
+    pub(super) fn quiet_time(&self) -> Duration {
+        self.last_record.elapsed()
+    }
+
     pub(super) fn has_processes(&self) -> bool {
         self.checker.pids().next().is_some()
     }
@@ -237,7 +247,9 @@ impl Supervisor {
     pub(super) fn look(&mut self) -> io::Result<Option<Ending>> {
         let mut seen = Vec::new();
         for pid in self.checker.pids().collect::<Vec<_>>() {
-            let threads = procfs::threads(pid).map(|threads| self.allow_for_timers(pid, threads));
+            let threads = procfs::threads_since(pid, self.last_seen.remove(&pid).as_ref());
+            self.last_seen.extend(threads.clone().map(|threads| (pid, threads)));
+            let threads = threads.map(|threads| self.allow_for_timers(pid, threads));
             seen.push((pid, threads.transpose()?));
         }
         let time = now();

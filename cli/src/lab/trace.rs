@@ -1,14 +1,14 @@
 //! `softcm trace`.
 
 use std::fs::{self, File};
-use std::io::{self, BufReader, IsTerminal};
+use std::io::{self, BufReader, BufWriter, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use softcm_lab::trace::Trace;
-use softcm_report::render;
+use softcm_lab::trace::{ReadError, Trace};
+use softcm_report::render::Diagram;
 
-use crate::exit::{Exit, print};
+use crate::exit::{Exit, print_with, say};
 
 /// Show a trace as ladder diagrams, a web page or a packet capture
 #[derive(clap::Args, Debug)]
@@ -60,35 +60,50 @@ impl Command {
     fn run(&self) -> Result<()> {
         match self {
             Self::Show { file, fields } => {
-                print(render::terminal(&read(file)?, *fields).as_bytes())
+                let diagram = read_with(file, Diagram::read)?;
+                print_with(|output| diagram.write_text(output, *fields))
             }
             Self::Html(job) => {
                 let title = job.file.file_name().unwrap_or_default().to_string_lossy();
-                job.write(render::html(&read(&job.file)?, &title).as_bytes())
+                let diagram = read_with(&job.file, Diagram::read)?;
+                diagram.omission().inspect(|omission| say(omission));
+                job.write(|output| output.write_all(diagram.html(&title).as_bytes()))
             }
             Self::Pcap(job) => {
                 ensure!(
                     job.output.is_some() || !io::stdout().is_terminal(),
                     "a capture is binary: name a file with -o, or pipe it"
                 );
-                job.write(&render::pcap(&read(&job.file)?))
+                let diagram = read_with(&job.file, Diagram::read)?;
+                job.write(|output| diagram.write_pcap(output))
             }
         }
     }
 }
 
 impl Conversion {
-    fn write(&self, bytes: &[u8]) -> Result<()> {
-        let Some(output) = &self.output else { return print(bytes) };
+    fn write(&self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+        let Some(output) = &self.output else { return print_with(write) };
         let is_input = fs::canonicalize(output)
             .ok()
             .is_some_and(|real| Some(real) == fs::canonicalize(&self.file).ok());
         ensure!(!is_input, "{} is the trace itself", output.display());
-        fs::write(output, bytes).with_context(|| format!("cannot write {}", output.display()))
+        let fill = |mut file| write(&mut file).and_then(|()| BufWriter::<File>::flush(&mut file));
+        File::create(output)
+            .map(BufWriter::new)
+            .and_then(fill)
+            .with_context(|| format!("cannot write {}", output.display()))
     }
 }
 
 pub(super) fn read(path: &Path) -> Result<Trace> {
-    let read = || Ok::<_, anyhow::Error>(Trace::read(BufReader::new(File::open(path)?))?);
+    read_with(path, Trace::read)
+}
+
+fn read_with<T>(
+    path: &Path,
+    read: impl FnOnce(BufReader<File>) -> Result<T, ReadError>,
+) -> Result<T> {
+    let read = || read(BufReader::new(File::open(path)?));
     read().with_context(|| path.display().to_string())
 }

@@ -22,6 +22,8 @@ pub(super) struct BlockedThread<'a> {
     pub(super) tids: &'a [u32],
     /// The signals that [`wait`](Self::wait) found it to await, by `sigwait` or through a signalfd.
     pub(super) awaited_signals: u64,
+    /// Whether it found a timerfd, whose state can change while no thread runs.
+    pub(super) has_timer: bool,
 }
 
 impl BlockedThread<'_> {
@@ -84,6 +86,7 @@ impl BlockedThread<'_> {
         let target = fs::read_link(format!("{}/fd/{fd}", self.path)).unwrap_or_default();
         match target.to_str() {
             Some("anon_inode:[timerfd]") => {
+                self.has_timer = true;
                 return (self.fd_info(fd, "it_value:")?.first()? == "(0, 0)").then_some(false);
             }
             Some("anon_inode:[signalfd]") => {

@@ -13,7 +13,7 @@ mod threads;
 use std::fs;
 
 pub(crate) use processes::{descendants, is_stopped, zombie_status};
-pub(crate) use threads::{Threads, outer_tid, threads};
+pub(crate) use threads::{Threads, outer_tid, threads, threads_since};
 
 /// The pids or thread ids in a folder of `/proc`.
 pub(crate) fn ids_in(folder: &str) -> impl Iterator<Item = u32> + use<> {

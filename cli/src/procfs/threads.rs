@@ -13,12 +13,15 @@ use super::{ids_in, is_dead};
 /// after its program's file, and a file's name has no slash.
 const OWN_THREADS: &str = "softcm/";
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Threads {
     pub(crate) program: Vec<Thread>,
     pub(crate) softcm: Vec<Thread>,
     /// The signals that have a handler or are being waited for, with signal 1 as the lowest bit.
     pub(crate) noticed_signals: u64,
+    /// Each thread's id and count of switches, if they all slept and only running could change what
+    /// they wait for.
+    sleepers: Option<Vec<(u32, u64)>>,
 }
 
 /// An entry of `/proc/PID/task`.
@@ -47,6 +50,11 @@ impl Task {
         innermost.map_or(self.outer_tid, |&tid| tid as u32)
     }
 
+    fn switches(&self) -> u64 {
+        let counts = |it: &Status| [it.voluntary_ctxt_switches, it.nonvoluntary_ctxt_switches];
+        self.status.iter().flat_map(counts).flatten().sum()
+    }
+
     fn state(&self) -> Option<char> {
         self.status.as_ref()?.state.chars().next()
     }
@@ -59,26 +67,42 @@ pub(crate) fn outer_tid(pid: u32, tid: u32) -> Option<u32> {
 
 /// `None` if the process has ended. Thread ids are those of the process's own pid namespace.
 pub(crate) fn threads(pid: u32) -> Option<Threads> {
+    threads_since(pid, None)
+}
+
+/// The same, but a wait on thousands of descriptors is not examined again until a thread has run.
+pub(crate) fn threads_since(pid: u32, earlier: Option<&Threads>) -> Option<Threads> {
     let living: Vec<_> = Task::all(pid).filter(|task| !task.state().is_some_and(is_dead)).collect();
     let tids: Vec<_> = living.iter().map(Task::inner_tid).collect();
-    let mut threads = Threads::default();
+    let sleeper =
+        |task: &Task| (task.state() == Some('S')).then(|| (task.outer_tid, task.switches()));
+    let sleepers: Option<Vec<_>> = living.iter().map(sleeper).collect();
+    if let Some(same) = earlier.filter(|it| sleepers.is_some() && it.sleepers == sleepers) {
+        return Some(same.clone());
+    }
+    let mut threads = Threads { sleepers, ..Threads::default() };
     for (task, &tid) in living.iter().zip(&tids) {
         let Some(status) = &task.status else {
             threads.program.push(Thread { tid, wait: Wait::Nothing, switches: 0 });
             continue;
         };
-        let mut blocked = BlockedThread { pid, path: &task.path, tids: &tids, awaited_signals: 0 };
+        let mut blocked = BlockedThread {
+            pid,
+            path: &task.path,
+            tids: &tids,
+            awaited_signals: 0,
+            has_timer: false,
+        };
         let wait = match task.state() {
             Some('T' | 't') => Wait::Continue,
             Some('S') => blocked.wait().unwrap_or(Wait::Nothing),
             _ => Wait::Nothing,
         };
         threads.noticed_signals |= status.sigcgt | blocked.awaited_signals;
-        let switches = status.voluntary_ctxt_switches.unwrap_or(0)
-            + status.nonvoluntary_ctxt_switches.unwrap_or(0);
+        threads.sleepers.take_if(|_| blocked.has_timer);
         let is_ours = status.name.starts_with(OWN_THREADS);
         let list = if is_ours { &mut threads.softcm } else { &mut threads.program };
-        list.push(Thread { tid, wait, switches });
+        list.push(Thread { tid, wait, switches: task.switches() });
     }
     (!tids.is_empty()).then_some(threads)
 }

@@ -11,10 +11,18 @@ fn read(text: &str) -> Trace {
 }
 
 #[test]
-fn the_sample_draws_as_it_did() {
-    let trace = read(SAMPLE);
-    assert!(trace.records.iter().all(|record| record.entry != Entry::Unknown));
-    assert_eq!(terminal(&trace, false), include_str!("../../lab/tests/samples/v1.ladder"));
+fn the_samples_draw_as_they_did() {
+    for (sample, ladder) in [
+        (SAMPLE, include_str!("../../lab/tests/samples/v1.ladder")),
+        (
+            include_str!("../../lab/tests/samples/v1-cluster.jsonl"),
+            include_str!("../../lab/tests/samples/v1-cluster.ladder"),
+        ),
+    ] {
+        let trace = read(sample);
+        assert!(trace.records.iter().all(|record| record.entry != Entry::Unknown));
+        assert_eq!(terminal(&trace, false), ladder);
+    }
 }
 
 #[test]
@@ -48,4 +56,15 @@ fn a_capture_has_each_message_once() {
     let (header, frame) = (24, 16 + 14 + 20 + 8 + 12 + 8 + MAD_LEN + 4);
     let sent = SAMPLE.matches(r#""way":"sent""#).count();
     assert_eq!(pcap(&read(SAMPLE)).len(), header + sent * frame);
+}
+
+#[test]
+fn a_long_traces_page_keeps_the_trouble_and_says_what_it_leaves_out() {
+    let call = r#"{"time_us":1,"pid":1,"type":"command","call":"rdma_listen","object":"id:2"}"#;
+    let fault = r#"{"time_us":2,"pid":1,"type":"fault","rule":"kill:REP"}"#;
+    let trace = read(&format!("{SAMPLE}{}{fault}\n", format!("{call}\n").repeat(30_000)));
+    let page = html(&trace, "title");
+    assert!(page.contains("fault kill:REP") && page.contains("Connection 1"));
+    assert!(page.matches("<time>").count() <= 20_000 && page.contains("prints them all"));
+    assert!(terminal(&trace, false).matches("id 2: rdma_listen").count() >= 30_000);
 }

@@ -178,7 +178,7 @@ impl Hosts {
     fn pause(&mut self, number: HostNumber, name: HostName) -> Result<()> {
         let host = self.powered.get_mut(&number).with_context(|| format!("{name} has no power"))?;
         self.switch.set_connected(number, false)?;
- self.conditions.set_halted(number, true);
+        self.conditions.set_halted(number, true);
         host.paused
             .get_or_insert_default()
             .extend(Residents::of(&host.namespaces.0, self.run).stop());
@@ -186,7 +186,7 @@ impl Hosts {
     }
 
     fn resume(&mut self, number: HostNumber, name: HostName) -> Result<()> {
- self.conditions.set_halted(number, false);
+        self.conditions.set_halted(number, false);
         let Some(host) = self.powered.get_mut(&number) else { return self.boot(number, name) };
         if let Some(stopped) = host.paused.take() {
             self.switch.set_connected(number, true)?;
@@ -199,7 +199,7 @@ impl Hosts {
     fn kill(&mut self, number: HostNumber) -> Result<()> {
         let Some(host) = self.powered.remove(&number) else { return Ok(()) };
         self.switch.set_connected(number, false)?;
- self.conditions.set_halted(number, true);
+        self.conditions.set_halted(number, true);
         Residents::of(&host.namespaces.0, self.run).kill();
         self.former.extend(host.namespaces.into_name());
         fs::remove_dir_all(host.fabric.path())?;

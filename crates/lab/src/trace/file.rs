@@ -66,7 +66,26 @@ pub struct Trace {
 }
 
 impl Trace {
-    pub fn read(mut input: impl BufRead) -> Result<Self, ReadError> {
+    pub fn read(input: impl BufRead) -> Result<Self, ReadError> {
+        let mut reader = Reader::new(input)?;
+        let records =
+            std::iter::from_fn(|| reader.next_record().transpose()).collect::<Result<_, _>>()?;
+        Ok(Self { header: reader.header, records, torn: reader.torn })
+    }
+}
+
+/// Reads a trace one record at a time.
+pub struct Reader<R> {
+    input: R,
+    line: Vec<u8>,
+    line_number: usize,
+    pub header: Header,
+    /// Whether the last line was cut short, and left out.
+    pub torn: bool,
+}
+
+impl<R: BufRead> Reader<R> {
+    pub fn new(mut input: R) -> Result<Self, ReadError> {
         let mut line = Vec::new();
         input.by_ref().take(4096).read_until(b'\n', &mut line)?;
         let header = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line);
@@ -81,22 +100,26 @@ impl Trace {
             return Err(ReadError::Version(header.version));
         }
 
-        let mut trace = Self { header, records: Vec::new(), torn: false };
-        for number in 2.. {
-            line.clear();
-            match input.by_ref().take(MAX_LINE_LEN).read_until(b'\n', &mut line)? as u64 {
-                0 => break,
+        Ok(Self { input, line, line_number: 1, header, torn: false })
+    }
+
+    pub fn next_record(&mut self) -> Result<Option<Record>, ReadError> {
+        loop {
+            self.line.clear();
+            self.line_number += 1;
+            let (line, number) = (&mut self.line, self.line_number);
+            match self.input.by_ref().take(MAX_LINE_LEN).read_until(b'\n', line)? as u64 {
+                0 => return Ok(None),
                 MAX_LINE_LEN => return Err(ReadError::TooLong(number)),
                 _ if line.trim_ascii().is_empty() => continue,
                 _ => {}
             }
-            match Record::from_line(&line) {
-                Ok(record) => trace.records.push(record),
-                Err(_) if !line.ends_with(b"\n") => trace.torn = true,
+            match Record::from_line(line) {
+                Ok(record) => return Ok(Some(record)),
+                Err(_) if !line.ends_with(b"\n") => self.torn = true,
                 Err(error) => return Err(ReadError::Record { line: number, cause: cause(&error) }),
             }
         }
-        Ok(trace)
     }
 }
 

@@ -10,7 +10,7 @@ mod record;
 pub use evidence::{
     Answer, Clue, KeyFault, KeyUse, QpSettings, Reason, Region, Trouble, TroubleKind, Unpolled,
 };
-pub use file::{Header, ReadError, Trace};
+pub use file::{Header, ReadError, Reader, Trace};
 pub use finding::{Backtrace, Bug, Finding, Frame, Likeness};
 pub use note::{Note, Repeated, Topic};
 pub use object::{Object, ObjectKind};

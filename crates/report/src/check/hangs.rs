@@ -1,6 +1,6 @@
 //! Finds hangs: mistakes that show only when a process stays blocked, or fails to act in time.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use softcm_cm_core::HandshakeState;
 use softcm_lab::names::Call;
@@ -95,31 +95,41 @@ pub(super) fn channels(ledger: &Ledger, thread: &Thread) -> Option<Vec<Object>> 
         return Some(vec![blocking.object]);
     }
     let Wait::Input(fds) = &thread.wait else { return None };
-    let channel = |fd: &i32| ledger.living().find(|(_, item)| item.fd == Some(*fd));
-    let channels: Option<Vec<_>> = fds.iter().map(|fd| Some(channel(fd)?.0)).collect();
+    let with_fd = ledger.living().filter_map(|(object, item)| Some((item.fd?, object)));
+    let by_fd: HashMap<_, _> = with_fd.collect();
+    let channels: Option<Vec<_>> = fds.iter().map(|fd| by_fd.get(fd).copied()).collect();
     channels.filter(|channels| !channels.is_empty())
 }
 
 /// Whether only another thread of its process could wake it.
 fn is_stuck(ledger: &Ledger, thread: &Thread) -> bool {
     match channels(ledger, thread) {
-        Some(channels) => channels.iter().all(|&channel| why_no_event(ledger, channel).is_some()),
+        Some(channels) => {
+            let channels = HashSet::<Object>::from_iter(channels);
+            (ledger.living())
+                .filter(|(_, item)| item.uses.iter().any(|used| channels.contains(used)))
+                .all(|(user, item)| why_silent(ledger, user, item).is_some())
+        }
         None => thread.wait == Wait::Sibling,
     }
 }
 
 /// Why no event can come on a channel, or `None` if one can.
 fn why_no_event(ledger: &Ledger, channel: Object) -> Option<String> {
-    let reason = |(user, item): (Object, &TrackedObject)| match user.kind {
-        ObjectKind::Id => why_finished(user, item),
-        _ => why_no_completion(ledger, user, item),
-    };
+    let reason = |(user, item)| why_silent(ledger, user, item);
     let reasons: Vec<String> = ledger.users(channel).map(reason).collect::<Option<_>>()?;
     Some(match reasons.as_slice() {
         [] => "nothing uses the channel".to_owned(),
         [only] => only.clone(),
         [first, others @ ..] => format!("{first}, and {} likewise", counted(others.len(), "other")),
     })
+}
+
+fn why_silent(ledger: &Ledger, user: Object, item: &TrackedObject) -> Option<String> {
+    match user.kind {
+        ObjectKind::Id => why_finished(user, item),
+        _ => why_no_completion(ledger, user, item),
+    }
 }
 
 fn why_finished(id: Object, item: &TrackedObject) -> Option<String> {

@@ -3,19 +3,45 @@
 use softcm_lab::text::printable_lines;
 use softcm_lab::trace::Trace;
 
-use super::ladder::{Diagram, Ladder, Rung};
+use super::ladder::{Diagram, Ladder, Place, Rung};
 use super::rows::Category;
 use super::sides::Side;
 
 pub(crate) const STYLE: &str = include_str!("page.css");
 const SCRIPT: &str = include_str!("page.js");
 
-/// `title` is usually the trace's file name.
+/// A browser takes seconds to open a page with more.
+const MAX_ROWS: usize = 20_000;
+
 pub fn html(trace: &Trace, title: &str) -> String {
-    let diagram = Diagram::of(trace);
+    Diagram::of(trace).html(title)
+}
+
+impl Diagram {
+    /// `title` is usually the trace's file name.
+    pub fn html(&self, title: &str) -> String {
+        page(self, title)
+    }
+
+    /// What the page leaves out, if anything.
+    pub fn omission(&self) -> Option<String> {
+        let total = self.rows();
+        (total > MAX_ROWS).then(|| format!("The page has at most {MAX_ROWS} of the {total} rows, with trouble first. `softcm trace show` prints them all."))
+    }
+
+    fn rows(&self) -> usize {
+        self.ladders.iter().map(|ladder| ladder.places.len()).sum()
+    }
+}
+
+fn page(diagram: &Diagram, title: &str) -> String {
     let title = markup(title);
-    let notes = markup(&diagram.notes.join(" "));
-    let ladders: String = diagram.ladders.iter().map(ladder).collect();
+    let omission = diagram.omission();
+    let ladders: String = match omission {
+        Some(_) => excerpt(diagram, MAX_ROWS, MAX_ROWS / 10),
+        None => diagram.ladders.iter().map(|it| ladder(diagram, it, &it.places)).collect(),
+    };
+    let notes = markup(&[&diagram.notes[..], omission.as_slice()].concat().join(" "));
     let switch = |category| {
         format!(
             r#"<label><input type="checkbox" name="kind" value="{category}" checked> {category}</label>"#
@@ -52,31 +78,31 @@ pub fn html(trace: &Trace, title: &str) -> String {
 
 /// Ladders for another page, with at most `limit` rows in all. Those with trouble come first.
 pub(crate) fn ladders(trace: &Trace, limit: usize) -> String {
-    let mut ladders = Diagram::of(trace).ladders;
-    ladders.sort_by_key(|ladder| !has_trouble(ladder));
-    let total: usize = ladders.iter().map(|ladder| ladder.rungs.len()).sum();
-    let (mut text, mut room) = (String::new(), limit);
-    for mut each in ladders {
-        // What led up to the last trouble matters more than how the ladder began.
-        let trouble = each.rungs.iter().rposition(|rung| rung.row.trouble).unwrap_or(0);
-        let excess = each.rungs.len().saturating_sub(room);
-        each.rungs.drain(..trouble.saturating_sub(room * 3 / 4).min(excess));
-        each.rungs.truncate(room);
-        room -= each.rungs.len();
-        text.extend((!each.rungs.is_empty()).then(|| ladder(&each)));
-    }
+    let diagram = Diagram::of(trace);
+    let (mut text, total) = (excerpt(&diagram, limit, limit), diagram.rows());
     if total > limit {
         text += &format!("<p>These are {limit} of {total} rows. The trace has them all.</p>");
     }
     text
 }
 
-fn has_trouble(ladder: &Ladder) -> bool {
-    ladder.rungs.iter().any(|rung| rung.row.trouble)
+fn excerpt(diagram: &Diagram, limit: usize, limit_for_each: usize) -> String {
+    let mut ladders: Vec<_> =
+        diagram.ladders.iter().map(|it| (diagram.last_trouble(it), it)).collect();
+    ladders.sort_by_key(|(trouble, _)| trouble.is_none());
+    let (mut text, mut left) = (String::new(), limit);
+    for (trouble, each) in ladders {
+        let room = left.min(limit_for_each).min(each.places.len());
+        // What led up to the last trouble matters more than how the ladder began.
+        let first = trouble.unwrap_or(0).saturating_sub(room * 3 / 4).min(each.places.len() - room);
+        text.extend((room > 0).then(|| ladder(diagram, each, &each.places[first..][..room])));
+        left -= room;
+    }
+    text
 }
 
-fn ladder(ladder: &Ladder) -> String {
-    let trouble = if has_trouble(ladder) { " trouble" } else { "" };
+fn ladder(diagram: &Diagram, ladder: &Ladder, places: &[Place]) -> String {
+    let trouble = if diagram.last_trouble(ladder).is_some() { " trouble" } else { "" };
     let (shape, heads) = match &ladder.heads {
         Some([active, passive]) => (
             "connection",
@@ -88,7 +114,7 @@ fn ladder(ladder: &Ladder) -> String {
         ),
         None => ("alone", String::new()),
     };
-    let rungs: String = ladder.rungs.iter().map(rung).collect();
+    let rungs: String = places.iter().map(|place| rung(&diagram.rung(ladder, *place))).collect();
     let title = markup(&ladder.title);
     format!("<section class=\"{shape}{trouble}\"><h2>{title}</h2>\n{heads}\n{rungs}</section>\n")
 }

@@ -13,7 +13,7 @@ use super::sides::Transmission;
 use crate::os_names::{errno_name, signal_name};
 
 /// What the page can filter by.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) enum Category {
     Message,
     Event,
@@ -53,7 +53,7 @@ impl fmt::Display for Category {
     }
 }
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) struct Row {
     pub(super) category: Category,
     pub(super) text: String,
@@ -82,15 +82,10 @@ impl Row {
     }
 
     pub(super) fn message(transmission: &Transmission) -> Self {
-        let lost = transmission.way == Way::Dropped;
+        let (lost, mad) = (transmission.way == Way::Dropped, transmission.mad());
         let again = if transmission.repeated { " again" } else { "" };
-        let text = format!("{}{again}", headline(&transmission.mad.message));
-        Self {
-            fields: decoded(&transmission.mad),
-            lost,
-            trouble: lost,
-            ..Self::new(Category::Message, text)
-        }
+        let text = format!("{}{again}", headline(&mad.message));
+        Self { fields: decoded(&mad), lost, trouble: lost, ..Self::new(Category::Message, text) }
     }
 
     /// With the object that it is about, if it is not about its whole process.

@@ -2,8 +2,9 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::rc::Rc;
 
-use softcm_lab::trace::{Entry, Object, ObjectKind, Record, Trace, Way};
+use softcm_lab::trace::{Entry, Object, ObjectKind, Record, Way};
 use softcm_wire::cm::{IpHeader, Mad, Message};
 
 /// The side that connects, or the side that accepts.
@@ -27,59 +28,80 @@ pub(super) struct Endpoint {
 }
 
 /// One transmission of a message. Its sender's record and its receiver's are merged into this.
-pub(super) struct Transmission<'a> {
-    pub(super) bytes: &'a [u8],
-    pub(super) mad: Mad,
+pub(super) struct Transmission {
+    /// Without the zeros at its end, which are most of most messages.
+    start: Rc<[u8]>,
+    length: u32,
     pub(super) from: Endpoint,
     pub(super) way: Way,
     /// Whether it is a retransmission: the same bytes were sent before.
     pub(super) repeated: bool,
 }
 
+impl Transmission {
+    pub(super) fn bytes(&self) -> Vec<u8> {
+        let mut bytes = self.start.to_vec();
+        bytes.resize(self.length as usize, 0);
+        bytes
+    }
+
+    pub(super) fn mad(&self) -> Mad {
+        Mad::parse(&self.bytes()).expect("only a message that parses is kept")
+    }
+}
+
 #[derive(Default)]
-pub(super) struct Connections<'a> {
+pub(super) struct Connections {
     /// The addresses of each connection's two sides, if its request is in the trace.
     pub(super) addresses: Vec<Option<[SocketAddr; 2]>>,
-    /// Keyed by the index of the first record of each.
-    pub(super) transmissions: HashMap<usize, Transmission<'a>>,
+    pub(super) transmissions: Vec<Transmission>,
     /// Ids and QPs, by pid.
     pub(super) objects: HashMap<(u32, Object), Endpoint>,
     by_comm_id: HashMap<u32, Endpoint>,
+    /// Every message that has been seen, with its transmissions that have not arrived.
+    in_flight: HashMap<Rc<[u8]>, VecDeque<u32>>,
+    /// Each id with its process and its two communication ids.
+    links: Vec<((u32, Object), u32, u32)>,
 }
 
-impl<'a> Connections<'a> {
-    pub(super) fn of(trace: &'a Trace) -> Self {
-        let mut all = Self::default();
-        let mut in_flight: HashMap<&[u8], VecDeque<usize>> = HashMap::new();
-        for (index, record) in trace.records.iter().enumerate() {
-            let Entry::Message { way, bytes, .. } = &record.entry else { continue };
-            let Ok(mad) = Mad::parse(bytes) else { continue };
-            let from = all.sender(&mad.message);
-            let repeated = in_flight.contains_key(bytes.as_slice());
-            let copies = in_flight.entry(bytes).or_default();
-            match way {
-                Way::Sent => {
-                    copies.push_back(index);
-                    all.note_qp(record, &mad.message, from);
-                }
-                _ => {
-                    if let Some(sent) =
-                        copies.pop_front().and_then(|at| all.transmissions.get_mut(&at))
-                    {
-                        sent.way = *way;
-                        continue;
-                    }
-                }
-            }
-            all.transmissions.insert(index, Transmission { bytes, mad, from, way: *way, repeated });
+impl Connections {
+    /// Returns the index of the transmission, if this is the first record of one.
+    pub(super) fn add(&mut self, record: &Record) -> Option<u32> {
+        if let Entry::Linked { id, local, remote } = record.entry {
+            self.links.push(((record.pid, id), local, remote));
         }
-        for record in &trace.records {
-            let Entry::Linked { id, local, remote } = record.entry else { continue };
-            if let Some(place) = all.place(local, remote) {
-                all.objects.insert((record.pid, id), place);
-            }
+        let Entry::Message { way, bytes, .. } = &record.entry else { return None };
+        let mad = Mad::parse(bytes).ok()?;
+        let from = self.sender(&mad.message);
+        let start = &bytes[..bytes.iter().rposition(|byte| *byte != 0).map_or(0, |last| last + 1)];
+        let known = self.in_flight.get_key_value(start).map(|(start, _)| start.clone());
+        let (repeated, start) = (known.is_some(), known.unwrap_or_else(|| start.into()));
+        let (index, copies) =
+            (self.transmissions.len() as u32, self.in_flight.entry(start.clone()).or_default());
+        if *way == Way::Sent {
+            copies.push_back(index);
+            self.note_qp(record, &mad.message, from);
+        } else if let Some(sent) = copies.pop_front() {
+            copies.shrink_to_fit();
+            self.transmissions[sent as usize].way = *way;
+            return None;
         }
-        all
+        self.transmissions.push(Transmission {
+            start,
+            length: bytes.len() as u32,
+            from,
+            way: *way,
+            repeated,
+        });
+        Some(index)
+    }
+
+    /// Call after the last record, since an id can be linked before its first message.
+    pub(super) fn finish(&mut self) {
+        self.in_flight = HashMap::new();
+        for (id, local, remote) in std::mem::take(&mut self.links) {
+            self.objects.extend(self.place(local, remote).map(|place| (id, place)));
+        }
     }
 
     /// The side that has these communication ids. Either may be zero.

@@ -1,5 +1,7 @@
 //! Ladders in plain text.
 
+use std::io::{self, Write};
+
 use softcm_lab::text::printable;
 use softcm_lab::trace::{Entry, Finding, Likeness, Trace};
 
@@ -13,34 +15,39 @@ const MARGIN: usize = 24;
 /// The least room between the two rails.
 const SPAN: usize = 18;
 
-/// The ladders, then the findings and notes in full. With `fields`, each message is decoded under its arrow.
 pub fn terminal(trace: &Trace, fields: bool) -> String {
-    let diagram = Diagram::of(trace);
-    let mut lines = Vec::new();
-    for ladder in &diagram.ladders {
-        lines.push(printable(&ladder.title));
-        match &ladder.heads {
-            Some(heads) => connection(ladder, heads, fields, &mut lines),
-            None => lines.extend(ladder.rungs.iter().map(|rung| {
-                format!("{:>TIME$}  {}", rung.milliseconds(), printable(&rung.row.text))
-            })),
+    let text = super::in_memory(|text| Diagram::of(trace).write_text(text, fields));
+    String::from_utf8(text).expect("only text was written")
+}
+
+impl Diagram {
+    /// The ladders, then the findings and notes in full. With `fields`, each message is decoded under its arrow.
+    pub fn write_text(&self, mut output: impl Write, fields: bool) -> io::Result<()> {
+        let mut put = |line: String| writeln!(output, "{}", line.trim_end());
+        for ladder in &self.ladders {
+            put(printable(&ladder.title))?;
+            match &ladder.heads {
+                Some(heads) => connection(self, ladder, heads, fields, &mut put)?,
+                None => self.rungs(ladder).try_for_each(|rung| {
+                    put(format!("{:>TIME$}  {}", rung.milliseconds(), printable(&rung.row.text)))
+                })?,
+            }
+            put(String::new())?;
         }
-        lines.push(String::new());
+        let explanations = self.steps.rare().filter_map(|entry| match entry {
+            Entry::Note(note) => Some(format!("note: {note}")),
+            _ => None,
+        });
+        let closing = self.notes.iter().map(|note| printable(note));
+        explanations.chain(findings(self)).chain(closing).try_for_each(put)
     }
-    lines.extend(trace.records.iter().filter_map(|record| match &record.entry {
-        Entry::Note(note) => Some(format!("note: {note}\n")),
-        _ => None,
-    }));
-    lines.extend(findings(trace));
-    lines.extend(diagram.notes.iter().map(|note| printable(note)));
-    lines.iter().flat_map(|line| [line.trim_end(), "\n"]).collect()
 }
 
 /// Each finding in full, unless it is like an earlier one, which then names its process.
-fn findings(trace: &Trace) -> Vec<String> {
+fn findings(diagram: &Diagram) -> Vec<String> {
     let mut groups: Vec<(Likeness, &Finding, Vec<&str>)> = Vec::new();
-    for record in &trace.records {
-        let Entry::Finding(finding) = &record.entry else { continue };
+    for entry in diagram.steps.rare() {
+        let Entry::Finding(finding) = entry else { continue };
         let likeness = finding.likeness();
         match groups.iter_mut().find(|(earlier, ..)| *earlier == likeness) {
             Some((.., others)) => others.push(&finding.process),
@@ -54,10 +61,16 @@ fn findings(trace: &Trace) -> Vec<String> {
     groups.into_iter().map(text).collect()
 }
 
-fn connection(ladder: &Ladder, heads: &[String; 2], fields: bool, lines: &mut Vec<String>) {
+fn connection(
+    diagram: &Diagram,
+    ladder: &Ladder,
+    heads: &[String; 2],
+    fields: bool,
+    mut put: impl FnMut(String) -> io::Result<()>,
+) -> io::Result<()> {
     let is_message = |rung: &Rung| rung.row.category == Category::Message;
     let widest = |wanted: &dyn Fn(&Rung) -> bool| {
-        let widths = ladder.rungs.iter().filter(|rung| wanted(rung));
+        let widths = diagram.rungs(ladder).filter(|rung| wanted(rung));
         widths.map(|rung| printable(&rung.row.text).chars().count()).max().unwrap_or(0)
     };
     let [active, passive] = heads.each_ref().map(|head| printable(head));
@@ -66,22 +79,21 @@ fn connection(ladder: &Ladder, heads: &[String; 2], fields: bool, lines: &mut Ve
     let margin = margin.max(active.chars().count()).clamp(MARGIN, 60);
     let span = (widest(&is_message) + 8).max(SPAN);
 
-    lines.push(format!("{:>TIME$}  {active:>margin$}  {:span$}  {passive}", "ms", ""));
-    for rung in &ladder.rungs {
+    put(format!("{:>TIME$}  {active:>margin$}  {:span$}  {passive}", "ms", ""))?;
+    for rung in diagram.rungs(ladder) {
+        let rung = &rung;
         let text = printable(&rung.row.text);
         let (left, middle, right) = match rung.side {
             _ if is_message(rung) => ("", arrow(rung, span), ""),
             Side::Active => (text.as_str(), String::new(), ""),
             Side::Passive => ("", String::new(), text.as_str()),
         };
-        lines.push(format!(
-            "{:>TIME$}  {left:>margin$} |{middle:span$}| {right}",
-            rung.milliseconds()
-        ));
+        put(format!("{:>TIME$}  {left:>margin$} |{middle:span$}| {right}", rung.milliseconds()))?;
         for (name, value) in rung.row.fields.iter().filter(|_| fields && is_message(rung)) {
-            lines.push(format!("{:TIME$}  {:margin$} |  {name} = {value}", "", ""));
+            put(format!("{:TIME$}  {:margin$} |  {name} = {value}", "", ""))?;
         }
     }
+    Ok(())
 }
 
 fn arrow(rung: &Rung, span: usize) -> String {
