@@ -7,6 +7,8 @@ enum { DEPTH = 7, BACKLOG = 1024 };
 
 static struct rdma_event_channel *channel;
 static struct ibv_cq *cq;
+static struct ibv_qp_init_attr qp_shape_wanted = {.cap = {DEPTH, DEPTH, 1, 1, 16},
+                                                  .qp_type = IBV_QPT_RC};
 
 static inline struct rdma_cm_id *another_id(void) {
     if (!channel)
@@ -22,8 +24,8 @@ static inline void dial(unsigned host, int port) {
 
 static inline void add_small_qp(struct rdma_cm_id *id) {
     CHECK(cq || (cq = ibv_create_cq(id->verbs, 64, NULL, NULL, 0)));
-    struct ibv_qp_init_attr wanted = {
-        .send_cq = cq, .recv_cq = cq, .cap = {DEPTH, DEPTH, 1, 1, 16}, .qp_type = IBV_QPT_RC};
+    struct ibv_qp_init_attr wanted = qp_shape_wanted;
+    wanted.send_cq = wanted.recv_cq = cq;
     CHECK(!rdma_create_qp(id, NULL, &wanted));
 }
 

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 
 from measure import Command, Row, figure, number, output, program
 from tools import perftest, qperf_latency, ucx
@@ -82,6 +83,33 @@ def speed_rows(wrapper: Command, one_sided_rounds: int = 200_000) -> Iterator[Ro
         yield Row(name, title, "µs", ours, "loopback TCP", partial(floor, "tcp"), at_most=limit)
 
 
+def small_request_rows() -> Iterator[Row]:
+    def rate(verb: str, size: int) -> float:
+        count = min(2_000_000, (2 << 30) // size)
+        return perftest(SOFTCM, f"{verb}_bw", "message_rate", f"-s {size} -n {count}")
+
+    def worst_step(verb: str) -> float:
+        bandwidths = [rate(verb, 1 << power) * (1 << power) for power in range(3, 21)]
+        return min(larger / smaller for smaller, larger in pairwise(bandwidths))
+
+    for name, verb, size, share in (
+        ("write-rate", "write", 8, 0.6), ("read-rate", "read", 8, 0.3),
+        ("write-rate-4k", "write", 4096, 0.9),
+    ):  # fmt: skip
+        yield Row(
+            name, f"`ib_{verb}_bw`, {size:,} bytes", "million/s", partial(rate, verb, size),
+            "`ib_send_bw`", partial(rate, "send", size), at_least=share,
+        )  # fmt: skip
+    for verb in ("write", "read"):
+        title = f"`ib_{verb}_bw` from 8 bytes to 1 MiB: the worst size, beside half that size"
+        yield Row(f"{verb}-sizes", title, "times", partial(worst_step, verb), at_least=0.9)
+    yield Row(
+        "put-lat", "`ib_write_lat`, 8 bytes", "µs",
+        partial(perftest, SOFTCM, "write_lat", "latency", "-s 8 -n 200000"),
+        "UCX `ucp_put_lat`", partial(ucx, "ucp_put_lat", "latency", 8, 200_000),
+    )  # fmt: skip
+
+
 def growth_rows() -> Iterator[Row]:
     yield Row(
         "scale-time", "Time for each of 100,000 connections", "µs",
@@ -149,6 +177,7 @@ def hindered_rows() -> Iterator[Row]:
 
 def rows() -> Iterator[Row]:
     yield from speed_rows(SOFTCM)
+    yield from small_request_rows()
     yield from growth_rows()
     yield from checked_rows()
     yield from hindered_rows()
