@@ -15,7 +15,7 @@ pub mod tracer;
 
 pub use announce::announce;
 pub use folder::{FABRIC_VARIABLE, Folder};
-pub use link::{CmMessage, Links, Record, ReservedFds, announce_to, listen};
+pub use link::{CmMessage, Links, Record, announce_to, listen};
 pub use network::{GidTable, Network, NetworkChange, View, default_gid, gid_of};
 pub use poller::{Poller, Source};
 pub use registry::{

@@ -6,14 +6,16 @@ use softcm_fabric::CmMessage;
 use softcm_fabric::Network;
 use softcm_fabric::Poller;
 use softcm_fabric::system::DeviceNews;
-use softcm_fabric::{ProcessId, Registry, ReservedFds};
+use softcm_fabric::{ProcessId, Registry};
 use softcm_hooks::{Hooks, Notice};
 use softcm_roce::Endpoint;
 use softcm_sync::atomic::Ordering::SeqCst;
 use softcm_sync::atomic::{AtomicBool, AtomicU64};
 use softcm_sync::{Arc, Mutex};
 use softcm_verbs::{Card, Plug, Port};
+use std::collections::BTreeMap;
 use std::collections::VecDeque;
+use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
 /// What carries the connection messages to and from a peer.
@@ -78,7 +80,8 @@ pub(crate) struct Common {
     pub endpoint: Option<Endpoint>,
     /// Present if the devices are the machine's own.
     pub device_news: Option<Mutex<DeviceNews>>,
-    pub(crate) sysfs_reserve: Option<Mutex<ReservedFds>>,
+    /// The machine's device and GID index that each address last had.
+    pub(crate) system_entries: Mutex<BTreeMap<IpAddr, (Plug, u8)>>,
     pub poller: Arc<Poller>,
     pub(crate) cm_deadline: Deadline,
     pub(crate) verbs_deadline: Deadline,
@@ -100,7 +103,7 @@ impl Common {
         hooks: Option<&'static dyn Hooks>,
     ) -> Result<Self> {
         Ok(Self {
-            sysfs_reserve: registry.mirrors_system().then(|| Mutex::new(ReservedFds::take())),
+            system_entries: Mutex::new(BTreeMap::new()),
             device_news: registry
                 .mirrors_system()
                 .then(DeviceNews::watch)

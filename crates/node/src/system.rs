@@ -33,12 +33,15 @@ impl Common {
     pub(crate) fn system_entry(&self, host_index: u8) -> Option<(Plug, u8, Mtu)> {
         let (address, interface) =
             self.network.find(|view| view.located(host_index).map(|(ip, on)| (ip, on.clone())))?;
-        // The table is in sysfs, and Linux needs no descriptor to resolve an address.
-        let look = || match self.registry.system_entry(address, &interface.name) {
-            None => eventfd(0, EventfdFlags::CLOEXEC).map(|_has_room| None),
-            found => Ok(found),
+        let found = self.registry.system_entry(address, &interface.name);
+        let mut known = self.system_entries.lock();
+        known.extend(found.map(|entry| (address, entry)));
+        // The table is in sysfs, and on Linux an id needs no descriptor.
+        let lacks_descriptors = || eventfd(0, EventfdFlags::CLOEXEC).is_err();
+        let last = || {
+            known.get(&address).filter(|it| lacks_descriptors() && self.registry.is_plugged(it.0))
         };
-        let (plug, index) = self.sysfs_reserve.as_ref()?.lock().backing(look).ok()??;
+        let (plug, index) = found.or_else(|| last().copied())?;
         Some((plug, index, softcm_roce::largest_mtu(&interface).ok()?))
     }
 }

@@ -17,7 +17,7 @@ pub(crate) use greeting::SOCKET_PREFIX;
 pub use greeting::{announce_to, listen};
 use inbound::{Inbound, Readers};
 pub use record::{CmMessage, Record};
-pub use reserved_fds::ReservedFds;
+use reserved_fds::ReservedFds;
 
 use crate::poller::{Poller, Source};
 use crate::registry::{ProcessId, Registry};
@@ -128,7 +128,7 @@ impl Links {
             looped_back: false,
             unreachable: Vec::new(),
             postponed: FxHashMap::default(),
-            reserved_fds: ReservedFds::take(),
+            reserved_fds: ReservedFds::new(),
             local_end,
         })
     }

@@ -13,7 +13,7 @@ const COUNT: usize = 5;
 pub struct ReservedFds(Vec<Hidden>);
 
 impl ReservedFds {
-    pub fn take() -> Self {
+    pub(super) fn new() -> Self {
         let mut reserved_fds = Self(Vec::new());
         reserved_fds.refill();
         reserved_fds
