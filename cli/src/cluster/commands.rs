@@ -25,7 +25,7 @@ const HOST_EXAMPLES: &str = "\
 Examples:
   softcm host exec b -- rping -s &
   softcm host exec a -- rping -c -a \"$(softcm host address b)\"
-  mpirun --mca plm_rsh_agent 'softcm host exec' --host a,b ./program
+  OMPI_MCA_plm_rsh_agent='softcm host exec' mpirun -H a,b ./program
   softcm host pause b && sleep 5 && softcm host resume b
 
 These work inside `softcm run --hosts`.";
