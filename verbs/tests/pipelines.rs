@@ -7,7 +7,7 @@ const COPY_TIME: Duration = Duration::from_micros(2);
 const COUNT: u64 = 100;
 
 /// Posts requests, with `between` after each. Returns how many were copied.
-fn copies(opcode: WrOpcode, length: usize, between: impl Fn(&mut Pair)) -> u64 {
+fn copies(opcode: WrOpcode, length: usize, between: impl Fn(&mut Pair, u64)) -> u64 {
     let mut pair = Pair::new(Wire::Local);
     let (qa, qb) = pair.connect(QpType::RC);
     pair.show_published();
@@ -15,7 +15,7 @@ fn copies(opcode: WrOpcode, length: usize, between: impl Fn(&mut Pair)) -> u64 {
     let mut outcomes = Vec::new();
     for wr_id in 0..COUNT {
         pair.a.post(qa, pair.a.request(wr_id, opcode, (0, length), pair.b.target(0)));
-        between(&mut pair);
+        between(&mut pair, wr_id);
         outcomes.extend(pair.a.outcomes());
     }
     // The two ends still agree on the sequence numbers.
@@ -27,31 +27,29 @@ fn copies(opcode: WrOpcode, length: usize, between: impl Fn(&mut Pair)) -> u64 {
     pair.a.engine().host().copies as u64
 }
 
-/// The peer takes what was sent, and its answers come a few requests later.
-fn running_peer(pair: &mut Pair) {
-    while pair.carry(0) {}
-    if pair.b.engine().host().sent.len() >= 6 {
-        pair.carry(1);
-    }
+/// The peer takes what was sent, and its answers are heard after every fortieth request.
+fn running_peer(pair: &mut Pair, wr_id: u64) {
+    pair.carry(0);
+    while wr_id % 40 == 39 && pair.carry(1) | pair.carry(0) {}
 }
 
 #[test]
 fn a_pipeline_to_a_running_peer_goes_as_packets() {
     for (opcode, length) in [(WrOpcode::Write, 8), (WrOpcode::Write, 4096), (WrOpcode::Read, 8)] {
         let copies = copies(opcode, length, running_peer);
-        assert!((16..COUNT / 2).contains(&copies), "{opcode:?} of {length}: {copies}");
+        assert!((16..COUNT / 4).contains(&copies), "{opcode:?} of {length}: {copies}");
     }
 }
 
 #[test]
 fn a_pipeline_to_a_stopped_peer_is_copied() {
-    assert_eq!(copies(WrOpcode::Write, 8, |_| {}), COUNT);
+    assert_eq!(copies(WrOpcode::Write, 8, |_, _| {}), COUNT);
 }
 
 #[test]
 fn requests_that_wait_for_a_reply_are_copied() {
-    let round_trip = |pair: &mut Pair| {
-        running_peer(pair);
+    let round_trip = |pair: &mut Pair, wr_id| {
+        running_peer(pair, wr_id);
         pair.a.engine().host().now += COPY_TIME;
     };
     assert_eq!(copies(WrOpcode::Write, 8, round_trip), COUNT);

@@ -237,6 +237,12 @@ impl Ledger {
         self.living().filter(move |(_, item)| item.uses.contains(&used))
     }
 
+    /// Without softcm's own frames, which differ between a call that waited and one that did not.
+    pub(super) fn callers(&self, stack: &[u64]) -> Vec<u64> {
+        let is_own = |address| self.modules.iter().any(|it| it.own && it.range.contains(address));
+        stack.iter().filter(|address| !is_own(*address)).copied().collect()
+    }
+
     pub(super) fn frames(&self, stack: &[u64]) -> Vec<Frame> {
         crate::frames::frames(&self.modules, stack)
     }

@@ -35,7 +35,8 @@ pub(super) fn in_record(ledger: &mut Ledger, record: &Record) -> Option<Finding>
     // A failed call can be recorded twice: for the command that it sent, and for the library call.
     let is_new = finding.bug != Bug::UseAfterRemoval
         || ledger.reported.insert((finding.bug, vec![finding.object.number]));
-    (is_new && ledger.reported.insert((finding.bug, record.stack.clone()))).then_some(finding)
+    (is_new && ledger.reported.insert((finding.bug, ledger.callers(&record.stack))))
+        .then_some(finding)
 }
 
 fn busy_destroy(ledger: &Ledger, call: Call, object: Object, record: &Record) -> Option<Finding> {
@@ -101,7 +102,7 @@ fn over_acked(ledger: &Ledger, cq: Object, count: u32) -> Option<Finding> {
 /// One report for a process that has ended. If it was killed it had no chance to clean up, so only
 /// the ids that it was long done with count.
 pub(super) fn leaks(ledger: &Ledger, now: Micros) -> Option<Finding> {
-    let mut places: BTreeMap<(ObjectKind, &[u64]), Vec<Object>> = BTreeMap::new();
+    let mut places: BTreeMap<(ObjectKind, Vec<u64>), Vec<Object>> = BTreeMap::new();
     let mut rejected = false;
     for (object, item) in ledger.living() {
         let end = item.history.end.as_ref().filter(|_| item.is_finished());
@@ -110,7 +111,7 @@ pub(super) fn leaks(ledger: &Ledger, now: Micros) -> Option<Finding> {
         });
         if (ledger.exited.is_some() || done_with) && !ledger.belongs_to_librdmacm(object, item) {
             rejected |= matches!(item.history.end, Some((None, _)));
-            places.entry((object.kind, &item.made.stack)).or_default().push(object);
+            places.entry((object.kind, ledger.callers(&item.made.stack))).or_default().push(object);
         }
     }
     let mut counts: BTreeMap<ObjectKind, usize> = BTreeMap::new();
