@@ -44,6 +44,10 @@ impl Switch {
             setup: NetworkSetup::open()?,
             rails,
         };
+        for filter in ["iptables", "ip6tables"] {
+            // Each packet would pass this namespace's empty firewall. Not every kernel has the setting.
+            let _ = std::fs::write(format!("/proc/sys/net/bridge/bridge-nf-call-{filter}"), "0");
+        }
         for rail in 0..rails {
             let (index, name) = (interface_index(rail), &format!("rail{rail}"));
             let bridge = NewLink { index, name, mtu: MTU, mac: None };
