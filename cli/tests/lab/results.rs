@@ -63,6 +63,13 @@ fn like_findings_are_printed_once_and_a_leak_takes_one_line() {
 }
 
 #[test]
+fn a_channel_that_is_destroyed_under_a_waiting_thread_is_no_leak() {
+    shell("softcm run --private --check=strict -- stock-pair rping")
+        .says("DISCONNECT EVENT")
+        .that(|run| !run.errors.contains("leak"));
+}
+
+#[test]
 fn librdmacms_own_objects_are_not_leaks() {
     shell("softcm run --private --check -- live keeps_a_synchronous_id")
         .says("The process ended without destroying 1 QP, 1 id.");

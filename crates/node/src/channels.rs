@@ -10,6 +10,7 @@ use softcm_hooks::Notice;
 use softcm_os::descriptors::{self, Role};
 use softcm_sync::Arc;
 use softcm_sync::atomic::AtomicBool;
+use softcm_sync::atomic::Ordering::Relaxed;
 use softcm_ucma_shim::{Caller, Channel};
 
 /// Lasts while a descriptor or a call refers to it, as a file in the kernel does. Then its ids are
@@ -22,6 +23,7 @@ pub struct ChannelFile {
     pub credentials: u64,
     /// Whether the program has ever watched it with EPOLLEXCLUSIVE.
     pub is_watched_exclusively: AtomicBool,
+    is_closed_by_program: AtomicBool,
 }
 
 impl ChannelFile {
@@ -31,6 +33,12 @@ impl ChannelFile {
 
     pub fn notifier(&self) -> &Arc<EventNotifier> {
         &self.notifier
+    }
+
+    fn note_closed(&self) {
+        if !self.is_closed_by_program.swap(true, Relaxed) {
+            self.node.notice(Notice::ChannelClosed { number: self.channel.number() });
+        }
     }
 
     /// Runs a command of `length` bytes that starts with `prefix`. It never waits for an event.
@@ -47,7 +55,7 @@ impl ChannelFile {
 impl Drop for ChannelFile {
     fn drop(&mut self) {
         self.node.command(|| self.channel.close());
-        self.node.notice(Notice::ChannelClosed { number: self.channel.number() });
+        self.note_closed();
     }
 }
 
@@ -76,6 +84,7 @@ impl Node {
                 notifier,
                 credentials,
                 is_watched_exclusively: AtomicBool::new(false),
+                is_closed_by_program: AtomicBool::new(false),
             })),
         );
         Ok(descriptor.into_raw_fd())
@@ -92,7 +101,14 @@ impl Node {
             Some(file) => channels.insert(fd, file),
             None => channels.remove(&fd),
         };
+        // A thread that still waits on the file keeps it, but the program has not leaked it.
+        let only_calls_keep = displaced.as_ref().filter(|file| {
+            self.hooks().is_some()
+                && Arc::strong_count(file) > 1
+                && !channels.values().any(|other| Arc::ptr_eq(file, other))
+        });
         drop(channels);
+        only_calls_keep.inspect(|file| file.note_closed());
         drop(displaced);
     }
 
