@@ -22,8 +22,9 @@ CONVERSATIONS = (
 FAILURES = ("partition", "link-flap", "power-loss")
 CLUSTER_ONLY = ("loopback",)
 CUTS = ("cut-link", "cut-link-handshakes", *FAILURES, *CLUSTER_ONLY)
-# A flap leaves the guest's kernel unfit for further cases.
-ONLY_RECORDED = ("link-flap", *CLUSTER_ONLY)
+# The suite of clusters plays these. Here they change an interface under Soft-RoCE, which leaves the
+# guest's kernel unfit for further cases.
+ONLY_RECORDED = (*FAILURES, *CLUSTER_ONLY)
 NAMES = CONVERSATIONS + CUTS
 # Linux sends a REQ sixteen times, 4.6 s apart.
 HANDSHAKE_SECONDS = 75
@@ -64,7 +65,7 @@ def fail(name: str, scene: Scene) -> None:
     """Makes by hand what the commands of a cluster make. Its suite expects the same transcripts."""
     server, client = scene.server, scene.client
     # The shell keeps the server's host on the network once the server has died.
-    keep = ["sh", "-c", '"$@" & echo $! >server.pid; exec sleep 3600', "sh"]
+    keep = ["sh", "-c", 'setpriv --pdeathsig KILL "$@" & echo $! >server.pid; exec sleep 3600', "sh"]
     started = scene.start("server", peer_line("receiver", server), [*server.wrapper(), *keep])
     started.wait("^listening")
     # With another link address, the server's host ignores what the client's sends.
