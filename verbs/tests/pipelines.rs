@@ -9,7 +9,8 @@ const COUNT: u64 = 100;
 /// Posts requests, with `between` after each. Returns how many were copied.
 fn copies(opcode: WrOpcode, length: usize, between: impl Fn(&mut Pair, u64)) -> u64 {
     let mut pair = Pair::new(Wire::Local);
-    let (qa, qb) = pair.connect(QpType::RC);
+    let deep = ibv_qp_attr { max_rd_atomic: 64, max_dest_rd_atomic: 64, ..usual_attributes() };
+    let (qa, qb) = pair.connect_with(QpType::RC, deep);
     pair.show_published();
     pair.a.engine().host().copy_time = COPY_TIME;
     let mut outcomes = Vec::new();
