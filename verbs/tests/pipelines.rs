@@ -60,3 +60,12 @@ fn requests_that_wait_for_a_reply_are_copied() {
 fn large_requests_are_copied() {
     assert_eq!(copies(WrOpcode::Write, 4097, running_peer), COUNT);
 }
+
+#[test]
+fn a_program_that_waits_for_each_completion_is_tried_ever_more_rarely() {
+    // The two tries come after 16 copies, and after 32 more.
+    assert_eq!(
+        copies(WrOpcode::Read, 8, |pair, _| while pair.carry(0) | pair.carry(1) {}),
+        COUNT - 2
+    );
+}

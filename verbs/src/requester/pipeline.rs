@@ -11,7 +11,8 @@ use crate::{Flags, Header, Host, Local, Op, SendRequest};
 use std::time::Duration;
 
 /// This many copies, back to back, are a pipeline. A shorter burst is not worth waking the peer.
-const LEAST_LENGTH: u8 = 16;
+const LEAST_LENGTH: u16 = 16;
+const MAX_FALSE_STARTS: u8 = 10;
 /// Beyond this, one copy by system call is as fast as two through a ring.
 const LARGEST: u32 = 4096;
 
@@ -20,9 +21,12 @@ pub(super) struct Pipeline {
     /// A request that comes before this is back to back with the last copy.
     expected_by: Duration,
     /// How many requests have come back to back.
-    length: u8,
+    length: u16,
     /// How many requests have gone as packets since the last copy.
-    packets: u8,
+    packets: u16,
+    /// How often in a row it has run dry at once, as when the program waits for each completion.
+    /// Each time doubles the length that the next one needs.
+    false_starts: u8,
     has_invited: bool,
     /// The request that the general path gets next is the first to go as packets.
     pub begins: bool,
@@ -58,13 +62,17 @@ impl Qp {
         if began >= pipeline.expected_by {
             // A pipeline that has run dry for a moment is likely to go on.
             let goes_on = pipeline.packets >= LEAST_LENGTH;
+            pipeline.false_starts = if goes_on { 0 } else { pipeline.false_starts };
             (pipeline.length, pipeline.has_invited) =
                 (if goes_on { LEAST_LENGTH } else { 0 }, false);
         }
         (pipeline.length, pipeline.packets) = (pipeline.length.saturating_add(1), 0);
-        if pipeline.length > LEAST_LENGTH && resources.host.is_drained(self.route) {
+        if pipeline.length > LEAST_LENGTH << pipeline.false_starts
+            && resources.host.is_drained(self.route)
+        {
             if std::mem::replace(&mut pipeline.has_invited, true) {
-                *pipeline = Pipeline::default();
+                let false_starts = MAX_FALSE_STARTS.min(pipeline.false_starts + 1);
+                *pipeline = Pipeline { false_starts, ..Pipeline::default() };
                 return Some(Way::AsPackets);
             }
             let (flags, psn) = (Flags::STREAMING.bits(), self.requester.next);
