@@ -198,14 +198,18 @@ static struct rdma_cm_id *cut_off(void) {
     return id;
 }
 
-CASE(cut_link_client) {
-    struct rdma_cm_id *id = cut_off();
-    for (int i = 1; i <= 2; i++)
+static void send_in_vain(struct rdma_cm_id *id, int first) {
+    for (int i = first; i <= first + 1; i++)
         MUST(post_send(id->qp, i, text_buffer(id->pd, "lost")));
     NEXT_WC(id->send_cq);
     NEXT_WC(id->send_cq);
     QP_STATE(id->qp);
     NO_EVENT(id->channel);
+}
+
+CASE(cut_link_client) {
+    struct rdma_cm_id *id = cut_off();
+    send_in_vain(id, 1);
 
     section("a neighbour that does not answer");
     struct sockaddr_in *absent = (struct sockaddr_in *)device(port());
@@ -241,15 +245,6 @@ static struct rdma_cm_id *working(const char *name) {
     return id;
 }
 
-static void send_in_vain(struct rdma_cm_id *id) {
-    for (int i = 3; i <= 4; i++)
-        MUST(post_send(id->qp, i, text_buffer(id->pd, "lost")));
-    NEXT_WC(id->send_cq);
-    NEXT_WC(id->send_cq);
-    QP_STATE(id->qp);
-    NO_EVENT(id->channel);
-}
-
 static void show_silence(struct rdma_cm_id *id) {
     NO_EVENT(id->channel);
     FACT(readable(id->verbs->async_fd, 0));
@@ -269,7 +264,7 @@ CASE(partition_client) {
 
     section("a long one");
     run("RDMA_CUT");
-    send_in_vain(id);
+    send_in_vain(id, 3);
     struct rdma_cm_id *late = new_client("late", port());
     SHOW(rdma_connect(late, usual()));
     NO_EVENT(late->channel);
@@ -288,7 +283,7 @@ CASE(link_flap_client) {
     run("RDMA_CUT");
     await_port(id->verbs, IBV_PORT_DOWN);
     printf("PORT_ERR: %d\n", count_events(id->verbs, IBV_EVENT_PORT_ERR, GRACE_MS));
-    send_in_vain(id);
+    send_in_vain(id, 3);
 
     section("up");
     run("RDMA_MEND");
@@ -303,12 +298,12 @@ CASE(power_loss_client) {
     section("the server's host loses its power");
     run("RDMA_CUT");
     show_silence(id);
-    send_in_vain(id);
+    send_in_vain(id, 3);
 
     section("it is back, with no server");
     run("RDMA_MEND");
     show_silence(idle);
-    send_in_vain(idle);
+    send_in_vain(idle, 3);
     hang_up(id);
     connecting(port());
 }

@@ -62,7 +62,7 @@ impl Conditions {
         Self::open_as(fabric, crate::Member::of(fabric).ok_or(Errno::NOENT)?.number)
     }
 
-    fn open_as(fabric: &Folder, receiver: HostNumber) -> Result<Self> {
+    pub(crate) fn open_as(fabric: &Folder, receiver: HostNumber) -> Result<Self> {
         let file = fabric.open_file(FILE, OFlags::RDWR)?;
         if rustix::fs::fstat(&file)?.st_size != WORDS as i64 * 8 {
             return Err(Errno::PROTO);

@@ -9,7 +9,7 @@ use std::net::IpAddr;
 pub fn is_severed(own_fabric: &Folder, own: IpAddr, peer: IpAddr) -> bool {
     let answer = || {
         let (member, own, peer) = (Member::of(own_fabric)?, Place::of(own)?, Place::of(peer)?);
-        let conditions = Conditions::open(own_fabric).ok()?;
+        let conditions = Conditions::open_as(own_fabric, member.number).ok()?;
         let parted = conditions.get(own.host, peer.host).parted_rails
             | conditions.get(peer.host, own.host).parted_rails;
         if conditions.is_halted(peer.host) || parted & (1 << own.rail | 1 << peer.rail) != 0 {

@@ -6,6 +6,7 @@ use rustix::net::RecvFlags;
 use rustix::net::netlink::RDMA;
 use softcm_os::descriptors::Hidden;
 use softcm_os::netlink::{self, attribute, new_attribute};
+use softcm_os::small_file;
 use std::net::{IpAddr, Ipv6Addr};
 
 const DEVICES: &str = "/sys/class/infiniband";
@@ -50,10 +51,7 @@ pub enum Unusable {
 
 /// Without its last newline.
 fn read(path: String) -> Option<String> {
-    let file = rustix::fs::open(path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty()).ok()?;
-    let mut bytes = [0; 128];
-    let length = rustix::io::read(file, &mut bytes).ok()?;
-    Some(str::from_utf8(&bytes[..length]).ok()?.trim_end().into())
+    Some(str::from_utf8(small_file::read(&path, &mut [0; 128]).ok()?).ok()?.trim_end().into())
 }
 
 impl SystemDevice {

@@ -4,8 +4,9 @@
 //! Each process names the `softcm run` that it descends from.
 
 use crate::Folder;
-use rustix::fs::{Mode, OFlags};
+use rustix::fs::OFlags;
 use rustix::process::{PTracer, Pid, getpid, getppid, set_ptracer};
+use softcm_os::small_file;
 
 /// The pid of the enclosing private run.
 pub const TRACER_VARIABLE: &str = "SOFTCM_TRACER";
@@ -28,19 +29,14 @@ pub fn admit_own_run(fabric: &Folder) {
     }
 }
 
-fn start_of(path: &str) -> Option<Vec<u8>> {
-    let file = rustix::fs::open(path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty()).ok()?;
-    let mut bytes = [0; 128];
-    let length = rustix::io::read(file, &mut bytes).ok()?;
-    Some(bytes[..length].into())
-}
-
 fn is_restricted() -> bool {
-    start_of("/proc/sys/kernel/yama/ptrace_scope").is_some_and(|scope| scope == b"1\n")
+    small_file::read("/proc/sys/kernel/yama/ptrace_scope", &mut [0; 128])
+        .is_ok_and(|scope| scope == b"1\n")
 }
 
 fn parent_of(pid: Pid) -> Option<Pid> {
-    let line = start_of(&format!("/proc/{}/stat", pid.as_raw_pid()))?;
+    let mut room = [0; 128];
+    let line = small_file::read(&format!("/proc/{}/stat", pid.as_raw_pid()), &mut room).ok()?;
     let after_name = str::from_utf8(line.rsplit(|byte| *byte == b')').next()?).ok()?;
     Pid::from_raw(after_name.split_whitespace().nth(1)?.parse().ok()?)
 }

@@ -29,6 +29,7 @@ pub mod passing;
 pub mod range_lock;
 pub mod semaphore;
 pub mod shareable;
+pub mod small_file;
 pub mod stack;
 pub mod threads;
 pub mod timers;

@@ -2,7 +2,6 @@
 
 use crate::guest;
 use crate::own_memory::OwnMemory;
-use rustix::fs::{Mode, OFlags};
 use rustix::io::{Errno, Result};
 use rustix::thread::CpuSet;
 use std::ffi::c_void;
@@ -162,16 +161,9 @@ pub fn pid_namespace() -> Option<u64> {
 
 /// False once the thread is known to be stopped, asleep or gone, none of which happens in mid-copy.
 pub fn may_be_in_a_copy(thread: u32) -> bool {
-    let mut line = [0; 64];
-    let length = rustix::fs::open(
-        format!("/proc/{thread}/stat"),
-        OFlags::RDONLY | OFlags::CLOEXEC,
-        Mode::empty(),
-    )
-    .and_then(|file| rustix::io::read(&file, &mut line));
-    match length {
-        Ok(length) => {
-            let after_name = line[..length].iter().rposition(|byte| *byte == b')');
+    match crate::small_file::read(&format!("/proc/{thread}/stat"), &mut [0; 64]) {
+        Ok(line) => {
+            let after_name = line.iter().rposition(|byte| *byte == b')');
             matches!(after_name.and_then(|index| line.get(index + 2)), Some(b'R' | b'D'))
         }
         Err(error) => !matches!(error, Errno::NOENT | Errno::SRCH),

@@ -58,7 +58,7 @@ impl Qp {
         if length > LARGEST {
             return self.copy_with_peer(resources, request, length, local).then_some(Way::Copied);
         }
-        let (began, pipeline) = (resources.host.now(), &mut self.requester.pipeline);
+        let (mut began, pipeline) = (resources.host.now(), &mut self.requester.pipeline);
         if began >= pipeline.expected_by {
             // A pipeline that has run dry for a moment is likely to go on.
             let goes_on = pipeline.packets >= LEAST_LENGTH;
@@ -79,8 +79,9 @@ impl Qp {
             let invitation = Header { flags, psn, ..self.header(Op::Touch) };
             resources.host.send_control(self.route, &invitation, &[]);
             self.requester.copies.is_untold = false;
+            // Waking the peer is no part of the copy's time.
+            began = resources.host.now();
         }
-        let began = resources.host.now();
         let is_copied = self.copy_with_peer(resources, request, length, local);
         // An answer from the peer would take at least as long as this copy did.
         let ended = resources.host.now();
