@@ -6,9 +6,8 @@ import time
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import pairwise
 
-from measure import Command, Row, figure, number, output, program
+from measure import Command, Row, SizesRow, figure, number, output, program
 from tools import perftest, qperf_latency, ucx
 
 SOFTCM = ["softcm", "run", "--"]
@@ -88,9 +87,8 @@ def small_request_rows() -> Iterator[Row]:
         count = min(2_000_000, (2 << 30) // size)
         return perftest(SOFTCM, f"{verb}_bw", "message_rate", f"-s {size} -n {count}")
 
-    def worst_step(verb: str) -> float:
-        bandwidths = [rate(verb, 1 << power) * (1 << power) for power in range(3, 21)]
-        return min(larger / smaller for smaller, larger in pairwise(bandwidths))
+    def bandwidth(verb: str, size: int) -> float:
+        return rate(verb, size) * size * 1e6 / (1 << 20)
 
     for name, verb, size, share in (
         ("write-rate", "write", 8, 0.6), ("read-rate", "read", 8, 0.3),
@@ -101,8 +99,10 @@ def small_request_rows() -> Iterator[Row]:
             "`ib_send_bw`", partial(rate, "send", size), at_least=share,
         )  # fmt: skip
     for verb in ("write", "read"):
-        title = f"`ib_{verb}_bw` from 8 bytes to 1 MiB: the worst size, beside half that size"
-        yield Row(f"{verb}-sizes", title, "times", partial(worst_step, verb), at_least=0.9)
+        yield SizesRow(
+            f"{verb}-sizes", f"`ib_{verb}_bw`, the worst size from 8 bytes to 1 MiB", "MiB/s",
+            partial(bandwidth, verb), "beside half of that", at_least=0.9,
+        )  # fmt: skip
     yield Row(
         "put-lat", "`ib_write_lat`, 8 bytes", "µs",
         partial(perftest, SOFTCM, "write_lat", "latency", "-s 8 -n 200000"),

@@ -18,6 +18,7 @@ from runner import Failed
 
 HERE = Path(__file__).resolve().parent
 SECONDS = 120
+SIZES = [1 << power for power in range(3, 21)]
 Command = Sequence[str]
 Measure = Callable[[], float]
 
@@ -25,20 +26,44 @@ _ports = itertools.count(19000)
 
 
 @dataclass
+class Samples:
+    """The figures of each round."""
+
+    ours: Sequence[float]
+    theirs: Sequence[float]
+    beside_title: str
+
+    def ratios(self) -> list[float]:
+        return [one / other for one, other in zip(self.ours, self.theirs)]
+
+    def value(self) -> float:
+        """What a target is held against."""
+        return statistics.median(self.ratios() or self.ours)
+
+
+@dataclass
 class Row:
-    """softcm's figure, and what it is held against. With no `beside`, the target is absolute."""
+    """softcm's figure, and what it is held against. With no `beside_title`, the target is absolute."""
 
     name: str
     title: str
     unit: str
-    ours: Measure
+    ours: Callable[..., float]
     beside_title: str = ""
     beside: Measure | None = None
     at_most: float | None = None
     at_least: float | None = None
 
+    def samples(self, rounds: int) -> Samples:
+        ours, theirs = [], []
+        for _ in range(rounds):
+            ours.append(self.ours())
+            if self.beside:
+                theirs.append(self.beside())
+        return Samples(ours, theirs, self.beside_title)
+
     def target(self) -> str:
-        unit = "×" if self.beside else f" {self.unit}"
+        unit = "×" if self.beside_title else f" {self.unit}"
         if self.at_most is not None:
             return f"≤ {self.at_most:g}{unit}"
         return "" if self.at_least is None else f"≥ {self.at_least:g}{unit}"
@@ -46,6 +71,18 @@ class Row:
     def is_met(self, value: float) -> bool:
         low_enough = self.at_most is None or value <= self.at_most
         return low_enough and (self.at_least is None or value >= self.at_least)
+
+
+class SizesRow(Row):
+    """`ours` takes a size. Each size is set beside half of it, and the worst median counts."""
+
+    def samples(self, rounds: int) -> Samples:
+        runs = [[self.ours(size) for size in SIZES] for _ in range(rounds)]
+        steps = [
+            Samples(larger, smaller, f"{size:,} bytes, {self.beside_title}")
+            for size, (smaller, larger) in zip(SIZES[1:], itertools.pairwise(zip(*runs)))
+        ]
+        return min(steps, key=Samples.value)
 
 
 def summary(samples: Sequence[float]) -> str:
