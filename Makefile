@@ -12,6 +12,10 @@ lint: setup-test
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets -- -D warnings
 	RUSTDOCFLAGS='-D warnings' cargo doc --workspace --no-deps
+	cargo fmt --manifest-path fuzz/Cargo.toml --check
+	@# Nothing is linked, so libFuzzer need not be built.
+	CUSTOM_LIBFUZZER_PATH=target/libunused.a cargo clippy --manifest-path fuzz/Cargo.toml \
+		--target-dir $(or $(CARGO_TARGET_DIR),target) -- -D warnings
 	conformance/lint
 
 unit: setup-test

@@ -4,8 +4,9 @@
 
 use softcm_lab::trace::Trace;
 use softcm_report::check::Checker;
+use softcm_report::explain::Explainer;
 use softcm_report::render;
-use softcm_report::sweep::{Outcome, plan};
+use softcm_report::sweep::{Depth, Judge, Verdict, evidence, plan};
 
 fn assert_inert(text: &str) {
     assert!(!text.contains('\x1b'), "{text:?} would drive a terminal");
@@ -21,11 +22,13 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let [page, empty_page] = [&trace, &empty].map(|trace| render::html(trace, "title"));
     assert_eq!(page.matches("<script").count(), empty_page.matches("<script").count());
     render::pcap(&trace);
-    plan(&trace);
-    Outcome::of(&trace, None);
+    plan(&trace, Depth::Deep, None);
+    Judge::default().outcome(&trace, None, |_| false);
+    assert!(!evidence(&trace, "", Verdict::Crashed).contains("<script"));
 
-    let mut checker = Checker::default();
+    let (mut checker, mut explainer) = (Checker::default(), Explainer::new(true));
     for record in &trace.records {
         checker.feed(record).iter().for_each(|finding| assert_inert(&finding.to_string()));
+        explainer.feed(record);
     }
 });

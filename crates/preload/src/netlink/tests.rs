@@ -1,7 +1,7 @@
 use super::answers::{Device, Fabric, replies};
 use super::message::Attribute::*;
 use super::message::{Body, DONE, ERROR, HEADER_LEN, NLDEV, Request, command};
-use libc::{NLM_F_DUMP, NLM_F_REQUEST};
+use libc::{NLM_F_ACK, NLM_F_DUMP, NLM_F_REQUEST};
 use rustix::io::{Errno, Result};
 use softcm_fabric::{Folder, Registry};
 use softcm_lab_agent::resources::{Details, Owner, Resource};
@@ -99,6 +99,20 @@ fn the_channel_has_no_number_for_librdmacm_to_fall_back_on() {
     let replies = ask(command::GET_CHARDEV, 0, Body::default().text(NodeKind, "rdma_cm"));
     let number = 0_u64.to_ne_bytes();
     assert_eq!(parsed(&replies[0]).attribute(NodeNumber), Some(&number[..]));
+}
+
+#[test]
+fn every_command_survives_any_value_of_an_attribute() {
+    let values: [&[u8]; 4] = [&[], &[1], &[0; 4], &[0xff; 8]];
+    let attributes = [DeviceIndex, PortIndex, NodeKind, QpNumber, RegionNumber, CountedResource];
+    for (code, flags) in (0..32).flat_map(|code| [(code, NLM_F_ACK), (code, NLM_F_DUMP)]) {
+        for (attribute, value) in attributes.iter().flat_map(|it| values.map(|value| (*it, value)))
+        {
+            let replies = ask(code, flags, on_device().bytes(attribute, value));
+            let last = parsed(replies.last().unwrap()).kind;
+            assert!([ERROR, DONE].contains(&last), "{code} with {attribute:?} = {value:?}");
+        }
+    }
 }
 
 #[test]
