@@ -116,6 +116,38 @@ fn a_bad_local_key_fails_after_earlier_work_has_succeeded() {
 }
 
 #[test]
+fn the_packets_ahead_of_the_end_of_the_local_region_arrive() {
+    for length in [5000, 40_000] {
+        on_sound_wires(|pair| {
+            let attributes = ibv_qp_attr { path_mtu: Mtu::B1024 as u32, ..usual_attributes() };
+            let (qa, _) = pair.connect_with(QpType::RC, attributes);
+            pair.show_published();
+            let Pair { a, b, .. } = &*pair;
+            let (sent, before) = (a.fill((0, length), 1), b.bytes((0, length)));
+            let element = ibv_sge { lkey: a.register(0, 3000, EVERYTHING), ..a.element(0, length) };
+            let request = a.request(1, WrOpcode::Write, (0, length), b.target(0));
+            a.post(qa, SendRequest { data: SendData::One(element), ..request });
+            pair.settle();
+            assert_eq!(pair.a.outcomes(), [(1, LocProtErr)]);
+            assert_eq!(pair.b.bytes((0, length)), [&sent[..2048], &before[2048..]].concat());
+        });
+    }
+}
+
+#[test]
+fn an_rnr_retry_above_seven_waits_for_ever() {
+    on_sound_wires(|pair| {
+        let attributes = ibv_qp_attr { rnr_retry: 8, min_rnr_timer: 1, ..usual_attributes() };
+        let (qa, qb) = pair.connect_with(QpType::RC, attributes);
+        pair.a.send(qa, 1, (0, 8));
+        pair.run_for(Duration::from_millis(10));
+        pair.b.post_recv(qb, 2, (0, 8));
+        pair.settle();
+        assert_eq!(pair.a.outcomes(), [(1, Success)]);
+    });
+}
+
+#[test]
 fn rnr_retries_run_out() {
     on_sound_wires(|pair| {
         let twice = ibv_qp_attr { rnr_retry: 2, ..usual_attributes() };

@@ -188,3 +188,15 @@ fn copies_begin_again_when_both_ends_start_again() {
     assert_eq!(pair.a.engine().host().copies, 2);
     assert_eq!(psns(&pair, (qa, qb)), [3; 2]);
 }
+
+#[test]
+fn a_read_that_waits_for_its_turn_has_taken_no_number() {
+    on_sound_wires(|pair| {
+        let attributes = ibv_qp_attr { max_rd_atomic: 2, timeout: 0, ..usual_attributes() };
+        let (qa, qb) = pair.connect_with(QpType::RC, attributes);
+        pair.b.move_to(qb, QpState::Err);
+        (0..3).for_each(|_| copy(pair, qa, WrOpcode::Read, 8));
+        pair.run_for(std::time::Duration::from_millis(1));
+        assert_eq!(psns(pair, (qa, qb))[0], 2);
+    });
+}

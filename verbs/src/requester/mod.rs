@@ -183,12 +183,13 @@ impl Qp {
             return *highest;
         };
         let (mut end, mut queries) = (oldest.first_psn, 0);
-        for Work { request, length, packets, .. } in queue {
+        for Work { request, length, first_psn, packets, .. } in queue {
+            // A read that waits for its turn has its numbers already.
+            let is_unsent = *packets == 0 || first_psn == highest;
             let is_local = matches!(request.opcode, WrOpcode::BindMw | WrOpcode::LocalInv);
             let is_fenced = request.flags.contains(SendFlags::FENCE) && queries > 0;
             let is_too_deep = request.needs_response() && queries >= self.attributes.max_rd_atomic;
-            if *packets == 0 && (is_local || is_fenced || is_too_deep || self.state != QpState::Rts)
-            {
+            if is_unsent && (is_local || is_fenced || is_too_deep || self.state != QpState::Rts) {
                 break;
             }
             queries += u8::from(request.needs_response());

@@ -10,6 +10,7 @@ use crate::{Header, Host, Incident, Observation, Op, Psn, SendFailure, Syndrome,
 use softcm_abi::{Access, QpState, QpType, WcStatus, WrOpcode};
 use std::time::Duration;
 
+/// On Linux a larger count comes down to this, and stays there.
 const RETRY_FOR_EVER: u8 = 7;
 
 impl Requester {
@@ -197,7 +198,7 @@ impl Qp {
 
     fn wait_for_receiver<H: Host>(&mut self, resources: &mut Resources<H>, timer: u8) {
         let requester = &mut self.requester;
-        if self.attributes.rnr_retry != RETRY_FOR_EVER {
+        if self.attributes.rnr_retry < RETRY_FOR_EVER {
             if requester.rnr_retries >= self.attributes.rnr_retry {
                 return self.fail_oldest(resources, SendFailure::NoReceive);
             }

@@ -391,8 +391,27 @@ impl Qp {
         if index == 0 && work.length > LARGE && self.send_by_reference(resources, op)? {
             return Ok(work.packets);
         }
-        let offset = index * self.summary.mtu.bytes();
-        let size = self.segment.min(work.length - offset);
+        let mtu = self.summary.mtu.bytes();
+        match self.send_piece(resources, op, index, self.segment) {
+            // The packets ahead of the one that leaves its region still go, as on a wire.
+            Err(Stop::Failed(SendFailure::Key(_))) if self.segment > mtu => {
+                self.send_piece(resources, op, index, mtu)
+            }
+            sent => sent,
+        }
+    }
+
+    /// Sends up to `most` bytes, from the start of the work's packet `index`.
+    #[inline(always)]
+    fn send_piece<H: Host>(
+        &self,
+        resources: &mut Resources<H>,
+        op: Op,
+        index: u32,
+        most: u32,
+    ) -> Result<u32, Stop> {
+        let (work, offset) = (self.current(), index * self.summary.mtu.bytes());
+        let size = most.min(work.length - offset);
         let mut flags = Flags::empty();
         flags.set(Flags::FIRST, index == 0);
         flags.set(Flags::LAST, offset + size == work.length);
@@ -416,10 +435,10 @@ impl Qp {
             || self.requester.by_value_only
             || self.current().packets > self.requester.room()
             || !resources.host.can_transfer(self.route)
+            || self.local_memory(resources, Access::empty(), 0, element.length).is_err()
         {
             return Ok(false);
         }
-        self.local_memory(resources, Access::empty(), 0, element.length)?;
         let key = resources.card.rkey_of(element.lkey);
         let reference = Reference { address: element.addr, length: element.length, key };
         let header = self.request_header(op, Flags::FIRST | Flags::LAST | Flags::BY_REFERENCE);

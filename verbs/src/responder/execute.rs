@@ -101,6 +101,7 @@ impl Qp {
         let (length, segment) = (content.length(), self.segment);
         let is_cut_right = matches!(content, Content::AtSender(_))
             || length == segment
+            || length == self.summary.mtu.bytes()
             || length < segment && header.has(Flags::LAST);
         let agrees = header.sender_mtu().is_none_or(|mtu| self.summary.cuts_alike(mtu, length));
         require(is_cut_right && agrees, RequestFailure::MtuMismatch { own: self.summary.mtu })
