@@ -168,6 +168,13 @@ def bytes_of_failed_message(steps: list[Step]) -> None:
             answer[:] = [part for part in answer if " bytes " not in part]
 
 
+def lacked_receive(step: Step) -> bool:
+    """Whether a write of several packets found no receive for its immediate data."""
+    received = "".join(step.linux).count("RECV_RDMA_WITH_IMM")
+    is_long = step.command == "write-imm" and step.length > SMALLEST_MTU
+    return is_long and received < max(step.number("count"), 1)
+
+
 def bytes_ahead_of_receive(steps: list[Step]) -> None:
     """Only the last packet of a write with immediate data waits for a receive on Linux."""
     step = steps[-1]
@@ -177,12 +184,29 @@ def bytes_ahead_of_receive(steps: list[Step]) -> None:
             answer[:] = [re.sub(r" bytes \d+\.\.(\d+) .*", r" bytes to \1", it) for it in answer]
 
 
+def numbers_ahead_of_receive(steps: list[Step]) -> None:
+    """Those packets count in the responder's `rq_psn` too."""
+    step = steps[-1]
+    if step.command == "query" and any(map(lacked_receive, steps)):
+        for answer in step.linux, step.softcm:
+            answer[:] = [part for part in answer if "rq-psn=" not in part]
+
+
 def invalidation_flag(steps: list[Step]) -> None:
     step = steps[-1]
     if any(s.command == "send-inv" for s in steps):
         for found in step.only_softcm(r"(\S+ recv \d+ RECV length=\d+) invalidated"):
             if found[1] in step.linux:
                 step.correct_linux(found[1], found[0])
+
+
+def flushes_that_fit(steps: list[Step]) -> None:
+    """A QP's two queues are flushed in either order, so an overrun may keep either's completions."""
+    step = steps[-1]
+    if step.command == "poll" and any(f"{step.subject} event CQ_ERR" in s.linux for s in steps):
+        for answer in step.linux, step.softcm:
+            flushes = (re.sub(r" (send|recv) \d+ WR_FLUSH_ERR", " flush", part) for part in answer)
+            answer[:] = sorted(flushes)
 
 
 def removal(steps: list[Step]) -> None:
@@ -204,7 +228,9 @@ REWRITES: tuple[Callable[[list[Step]], None], ...] = (
     bad_receive_key,
     bytes_of_failed_message,
     bytes_ahead_of_receive,
+    numbers_ahead_of_receive,
     invalidation_flag,
+    flushes_that_fit,
     removal,
 )
 
@@ -250,10 +276,12 @@ def error_woke_solicited_cq(steps: list[Step]) -> bool:
     step = steps[-1]
     woken = step.only_softcm(r"(\S+) wakes")
     armed = {s.subject: s.text for s in steps if s.command == "arm"}
+    # A held CQ hides the flush of work that is posted in the error state.
+    is_flushed = state_before(steps, step.subject) == "ERR"
     return (
         [part for part in step.softcm if part not in (found[0] for found in woken)] == step.linux
         and all(armed.get(found[1], "").endswith(" solicited") for found in woken)
-        and any(part.endswith("ERR") for part in step.linux)
+        and (is_flushed or any(part.endswith("ERR") for part in step.linux))
     )
 
 
@@ -346,9 +374,12 @@ def number_behind(steps: list[Step]) -> bool:
     peers = [s.text.split()[2] for s in starts if s.command != "rts" and s.linux[0] == "ok"]
     shares_peer = len(set(peers)) < len(peers)
     # With no time-out, softcm waits for ever instead of giving up.
-    waits = any(s.key("timeout") == "0" for s in starts) and steps[-1].softcm == ["ok"]
-    acknowledged = steps[-1].only_linux(r"\S+ send \d+ (SEND|RDMA_WRITE)") if waits else []
-    return (len(sent | expected) > 1 or shares_peer) and gave_up + acknowledged != []
+    waits = any(s.key("timeout") == "0" for s in starts)
+    acknowledged = steps[-1].only_linux(r"\S+ send \d+ .*") if waits else []
+    senders = {s.subject for s in steps if re.fullmatch(SENDING, s.command)}
+    if shares_peer and len(senders) > 1:
+        return True
+    return len(sent | expected) > 1 and gave_up + acknowledged != []
 
 
 def fenced_read_retried(steps: list[Step]) -> bool:
@@ -390,13 +421,8 @@ def uc_invalidation(steps: list[Step]) -> bool:
 
 def uc_message_after_broken_one(steps: list[Step]) -> bool:
     """Soft-RoCE is still dropping the rest of a message whose last packet found no receive."""
-    step = steps[-1]
-    was_broken = any(
-        s.command == "write-imm" and s.length > SMALLEST_MTU and "RECV" not in "".join(s.linux)
-        for s in steps[:-1]
-    )
-    is_lost = set(step.linux) < set(step.softcm) and re.fullmatch(SENDING, step.command)
-    return history(steps, f"qp {step.subject} uc") and was_broken and bool(is_lost)
+    broken = [s for s in steps if lacked_receive(s) and history(steps, f"qp {s.subject} uc")]
+    return any(s is not steps[-1] or s.number("count") > 1 for s in broken)
 
 
 def retries_for_ever(steps: list[Step]) -> bool:
@@ -415,11 +441,15 @@ def reset_while_draining(steps: list[Step]) -> bool:
     )
 
 
-def numbers_after_reset_with_work(steps: list[Step]) -> bool:
-    step = steps[-1]
-    was_reset = history(steps, f"modify {step.subject} RESET")
-    waited = history(steps, rf"ready {step.subject} .*timeout=0")
-    return was_reset and waited and step.differs_only_in(rf"{step.subject} sq-psn=\d+")
+def reset_with_work(steps: list[Step]) -> bool:
+    """Only a QP with no time-out can still have work when the next step comes."""
+    for index, reset in enumerate(steps[:-1]):
+        qp, earlier = reset.subject, steps[:index]
+        if history([reset], r"modify \S+ RESET") and history(earlier, rf"\S+ {qp} .*timeout=0"):
+            posts = [s for s in earlier if history([s], f"{SENDING} {qp} ")]
+            if any(f"{qp} send " not in "".join(s.linux) for s in posts):
+                return True
+    return False
 
 
 def own_qkey_dropped(steps: list[Step]) -> bool:
@@ -429,6 +459,17 @@ def own_qkey_dropped(steps: list[Step]) -> bool:
     is_shown_now = step in sends and all(part in step.softcm for part in step.linux)
     is_shown_later = step.command == "poll" or step.only_softcm(r"\S+ event CQ_ERR") != []
     return is_shown_now or bool(sends) and history(steps, "cq .* held") and is_shown_later
+
+
+def bound_qp_after_removal(steps: list[Step]) -> bool:
+    """Removal has ended the binding of the window, which Linux still has."""
+    step = steps[-1]
+    return (
+        step.command == "destroy"
+        and (step.linux[0], step.softcm[0]) == ("EBUSY", "ok")
+        and history(steps, "unplug")
+        and history(steps, f"bind {step.subject} ")
+    )
 
 
 def srq_of_other_domain(steps: list[Step]) -> bool:
@@ -452,8 +493,9 @@ REASONS: dict[Callable[[list[Step]], bool], str] = {
     uc_message_after_broken_one: "Soft-RoCE drops the UC message that follows a broken one",
     retries_for_ever: "Soft-RoCE takes a retry_cnt of 7 to mean for ever",
     reset_while_draining: "Soft-RoCE refuses to reset a QP that is draining",
-    numbers_after_reset_with_work: "Soft-RoCE counts work from before a RESET in sq_psn",
+    reset_with_work: "Soft-RoCE does not wholly forget work that was unfinished at a RESET",
     own_qkey_dropped: "Soft-RoCE drops a datagram whose Q_Key stands for the QP's own",
+    bound_qp_after_removal: "Soft-RoCE keeps a window bound to its QP after removal",
     srq_of_other_domain: "Soft-RoCE checks a shared receive against the QP's domain",
     work_posted_while_drained: "Soft-RoCE does not start waiting work on the return to RTS",
     send_refused_before_rts: "Soft-RoCE keeps a send that it refused before RTS",

@@ -116,10 +116,11 @@ class Writer:
             self.add("ready", qp, qp if self.chance(0.02) else peer, *by_key.values())
 
     def connect_in_stages(self, qp: str, peer: str) -> None:
+        rnr_8 = "rnr=8 timeout=0"  # See `retries`.
         stages = (
             (f"init {qp}", ("pkey=1", "port=2", "port=0", "without=port", "mtu=3", "qkey=7")),
             (f"rtr {qp} {peer}", ("mtu=0", "mtu=6", "global=0", "without=rq-psn", "rnr-timer=32")),
-            (f"rts {qp}", ("without=sq-psn", "timeout=32", "retry=8", "rnr=8", "depth=255")),
+            (f"rts {qp}", ("without=sq-psn", "timeout=32", "retry=8", rnr_8, "depth=255")),
         )
         for stage, mistakes in stages[: self.pick(1, 2, 3, 3, 3)]:
             if self.chance(0.2):

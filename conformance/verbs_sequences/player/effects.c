@@ -146,7 +146,7 @@ int timer_rounds(void) {
             continue;
         struct ibv_qp_attr attr =
             attributes_of(qp, IBV_QP_STATE | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY);
-        bool for_ever = attr.rnr_retry == FOR_EVER;
+        bool for_ever = attr.rnr_retry >= FOR_EVER;
         if ((attr.qp_state != IBV_QPS_RTS && attr.qp_state != IBV_QPS_SQD) ||
             (qp->timers_ran_out && !for_ever))
             continue;
