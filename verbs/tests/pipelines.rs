@@ -5,14 +5,20 @@ use std::time::Duration;
 
 const COPY_TIME: Duration = Duration::from_micros(2);
 const COUNT: u64 = 100;
+const LARGE: usize = 32 << 10;
 
-/// Posts requests, with `between` after each. Returns how many were copied.
-fn copies(opcode: WrOpcode, length: usize, between: impl Fn(&mut Pair, u64)) -> u64 {
-    let mut pair = Pair::new(Wire::Local);
+fn connected() -> (Pair, Qpn, Qpn) {
+    let pair = Pair::new(Wire::Local);
     let deep = ibv_qp_attr { max_rd_atomic: 64, max_dest_rd_atomic: 64, ..usual_attributes() };
     let (qa, qb) = pair.connect_with(QpType::RC, deep);
     pair.show_published();
     pair.a.engine().host().copy_time = COPY_TIME;
+    (pair, qa, qb)
+}
+
+/// Posts requests, with `between` after each. Returns how many were copied.
+fn copies(opcode: WrOpcode, length: usize, between: impl Fn(&mut Pair, u64)) -> u64 {
+    let (mut pair, qa, qb) = connected();
     let mut outcomes = Vec::new();
     for wr_id in 0..COUNT {
         pair.a.post(qa, pair.a.request(wr_id, opcode, (0, length), pair.b.target(0)));
@@ -36,9 +42,43 @@ fn running_peer(pair: &mut Pair, wr_id: u64) {
 
 #[test]
 fn a_pipeline_to_a_running_peer_goes_as_packets() {
-    for (opcode, length) in [(WrOpcode::Write, 8), (WrOpcode::Write, 4096), (WrOpcode::Read, 8)] {
-        let copies = copies(opcode, length, running_peer);
-        assert!((16..COUNT / 4).contains(&copies), "{opcode:?} of {length}: {copies}");
+    for opcode in [WrOpcode::Write, WrOpcode::Read] {
+        for length in [8, 4096, LARGE] {
+            let copies = copies(opcode, length, running_peer);
+            assert!((16..COUNT / 4).contains(&copies), "{opcode:?} of {length}: {copies}");
+        }
+    }
+}
+
+#[test]
+fn a_pipeline_of_writes_waits_for_answers_before_it_fills_the_ring() {
+    let (mut pair, qa, qb) = connected();
+    pair.b.post_recv(qb, 0, (0, 8));
+    pair.a.send(qa, 0, (0, 8));
+    for wr_id in 1..COUNT {
+        pair.a.post(qa, pair.a.request(wr_id, WrOpcode::Write, (0, 8192), pair.b.target(0)));
+    }
+    while pair.carry(0) {}
+    pair.carry(1);
+    assert_eq!(pair.a.outcomes().len(), 16);
+    pair.settle();
+    assert_eq!(pair.a.outcomes(), Vec::from_iter((16..COUNT).map(|wr_id| (wr_id, Success))));
+}
+
+#[test]
+fn a_lone_write_after_a_pipeline_is_copied() {
+    // A fence sends it through the queue.
+    for flags in [SendFlags::empty(), SendFlags::FENCE] {
+        let (mut pair, qa, qb) = connected();
+        let mut write = pair.a.request(1, WrOpcode::Write, (0, 8), pair.b.target(0));
+        pair.b.post_recv(qb, 0, (0, 8));
+        pair.a.send(qa, 0, (0, 8));
+        pair.a.post(qa, write.clone());
+        pair.settle();
+        assert_eq!((pair.a.outcomes().len(), pair.a.engine().host().copies), (2, 0));
+        write.flags |= flags;
+        pair.a.post(qa, write);
+        assert_eq!(pair.a.outcomes(), [(1, Success)]);
     }
 }
 
@@ -58,7 +98,7 @@ fn requests_that_wait_for_a_reply_are_copied() {
 
 #[test]
 fn large_requests_are_copied() {
-    assert_eq!(copies(WrOpcode::Write, 4097, running_peer), COUNT);
+    assert_eq!(copies(WrOpcode::Write, LARGE + 1, running_peer), COUNT);
 }
 
 #[test]

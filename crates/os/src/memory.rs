@@ -60,6 +60,13 @@ unsafe fn probe_ends(address: u64, length: u64, writable: bool) -> Result<()> {
     })
 }
 
+/// Who will read a copy next.
+#[derive(Clone, Copy)]
+pub enum Reader {
+    ThisProcess,
+    Another,
+}
+
 /// # Safety
 ///
 /// The program has registered the range at `address`, and `to` has room for `length` bytes.
@@ -68,9 +75,15 @@ pub unsafe fn read_registered(
     to: *mut u8,
     address: u64,
     length: usize,
+    reader: Reader,
 ) -> std::result::Result<(), Fault> {
     // SAFETY: as the caller promises.
-    let is_copied = unsafe { guard::copy(to, address as *const u8, length, address) };
+    let is_copied = unsafe {
+        match reader {
+            Reader::ThisProcess => guard::copy(to, address as *const u8, length, address),
+            Reader::Another => guard::copy_past_cache(to, address as *const u8, length),
+        }
+    };
     // A later read must not see older data than this one did.
     fence(Ordering::Acquire);
     if is_copied { Ok(()) } else { Err(Fault) }

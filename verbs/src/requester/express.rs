@@ -2,7 +2,6 @@
 //! waiting ahead. Whatever is amiss is left to the general path to find again and report.
 
 use super::pipeline::Way;
-use super::transmit::LARGE;
 use crate::engine::Resources;
 use crate::error::rarely;
 use crate::qp::Qp;
@@ -69,20 +68,20 @@ impl Qp {
                         self.report(resources, request, length, WcStatus::Success);
                         return Some(Express::Complete);
                     }
-                    Way::AsPackets if request.opcode == WrOpcode::Write => Op::Write,
-                    Way::AsPackets => {
-                        self.requester.pipeline.begins = true;
-                        return None;
-                    }
+                    Way::AsPackets => (request.opcode == WrOpcode::Write).then_some(Op::Write)?,
                 }
             }
             WrOpcode::Write | WrOpcode::Read if !requester.queue.is_empty() => {
+                self.requester.pipeline.has_backlog = true;
+                if request.opcode == WrOpcode::Read || self.is_pipeline_full(length) {
+                    return None;
+                }
                 self.requester.pipeline.note_packet();
-                (request.opcode == WrOpcode::Write).then_some(Op::Write)?
+                Op::Write
             }
             _ => return None,
         };
-        if length > self.segment.min(LARGE) {
+        if length > self.segment {
             return None;
         }
         let mut flags = Flags::FIRST | Flags::LAST;

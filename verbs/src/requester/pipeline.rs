@@ -5,6 +5,7 @@
 //! over only once the peer has taken an invitation, which shows that the peer is running. Later
 //! requests then follow as packets for as long as any is unanswered.
 
+use super::transmit::LARGE;
 use crate::engine::Resources;
 use crate::qp::Qp;
 use crate::{Flags, Header, Host, Local, Op, SendRequest};
@@ -13,8 +14,9 @@ use std::time::Duration;
 /// This many copies, back to back, are a pipeline. A shorter burst is not worth waking the peer.
 const LEAST_LENGTH: u16 = 16;
 const MAX_FALSE_STARTS: u8 = 10;
-/// Beyond this, one copy by system call is as fast as two through a ring.
-const LARGEST: u32 = 4096;
+/// Half of the largest ring. Room in a full ring is announced to the progress thread, which is much
+/// slower than an acknowledgement that the polling thread finds.
+const MOST_IN_FLIGHT: usize = 128 << 10;
 
 #[derive(Default)]
 pub(super) struct Pipeline {
@@ -28,8 +30,8 @@ pub(super) struct Pipeline {
     /// Each time doubles the length that the next one needs.
     false_starts: u8,
     has_invited: bool,
-    /// The request that the general path gets next is the first to go as packets.
-    pub begins: bool,
+    /// Work that is waiting in the queue belongs to the pipeline, even once nothing is ahead of it.
+    pub has_backlog: bool,
 }
 
 impl Pipeline {
@@ -46,6 +48,12 @@ pub(super) enum Way {
 }
 
 impl Qp {
+    /// Whether a write should wait for answers. Those ahead of it are taken to be of its size.
+    #[inline(always)]
+    pub(super) fn is_pipeline_full(&self, length: u32) -> bool {
+        length <= LARGE && self.requester.cursor * length as usize >= MOST_IN_FLIGHT
+    }
+
     /// For a request with nothing ahead of it. `None` if the copy was refused.
     #[inline(always)]
     pub(super) fn copy_or_pipeline<H: Host>(
@@ -55,7 +63,7 @@ impl Qp {
         length: u32,
         local: Local<'_>,
     ) -> Option<Way> {
-        if length > LARGEST {
+        if length > LARGE {
             return self.copy_with_peer(resources, request, length, local).then_some(Way::Copied);
         }
         let (mut began, pipeline) = (resources.host.now(), &mut self.requester.pipeline);
@@ -72,7 +80,7 @@ impl Qp {
         {
             if std::mem::replace(&mut pipeline.has_invited, true) {
                 let false_starts = MAX_FALSE_STARTS.min(pipeline.false_starts + 1);
-                *pipeline = Pipeline { false_starts, ..Pipeline::default() };
+                *pipeline = Pipeline { false_starts, has_backlog: true, ..Pipeline::default() };
                 return Some(Way::AsPackets);
             }
             let (flags, psn) = (Flags::STREAMING.bits(), self.requester.next);

@@ -53,6 +53,7 @@ impl Qp {
         }
         self.let_reads_proceed(resources);
         let requester = &mut self.requester;
+        requester.pipeline.has_backlog &= requester.cursor < requester.queue.len();
         if requester.announce_drained && requester.is_idle() {
             requester.announce_drained = false;
             self.raise(resources, EventType::SqDrained);
@@ -148,14 +149,18 @@ impl Qp {
                     && self.may_copy(&resources.card, request)
                     && resources.host.can_transfer(self.route) =>
             {
-                // A large read is worth a wait for its turn: as packets it would be copied twice.
-                let worth_waiting = request.opcode == WrOpcode::Read && *length > LARGE;
-                return if alone {
-                    Ok(!std::mem::take(&mut self.requester.pipeline.begins)
-                        && self.transfer(resources))
+                let worth_waiting = match request.opcode {
+                    // As packets, a large read would be copied twice.
+                    WrOpcode::Read => *length > LARGE,
+                    _ => self.is_pipeline_full(*length),
+                };
+                let is_pipelined = self.requester.pipeline.has_backlog && *length <= LARGE;
+                return if alone && !is_pipelined {
+                    Ok(self.transfer(resources))
                 } else if worth_waiting {
                     Err(Stop::Wait)
                 } else {
+                    self.requester.pipeline.note_packet();
                     Ok(false)
                 };
             }
