@@ -51,18 +51,23 @@ fn a_pipeline_to_a_running_peer_goes_as_packets() {
 }
 
 #[test]
-fn a_pipeline_of_writes_waits_for_answers_before_it_fills_the_ring() {
-    let (mut pair, qa, qb) = connected();
-    pair.b.post_recv(qb, 0, (0, 8));
-    pair.a.send(qa, 0, (0, 8));
-    for wr_id in 1..COUNT {
-        pair.a.post(qa, pair.a.request(wr_id, WrOpcode::Write, (0, 8192), pair.b.target(0)));
+fn queued_work_waits_for_answers_before_it_fills_the_ring() {
+    for opcode in [WrOpcode::Write, WrOpcode::WriteWithImm, WrOpcode::Send] {
+        let (mut pair, qa, qb) = connected();
+        (0..COUNT).for_each(|wr_id| pair.b.post_recv(qb, wr_id, (0, 8192)));
+        pair.a.send(qa, 0, (0, 8));
+        for wr_id in 1..COUNT {
+            let mut request = pair.a.request(wr_id, opcode, (0, 8192), pair.b.target(0));
+            // A fence sends it through the queue.
+            request.flags |= SendFlags::FENCE;
+            pair.a.post(qa, request);
+        }
+        let sent = pair.a.take_sent();
+        assert_eq!(sent.len(), 16, "{opcode:?}");
+        pair.b.receive(&sent);
+        pair.settle();
+        assert_eq!(pair.a.outcomes(), Vec::from_iter((0..COUNT).map(|wr_id| (wr_id, Success))));
     }
-    while pair.carry(0) {}
-    pair.carry(1);
-    assert_eq!(pair.a.outcomes().len(), 16);
-    pair.settle();
-    assert_eq!(pair.a.outcomes(), Vec::from_iter((16..COUNT).map(|wr_id| (wr_id, Success))));
 }
 
 #[test]

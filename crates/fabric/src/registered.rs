@@ -2,8 +2,7 @@
 
 use rustix::io::Result as SystemResult;
 use softcm_abi::Span;
-use softcm_os::guard;
-use softcm_os::memory::{self, Reader};
+use softcm_os::{guard, memory};
 use softcm_verbs::{AtomicOp, Fault, Part};
 
 /// Faults the pages in, which fails just where pinning them would.
@@ -52,18 +51,14 @@ pub fn checksum(span: Span, so_far: u32) -> Result<u32, Fault> {
 pub fn gather(parts: &[Part<'_>], into: &mut [u8]) -> Result<(), Fault> {
     let into = into.get_mut(..parts.iter().map(Part::length).sum()).ok_or(Fault)?;
     // SAFETY: the slice has just this room.
-    unsafe { gather_at(parts, into.as_mut_ptr(), Reader::ThisProcess) }
+    unsafe { gather_at(parts, into.as_mut_ptr()) }
 }
 
 /// # Safety
 ///
 /// `next` has room for all the parts.
 #[inline(always)]
-pub(crate) unsafe fn gather_at(
-    parts: &[Part<'_>],
-    mut next: *mut u8,
-    reader: Reader,
-) -> Result<(), Fault> {
+pub(crate) unsafe fn gather_at(parts: &[Part<'_>], mut next: *mut u8) -> Result<(), Fault> {
     // SAFETY: as the caller promises, and the program has registered each span.
     unsafe {
         for part in parts {
@@ -71,8 +66,7 @@ pub(crate) unsafe fn gather_at(
                 Part::Bytes([]) => {}
                 Part::Bytes(bytes) => next.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()),
                 Part::Memory(span) => {
-                    memory::read_registered(next, span.address(), part.length(), reader)
-                        .or(Err(Fault))?
+                    memory::read_registered(next, span.address(), part.length()).or(Err(Fault))?
                 }
             }
             next = next.add(part.length());

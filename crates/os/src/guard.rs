@@ -6,11 +6,11 @@
 #[cfg(target_arch = "x86_64")]
 pub use native::recover;
 #[cfg(target_arch = "x86_64")]
-pub use native::{compare_swap, copy, copy_past_cache, fetch_add, swap};
+pub use native::{compare_swap, copy, fetch_add, swap};
 #[cfg(not(target_arch = "x86_64"))]
 pub use portable::recover;
 #[cfg(not(target_arch = "x86_64"))]
-pub use portable::{compare_swap, copy, copy_past_cache, fetch_add, swap};
+pub use portable::{compare_swap, copy, fetch_add, swap};
 
 #[cfg(target_arch = "x86_64")]
 mod native {
@@ -79,15 +79,6 @@ mod native {
         "    softcm_finish al, 1",
         "7:  mov eax, 1",
         "    ret",
-        "softcm_routine softcm_guarded_stream",
-        "9:  movaps xmm0, [rsi]",
-        "    movntps [rdi], xmm0",
-        "    add rsi, 16",
-        "    add rdi, 16",
-        "    sub rdx, 16",
-        "    jnz 9b",
-        "    sfence",
-        "    jmp 7b",
         "softcm_routine softcm_guarded_add",
         "    lock xadd [rdi], rsi",
         "    mov [rdx], rsi",
@@ -109,7 +100,6 @@ mod native {
     // Each gives false if it met a fault.
     unsafe extern "C" {
         fn softcm_guarded_copy(to: *mut u8, from: *const u8, length: usize, anchor: u64) -> bool;
-        fn softcm_guarded_stream(to: *mut u8, from: *const u8, length: usize) -> bool;
         fn softcm_guarded_add(word: *mut u64, amount: u64, old: &mut u64) -> bool;
         fn softcm_guarded_swap(word: *mut u64, new: u64, old: &mut u64) -> bool;
         fn softcm_guarded_compare_swap(
@@ -132,30 +122,6 @@ mod native {
         allow_faults();
         // SAFETY: as the caller promises.
         unsafe { softcm_guarded_copy(to, from, length, anchor) }
-    }
-
-    /// As [`copy`] from the program's memory, for bytes that another processor will read next. Ordinary
-    /// stores would each wait to take their cache line back from it, so a long copy goes past the cache.
-    ///
-    /// # Safety
-    ///
-    /// Both ranges are registered memory or ours.
-    #[inline(always)]
-    pub unsafe fn copy_past_cache(to: *mut u8, from: *const u8, length: usize) -> bool {
-        const LINE: usize = 64;
-        const SHORTEST: usize = 2048;
-        // SAFETY: as the caller promises. The middle part is whole lines, and both of its ends are
-        // aligned to 16, so no word is split between parts.
-        unsafe {
-            if length < SHORTEST || !(to.addr() ^ from.addr()).is_multiple_of(16) {
-                return copy(to, from, length, from as u64);
-            }
-            let start = to.addr().wrapping_neg() % LINE;
-            let end = length - (length - start) % LINE;
-            copy(to, from, start, from as u64)
-                && softcm_guarded_stream(to.add(start), from.add(start), end - start)
-                && copy(to.add(end), from.add(end), length - end, from.add(end) as u64)
-        }
     }
 
     fn old_value(routine: impl FnOnce(&mut u64) -> bool) -> Option<u64> {
@@ -221,14 +187,6 @@ mod portable {
         length == 0 || unsafe { copy_through_kernel(to as u64, from as u64, length) }.is_ok()
     }
 
-    /// # Safety
-    ///
-    /// Both ranges are registered memory or ours.
-    pub unsafe fn copy_past_cache(to: *mut u8, from: *const u8, length: usize) -> bool {
-        // SAFETY: as the caller promises.
-        unsafe { copy(to, from, length, from as u64) }
-    }
-
     unsafe fn checked<'a>(word: *mut u64) -> Option<&'a AtomicU64> {
         // SAFETY: as the caller promises.
         unsafe { pin(word as u64, 8, true) }.ok()?;
@@ -281,21 +239,6 @@ mod tests {
             // SAFETY: both have room.
             assert!(unsafe { super::copy(to.as_mut_ptr().add(1), from.as_ptr(), length, anchor) });
             assert_eq!(to, [&[0], &from[..length], &[0]].concat());
-        }
-    }
-
-    #[test]
-    fn a_copy_past_the_cache_is_exact_at_every_alignment() {
-        let from: Vec<u8> = (0..2300).map(|index| (index % 251 + 1) as u8).collect();
-        for (length, at) in (2040..2200).flat_map(|length| (0..64).map(move |at| (length, at))) {
-            for skip in [at, at + 8] {
-                let (mut to, from) = (vec![0; at + length + 1], &from[skip..][..length]);
-                // SAFETY: both have room.
-                assert!(unsafe {
-                    super::copy_past_cache(to[at..].as_mut_ptr(), from.as_ptr(), length)
-                });
-                assert_eq!(to, [&vec![0; at], from, &[0]].concat());
-            }
         }
     }
 

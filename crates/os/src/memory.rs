@@ -60,13 +60,6 @@ unsafe fn probe_ends(address: u64, length: u64, writable: bool) -> Result<()> {
     })
 }
 
-/// Who will read a copy next.
-#[derive(Clone, Copy)]
-pub enum Reader {
-    ThisProcess,
-    Another,
-}
-
 /// # Safety
 ///
 /// The program has registered the range at `address`, and `to` has room for `length` bytes.
@@ -75,15 +68,9 @@ pub unsafe fn read_registered(
     to: *mut u8,
     address: u64,
     length: usize,
-    reader: Reader,
 ) -> std::result::Result<(), Fault> {
     // SAFETY: as the caller promises.
-    let is_copied = unsafe {
-        match reader {
-            Reader::ThisProcess => guard::copy(to, address as *const u8, length, address),
-            Reader::Another => guard::copy_past_cache(to, address as *const u8, length),
-        }
-    };
+    let is_copied = unsafe { guard::copy(to, address as *const u8, length, address) };
     // A later read must not see older data than this one did.
     fence(Ordering::Acquire);
     if is_copied { Ok(()) } else { Err(Fault) }

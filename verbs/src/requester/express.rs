@@ -73,7 +73,7 @@ impl Qp {
             }
             WrOpcode::Write | WrOpcode::Read if !requester.queue.is_empty() => {
                 self.requester.pipeline.has_backlog = true;
-                if request.opcode == WrOpcode::Read || self.is_pipeline_full(length) {
+                if request.opcode == WrOpcode::Read {
                     return None;
                 }
                 self.requester.pipeline.note_packet();

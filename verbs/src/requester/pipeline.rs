@@ -48,7 +48,7 @@ pub(super) enum Way {
 }
 
 impl Qp {
-    /// Whether a write should wait for answers. Those ahead of it are taken to be of its size.
+    /// Whether queued work should wait for answers. Those ahead of it are taken to be of its size.
     #[inline(always)]
     pub(super) fn is_pipeline_full(&self, length: u32) -> bool {
         length <= LARGE && self.requester.cursor * length as usize >= MOST_IN_FLIGHT

@@ -164,6 +164,11 @@ impl Qp {
                     Ok(false)
                 };
             }
+            (WrOpcode::Send | WrOpcode::SendWithImm | WrOpcode::WriteWithImm, _)
+                if self.route.allows_direct_copies() && self.is_pipeline_full(*length) =>
+            {
+                Err(Stop::Wait)
+            }
             (WrOpcode::SendWithInv, _) => {
                 // It may invalidate the key of an earlier read.
                 self.let_reads_proceed(resources);

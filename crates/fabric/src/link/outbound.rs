@@ -5,7 +5,6 @@ use super::peer_memory::{LANE_WORDS, slots_in};
 use crate::registered;
 use softcm_os::descriptors::Hidden;
 use softcm_os::mapping::Mapping;
-use softcm_os::memory::Reader;
 use softcm_shm::alarm::Waker;
 use softcm_shm::ring::Producer;
 use softcm_verbs::{Part, Refused};
@@ -131,12 +130,10 @@ impl Outbound {
         let length = header.len() + payload.iter().map(Part::length).sum::<usize>();
         let body = self.ring.reserve(length, headroom).ok_or(Refused::Full)?;
         let start = self.ring.words().pointer(body.offset, body.length);
-        let reader = if self.receiver.is_some() { Reader::Another } else { Reader::ThisProcess };
         // SAFETY: the body has room for exactly these parts, and is the producer's until it is
         // committed.
         unsafe {
-            registered::gather_at(payload, start.add(header.len()), reader)
-                .or(Err(Refused::Fault))?;
+            registered::gather_at(payload, start.add(header.len())).or(Err(Refused::Fault))?;
             // Last, because the consumer keeps taking this cache line back.
             start.copy_from_nonoverlapping(header.as_ptr(), header.len());
         }
