@@ -361,9 +361,12 @@ def inline_read(steps: list[Step]) -> bool:
 
 
 def read_of_other_mtu(steps: list[Step]) -> bool:
+    """A held CQ shows the status later."""
+    step = steps[-1]
     mtus = {s.key("mtu") or "3" for s in steps if s.command in ("ready", "rtr")}
-    failed = steps[-1].only_softcm(r"\S+ (send \d+ BAD_RESP_ERR|is ERR)")
-    return len(mtus) > 1 and history(steps[-1:], "read ") and failed != []
+    has_status = step.only_softcm(r"\S+ send \d+ BAD_RESP_ERR") != []
+    fails_now = step.command == "read" and step.only_softcm(r"\S+ is ERR") != []
+    return len(mtus) > 1 and history(steps, "read ") and (has_status or fails_now)
 
 
 def number_behind(steps: list[Step]) -> bool:
@@ -441,6 +444,18 @@ def reset_while_draining(steps: list[Step]) -> bool:
     )
 
 
+def drained_after_wrap(steps: list[Step]) -> bool:
+    """Soft-RoCE takes what earlier work left in the next slot for work in progress."""
+    step = steps[-1]
+    qp = step.subject
+    if not history([step], r"modify \S+ SQD"):
+        return False
+    created = [s for s in steps if s.command == "qp" and s.subject == qp]
+    slots = max((1 << int(s.key("sends") or "15").bit_length() for s in created), default=0)
+    posts = sum(max(s.number("count"), 1) for s in steps if history([s], f"{SENDING} {qp} "))
+    return posts >= slots and step.differs_only_in(f"{qp} event SQ_DRAINED")
+
+
 def reset_with_work(steps: list[Step]) -> bool:
     """Only a QP with no time-out can still have work when the next step comes."""
     for index, reset in enumerate(steps[:-1]):
@@ -493,6 +508,7 @@ REASONS: dict[Callable[[list[Step]], bool], str] = {
     uc_message_after_broken_one: "Soft-RoCE drops the UC message that follows a broken one",
     retries_for_ever: "Soft-RoCE takes a retry_cnt of 7 to mean for ever",
     reset_while_draining: "Soft-RoCE refuses to reset a QP that is draining",
+    drained_after_wrap: "Soft-RoCE never finds an idle send queue drained once it has wrapped",
     reset_with_work: "Soft-RoCE does not wholly forget work that was unfinished at a RESET",
     own_qkey_dropped: "Soft-RoCE drops a datagram whose Q_Key stands for the QP's own",
     bound_qp_after_removal: "Soft-RoCE keeps a window bound to its QP after removal",
