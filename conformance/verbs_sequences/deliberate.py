@@ -192,6 +192,24 @@ def numbers_ahead_of_receive(steps: list[Step]) -> None:
             answer[:] = [part for part in answer if "rq-psn=" not in part]
 
 
+def numbers_after_kill(steps: list[Step]) -> None:
+    """A killed process can no longer say how many direct copies it made."""
+    step = steps[-1]
+    # A QP with a capital letter is the second process's.
+    if step.command == "query" and history(steps, "kill") and history(steps, "(write|read) [A-Z]"):
+        for answer in step.linux, step.softcm:
+            answer[:] = [part for part in answer if "rq-psn=" not in part]
+
+
+def begun_shared_receive(steps: list[Step]) -> None:
+    """Soft-RoCE loses the receive that an unfinished message took from an SRQ."""
+    step = steps[-1]
+    if any(s.command.startswith("send") and s.length > SMALLEST_MTU for s in steps):
+        for found in step.only_softcm(r"(\S+) recv \d+ WR_FLUSH_ERR")[:1]:
+            if f"{found[1]} event QP_LAST_WQE_REACHED" in step.linux:
+                step.softcm.remove(found[0])
+
+
 def invalidation_flag(steps: list[Step]) -> None:
     step = steps[-1]
     if any(s.command == "send-inv" for s in steps):
@@ -229,6 +247,8 @@ REWRITES: tuple[Callable[[list[Step]], None], ...] = (
     bytes_of_failed_message,
     bytes_ahead_of_receive,
     numbers_ahead_of_receive,
+    numbers_after_kill,
+    begun_shared_receive,
     invalidation_flag,
     flushes_that_fit,
     removal,
