@@ -19,6 +19,8 @@ pub enum Error {
     OtherOwner(&'static str),
     #[error("{users} other objects still use this one")]
     InUse { users: u32 },
+    #[error("{windows} memory windows are still bound to the region")]
+    WindowsBound { windows: u32 },
     #[error("the limit of {limit} such objects has been reached")]
     TooMany { limit: u32 },
     #[error("memory has run out")]
@@ -105,6 +107,7 @@ impl Error {
             | Self::NotPersistent
             | Self::GidFamiliesDiffer
             | Self::WrongWindow
+            | Self::WindowsBound { .. }
             | Self::Key(_) => libc::EINVAL,
             Self::WrongHandle => libc::ENOENT,
             Self::Inherited => libc::EACCES,

@@ -1,7 +1,7 @@
 //! Memory regions and windows: registering, binding, invalidating, and copying into them.
 
 use crate::engine::Resources;
-use crate::error::{require, unused};
+use crate::error::require;
 use crate::grant::REMOTE_ACCESS;
 use crate::keys::{Entry, Kind};
 use crate::{Binding, Claimant, Engine, Error, Fault, Grant, Host, KeyId, PdId, Qpn, Result};
@@ -166,9 +166,9 @@ impl<H: Host> Resources<H> {
 
     fn unused_region(&self, id: KeyId) -> Result<Grant> {
         match self.keys.get(id)? {
-            Entry { kind: Kind::Region { bound_windows }, grant: Some(grant), .. } => {
-                unused(*bound_windows).map(|()| *grant)
-            }
+            &Entry {
+                kind: Kind::Region { bound_windows: windows }, grant: Some(grant), ..
+            } => require(windows == 0, Error::WindowsBound { windows }).map(|()| grant),
             _ => Err(Error::NoSuchObject),
         }
     }

@@ -267,7 +267,8 @@ fn a_window_opens_part_of_a_region_until_the_peer_invalidates_it() {
             access: Access::REMOTE_WRITE,
         };
         b.post(qb, b.request(1, WrOpcode::BindMw, (0, 0), Target::Window(binding.into())));
-        assert_eq!(b.engine().deregister(KeyId::of(b.key)), Err(Error::InUse { users: 1 }));
+        let refusal = b.engine().deregister(KeyId::of(b.key));
+        assert_eq!(refusal, Err(Error::WindowsBound { windows: 1 }));
         b.post_recv(qb, 2, (0, 0));
         let (bytes, target) = (a.fill((0, 50), 1), Target::Memory { address: BASE + 100, key });
         a.post(qa, a.request(1, WrOpcode::Write, (0, 50), target.clone()));

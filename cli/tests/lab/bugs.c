@@ -128,6 +128,22 @@ CASE(channel_before_cq) {
     release(&end);
 }
 
+CASE(mr_before_window) {
+    static char bytes[8];
+    struct link link = established();
+    struct ibv_mr *mr = ibv_reg_mr(link.client.pd, bytes, sizeof bytes, IBV_ACCESS_MW_BIND);
+    struct ibv_mw *window = ibv_alloc_mw(link.client.pd, IBV_MW_TYPE_1);
+    REQUIRE(mr && window);
+    struct ibv_mw_bind bind = {.bind_info = {mr, (uintptr_t)bytes, sizeof bytes, IBV_ACCESS_REMOTE_READ}};
+    MUST(ibv_bind_mw(link.client.id->qp, window, &bind));
+    REQUIRE(next_completion(link.client).status == IBV_WC_SUCCESS);
+    if (!fixed)
+        REQUIRE(ibv_dereg_mr(mr) == EINVAL);
+    MUST(ibv_dealloc_mw(window));
+    MUST(ibv_dereg_mr(mr));
+    release_link(&link);
+}
+
 // ---- event-cannot-come
 
 static struct end rejected_and_disconnected(void) {

@@ -45,6 +45,7 @@ bugs! {
     pd_before_mr: "busy-destroy", "is still held by MR 1", "MR 1 was made at";
     cq_before_qp: "busy-destroy", "CQ 1 is still held by QP";
     channel_before_cq: "busy-destroy", "is still held by CQ 1";
+    mr_before_window: "busy-destroy", "failed with EINVAL", "still held by a bound memory window";
     wait_after_rejected: "event-cannot-come", "its last event, REJECTED";
     poll_after_rejected: "event-cannot-come", "The thread waits at";
     epoll_after_rejected: "event-cannot-come", "The thread waits at";

@@ -106,7 +106,7 @@ fn advice_on_verb(verb: &str, error: Error) -> Option<(&'static str, Clue)> {
         verb.starts_with("ibv_query_") || matches!(verb, "ibv_get_pkey_index" | "ibv_set_ece");
     let is_creation = !verb.contains("post") && verb != "ibv_modify_qp";
     Some(match error {
-        Empty | Removed | OutOfMemory | InUse { .. } => return None,
+        Empty | Removed | OutOfMemory | InUse { .. } | WindowsBound { .. } => return None,
         // Asking is how a program finds out what there is, and librdmacm offers ECE to every QP.
         Host(_) | Unsupported(_) | OutOfRange { .. } if is_query => return None,
         Host(errno) => match errno.0 {

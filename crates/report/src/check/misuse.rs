@@ -20,8 +20,8 @@ pub(super) const COUNT_EVENTS: &str = "acknowledge once for each ibv_get_cq_even
 /// Call before the record is applied.
 pub(super) fn in_record(ledger: &mut Ledger, record: &Record) -> Option<Finding> {
     let (call, mut finding) = match record.entry {
-        Entry::Failed { call, object: Some(object), errno: libc::EBUSY } if call.releases() => {
-            (call.name(), busy_destroy(ledger, call, object, record)?)
+        Entry::Failed { call, object: Some(object), errno } if means_in_use(call, errno) => {
+            (call.name(), busy_destroy(ledger, call, object, errno, record)?)
         }
         Entry::Failed { call, object: Some(id), errno } if !call.releases() => {
             (call.name(), use_after_removal(ledger, call, id, errno, record)?)
@@ -39,7 +39,18 @@ pub(super) fn in_record(ledger: &mut Ledger, record: &Record) -> Option<Finding>
         .then_some(finding)
 }
 
-fn busy_destroy(ledger: &Ledger, call: Call, object: Object, record: &Record) -> Option<Finding> {
+/// Linux gives EINVAL for a region to which a window is bound.
+fn means_in_use(call: Call, errno: i32) -> bool {
+    call.releases() && errno == libc::EBUSY || (call, errno) == (Call::DeregMr, libc::EINVAL)
+}
+
+fn busy_destroy(
+    ledger: &Ledger,
+    call: Call,
+    object: Object,
+    errno: i32,
+    record: &Record,
+) -> Option<Finding> {
     // With its last id, librdmacm tries to free a PD of its own. If that fails it is a leak.
     if ledger.blocking.get(&record.tid).is_some_and(|outer| outer.call == Call::DestroyId) {
         return None;
@@ -52,7 +63,8 @@ fn busy_destroy(ledger: &Ledger, call: Call, object: Object, record: &Record) ->
         }
         (None, _) => ("a bound memory window".into(), "unbind or free the window first.".into()),
     };
-    let summary = format!("{call} failed with EBUSY: {object} is still held by {holder}.");
+    let summary =
+        format!("{call} failed with {}: {object} is still held by {holder}.", errno_name(errno));
     let mut finding = ledger.finding(Bug::BusyDestroy, object, summary, &fix);
     finding.backtraces.extend(ledger.origin(holders.first().copied().unwrap_or(object)));
     Some(finding)
