@@ -181,7 +181,9 @@ bool softcm_take_held(int number, siginfo_t *earlier) {
 bool softcm_put_off(int number, siginfo_t *info, ucontext_t *interrupted) {
     // abort() cannot wait, and a fault signal that was sent waits only if the program blocks it.
     bool is_urgent = number == SIGABRT || (bit(number) & FAULTS & ~self.unblocked && !self.is_ours);
-    if (!self.depth || is_urgent)
+    // Valgrind ignores a handler's change to the mask, so there a signal would come back for ever.
+    bool has_come_back = self.put_off & bit(number) & ~FAULTS;
+    if (!self.depth || is_urgent || has_come_back)
         return false;
     int saved = errno;
     // With SA_NODEFER it would come straight back.
