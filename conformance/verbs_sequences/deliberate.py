@@ -65,6 +65,10 @@ class Step:
         requests = (match[1] for match in self.only_softcm(rf"(\S+ {queue} \d+) {softcm}"))
         return [request for request in requests if f"{request} {linux}" in self.linux]
 
+    def ignore_parts_with(self, text: str) -> None:
+        for answer in self.linux, self.softcm:
+            answer[:] = [part for part in answer if text not in part]
+
     def correct_linux(self, wrong: str, right: str) -> None:
         self.linux[self.linux.index(wrong)] = right
 
@@ -110,8 +114,7 @@ def numbers_after_failure(steps: list[Step]) -> None:
     """How far a failed QP's packets had got is a matter of timing."""
     step = steps[-1]
     if step.command == "query" and state_before(steps, step.subject) == "ERR":
-        for answer in step.linux, step.softcm:
-            answer[:] = [part for part in answer if "-psn=" not in part]
+        step.ignore_parts_with("-psn=")
 
 
 def events_of_hardware(steps: list[Step]) -> None:
@@ -164,8 +167,7 @@ def bytes_of_failed_message(steps: list[Step]) -> None:
         re.search(" recv .* RECV", part) for part in step.linux
     )
     if step.length > SMALLEST_MTU and (has_failed or is_dropped):
-        for answer in step.linux, step.softcm:
-            answer[:] = [part for part in answer if " bytes " not in part]
+        step.ignore_parts_with(" bytes ")
 
 
 def lacked_receive(step: Step) -> bool:
@@ -188,8 +190,7 @@ def numbers_ahead_of_receive(steps: list[Step]) -> None:
     """Those packets count in the responder's `rq_psn` too."""
     step = steps[-1]
     if step.command == "query" and any(map(lacked_receive, steps)):
-        for answer in step.linux, step.softcm:
-            answer[:] = [part for part in answer if "rq-psn=" not in part]
+        step.ignore_parts_with("rq-psn=")
 
 
 def numbers_after_kill(steps: list[Step]) -> None:
@@ -197,8 +198,7 @@ def numbers_after_kill(steps: list[Step]) -> None:
     step = steps[-1]
     # A QP with a capital letter is the second process's.
     if step.command == "query" and history(steps, "kill") and history(steps, "(write|read) [A-Z]"):
-        for answer in step.linux, step.softcm:
-            answer[:] = [part for part in answer if "rq-psn=" not in part]
+        step.ignore_parts_with("rq-psn=")
 
 
 def begun_shared_receive(steps: list[Step]) -> None:
