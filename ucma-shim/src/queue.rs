@@ -110,8 +110,9 @@ pub(crate) struct DetachedHandle {
 pub(crate) struct EventQueue {
     /// `None` once the channel is closed.
     notifier: Option<Box<dyn Notifier>>,
-    /// Keyed by order of arrival, so that one handle's events can be taken from the middle.
-    queue: BTreeMap<u64, QueuedEvent>,
+    /// Keyed by order of arrival, so that one handle's events can be taken from the middle. An event
+    /// is large, and the tree moves its values about, so each is boxed.
+    queue: BTreeMap<u64, Box<QueuedEvent>>,
     last_position: u64,
     /// A tree and not a hash table, for cache locality: handles made together are used together.
     handles: BTreeMap<Handle, HandleState>,
@@ -146,7 +147,7 @@ impl EventQueue {
         self.last_position += 1;
         let position = self.last_position;
         self.state_of(queued.handle).positions.push_back(position);
-        self.queue.insert(position, queued);
+        self.queue.insert(position, Box::new(queued));
         if let Some(notifier) = &self.notifier {
             notifier.event_queued();
         }
@@ -170,7 +171,7 @@ impl EventQueue {
             state.backlog_room += 1;
         }
         self.note_if_drained();
-        Some(queued)
+        Some(*queued)
     }
 
     fn note_if_drained(&self) {
@@ -181,8 +182,12 @@ impl EventQueue {
 
     pub(crate) fn move_out(&mut self, handle: Handle) -> DetachedHandle {
         let mut state = self.handles.remove(&handle).expect("a context's state is in its channel");
-        let events: Vec<_> =
-            state.positions.drain(..).filter_map(|position| self.queue.remove(&position)).collect();
+        let events: Vec<_> = state
+            .positions
+            .drain(..)
+            .filter_map(|position| self.queue.remove(&position))
+            .map(|queued| *queued)
+            .collect();
         if !events.is_empty() {
             self.note_if_drained();
         }

@@ -1,8 +1,9 @@
 //! Completion queues.
 
 use crate::engine::Resources;
-use crate::error::{rarely, require, within};
+use crate::error::{require, within};
 use crate::events::Tally;
+use crate::hot_path::{push_in_place, rarely};
 use crate::strict_cq::{Origin, Tag, is_strict};
 use crate::{
     ChannelId, ContextId, CqId, Engine, Error, EventSource, Host, Observation, Qpn, Result,
@@ -249,10 +250,11 @@ impl<H: Host> Resources<H> {
         let cq = &mut self.cqs[id];
         if cq.entries.len() >= cq.plain_capacity as usize {
             rarely();
-            return self.complete_with_care(id, &completion, solicited, origin());
+            return self.complete_with_care(id, &{ completion }, solicited, origin());
         }
-        self.host.observe(Observation::Completed { cq: id, completion: &completion });
-        cq.entries.push_back(completion);
+        // Only copies are lent out, so that the completion itself can stay in registers.
+        self.host.observe(Observation::Completed { cq: id, completion: &{ completion } });
+        push_in_place(&mut cq.entries, || completion);
         if cq.announce(&completion, solicited) {
             self.notify(id);
         }

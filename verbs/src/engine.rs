@@ -6,6 +6,7 @@ use crate::completion::Cq;
 use crate::context::{Context, Pd};
 use crate::events::Channel;
 use crate::handles::Table;
+use crate::hot_path::{rarely, usually};
 use crate::keys::Keys;
 use crate::lateness::Lateness;
 use crate::limits::MAX_KEYS;
@@ -109,7 +110,7 @@ impl<H: Host> Engine<H> {
     /// and before the lock is released, call [`flush_acks`](Self::flush_acks).
     #[inline(always)]
     pub fn receive(&mut self, from: Route, header: &Header, payload: &[u8]) -> bool {
-        let Some(op) = Op::from_raw(header.op) else { return false };
+        let Some(op) = usually(Op::from_raw(header.op)) else { return false };
         self.resources.host.count(crate::PortCounter::ReceivedPackets);
         if header.service == QpType::UD.0 {
             return op == Op::Send && self.receive_datagram(header, payload);
@@ -128,8 +129,12 @@ impl<H: Host> Engine<H> {
                 }
                 true
             }
-            Ok(qp) => qp.take_unexpected(&mut self.resources, from, op, header, payload),
+            Ok(qp) => {
+                rarely();
+                qp.take_unexpected(&mut self.resources, from, op, header, payload)
+            }
             Err(_) => {
+                rarely();
                 responder::report_drop(&mut self.resources.host, from, op, header);
                 false
             }

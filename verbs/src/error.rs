@@ -1,6 +1,7 @@
 //! Why a verb was refused. A reason becomes an error number only at the edge.
 
 use crate::KeyFailure;
+use crate::hot_path::rarely;
 use softcm_abi::{Errno, QpMask, QpState, QpType, WrOpcode};
 
 pub type Result<T> = std::result::Result<T, Error>;
@@ -146,12 +147,6 @@ pub fn require<E>(condition: bool, otherwise: E) -> std::result::Result<(), E> {
     rarely();
     Err(otherwise)
 }
-
-/// Marks a branch as unlikely. The compiler otherwise takes whatever follows a row of checks to be
-/// seldom reached, and inlines nothing there.
-#[cold]
-#[inline]
-pub(crate) fn rarely() {}
 
 #[inline(always)]
 pub fn within(

@@ -1,5 +1,6 @@
 //! The one check of a key against an access, whoever makes it.
 
+use crate::hot_path::usually;
 use crate::{KeyProblem, PdId, Qpn, require};
 use softcm_abi::Access;
 
@@ -56,6 +57,6 @@ impl Grant {
         )?;
         require(self.only_qp.is_none_or(|qp| qp == claimant.qp), KeyProblem::OtherQp)?;
         let fits = |offset: &u64| offset.checked_add(length).is_some_and(|end| end <= self.length);
-        iova.checked_sub(self.iova).filter(fits).ok_or(KeyProblem::OutOfBounds)
+        usually(iova.checked_sub(self.iova).filter(fits)).ok_or(KeyProblem::OutOfBounds)
     }
 }

@@ -1,5 +1,6 @@
 //! Typed handles, and the table that they index.
 
+use crate::hot_path::usually;
 use crate::{Error, Result, require};
 use slab::Slab;
 use std::marker::PhantomData;
@@ -71,12 +72,12 @@ impl<Id: Handle, T> Table<Id, T> {
 
     #[inline]
     pub(crate) fn get(&self, id: Id) -> Result<&T> {
-        self.slots.get(id.index()).ok_or(Error::NoSuchObject)
+        usually(self.slots.get(id.index())).ok_or(Error::NoSuchObject)
     }
 
     #[inline]
     pub(crate) fn get_mut(&mut self, id: Id) -> Result<&mut T> {
-        self.slots.get_mut(id.index()).ok_or(Error::NoSuchObject)
+        usually(self.slots.get_mut(id.index())).ok_or(Error::NoSuchObject)
     }
 
     pub(crate) fn remove(&mut self, id: Id) -> Result<T> {

@@ -290,6 +290,7 @@ pub enum Local<'a> {
 
 impl Transfer<'_> {
     /// Where the bytes lie in the peer, if the responder's own checks would have let this through.
+    #[inline(always)]
     pub fn authorise(&self, published_qp: &PublishedQp, grant: &Grant) -> Option<u64> {
         let (need, in_sequence) = match self.direction {
             Direction::Write { first_psn } => {

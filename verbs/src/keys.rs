@@ -1,7 +1,7 @@
 //! The table of memory regions and windows. A key is an index and a tag byte.
 
-use crate::error::rarely;
 use crate::host::Spans;
+use crate::hot_path::{rarely, usually};
 use crate::{Claimant, Error, Grant, KeyFailure, KeyId, KeyProblem, PdId, Result};
 use softcm_abi::{MwType, Span, ibv_sge};
 use std::collections::VecDeque;
@@ -31,6 +31,20 @@ struct Slot {
     /// Of the remote key that the last entry had.
     old_remote_tag: Option<u8>,
     entry: Option<Entry>,
+}
+
+impl Slot {
+    /// For a key that has this slot's index, and is not the right one.
+    fn problem_with(&self, key: u32) -> KeyProblem {
+        let was_its = self.tag == key as u8 || self.old_remote_tag == Some(key as u8);
+        match &self.entry {
+            Some(Entry { grant: None, .. }) => KeyProblem::Unbound,
+            Some(Entry { local_key, .. }) if key == *local_key => KeyProblem::LocalKey,
+            Some(Entry { grant: Some(grant), .. }) if key == grant.key => KeyProblem::RemoteKey,
+            None if key > 0xff && was_its => KeyProblem::Deregistered,
+            _ => KeyProblem::Unknown,
+        }
+    }
 }
 
 pub(crate) struct Keys {
@@ -142,29 +156,18 @@ impl Keys {
         iova: u64,
         length: u64,
     ) -> std::result::Result<Span, KeyFailure> {
-        let located = match self.slots.get(KeyId::of(key).0 as usize) {
+        let located = match usually(self.slots.get(KeyId::of(key).0 as usize)) {
             Some(Slot {
                 entry: Some(Entry { grant: Some(grant), local_key, memory, .. }), ..
-            }) => {
-                if key == right_key(*local_key, grant.key) {
-                    let offset = grant.locate(claimant, grant.key, iova, length);
-                    offset.and_then(|at| memory.part(at, length).ok_or(KeyProblem::OutOfBounds))
-                } else {
-                    rarely();
-                    Err(match key {
-                        _ if key == *local_key => KeyProblem::LocalKey,
-                        _ if key == grant.key => KeyProblem::RemoteKey,
-                        _ => KeyProblem::Unknown,
-                    })
-                }
+            }) if key == right_key(*local_key, grant.key) => {
+                let offset = grant.locate(claimant, grant.key, iova, length);
+                offset
+                    .and_then(|at| usually(memory.part(at, length)).ok_or(KeyProblem::OutOfBounds))
             }
-            Some(Slot { entry: Some(_), .. }) => Err(KeyProblem::Unbound),
-            Some(Slot { tag, old_remote_tag, .. })
-                if key > 0xff && (*tag == key as u8 || *old_remote_tag == Some(key as u8)) =>
-            {
-                Err(KeyProblem::Deregistered)
+            slot => {
+                rarely();
+                Err(slot.map_or(KeyProblem::Unknown, |slot| slot.problem_with(key)))
             }
-            _ => Err(KeyProblem::Unknown),
         };
         located.map_err(|problem| KeyFailure { key, address: iova, length, problem })
     }

@@ -22,6 +22,7 @@ mod failure;
 mod grant;
 mod handles;
 mod host;
+pub mod hot_path;
 pub mod inventory;
 mod keys;
 mod lateness;

@@ -1,6 +1,7 @@
 //! Posted receives, whether a QP's own or shared.
 
 use crate::error::{require, within};
+use crate::hot_path::push_in_place;
 use crate::{CallSite, Error, Qpn, Result, SrqId};
 use smallvec::SmallVec;
 use softcm_abi::{WcStatus, ibv_sge};
@@ -19,6 +20,18 @@ pub(crate) struct Receive {
     /// An injected error, which the message that takes this receive meets.
     pub failure: Option<WcStatus>,
     pub site: CallSite,
+}
+
+impl From<Qpn> for ReceiveTarget {
+    fn from(qp: Qpn) -> Self {
+        Self::Qp(qp)
+    }
+}
+
+impl From<SrqId> for ReceiveTarget {
+    fn from(queue: SrqId) -> Self {
+        Self::Srq(queue)
+    }
 }
 
 impl Receive {
@@ -59,7 +72,7 @@ impl ReceiveQueue {
             [only] => SmallVec::from_buf([*only]),
             _ => SmallVec::from_slice(list),
         };
-        self.posted.push_back(Receive { wr_id, list, failure, site });
+        push_in_place(&mut self.posted, || Receive { wr_id, list, failure, site });
         Ok(())
     }
 }

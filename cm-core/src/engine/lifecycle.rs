@@ -35,7 +35,8 @@ impl Engine {
             deadline: None,
             neighbour_wait: None,
             memberships: Vec::new(),
-            work: VecDeque::new(),
+            // Seldom does more than one wait, and the first push would make room for four.
+            work: VecDeque::with_capacity(1),
             handler: None,
             callback: CallbackState::Idle,
         }))

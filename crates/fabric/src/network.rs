@@ -172,10 +172,11 @@ impl Network {
         link
     }
 
-    /// Whether an address was the host's and has gone, or is on an interface that is down.
-    pub fn is_cut_off(&self, ip: IpAddr) -> bool {
-        let seems_so = self.view.lock().is_cut_off(ip);
-        seems_so && self.view().is_cut_off(ip)
+    /// Whether either address was the host's and has gone, or is on an interface that is down.
+    pub fn is_cut_off(&self, one: IpAddr, other: IpAddr) -> bool {
+        let is_so = |view: &View| view.is_cut_off(one) || other != one && view.is_cut_off(other);
+        let seems_so = is_so(&self.view.lock());
+        seems_so && is_so(&self.view())
     }
 
     /// For packets to this host that leave from this entry of the GID table.

@@ -55,6 +55,8 @@ use softcm_wire::cm::MadBytes;
 /// All of a process's state. A forked child abandons its parent's and joins afresh.
 pub struct Node {
     cm_host: Arc<CmHost>,
+    /// The host's, one load nearer to each post.
+    hooks: Option<&'static dyn Hooks>,
     ucma: Ucma,
     channels: Mutex<FxHashMap<RawFd, Arc<ChannelFile>>>,
     devices: Mutex<devices::Known>,
@@ -115,6 +117,7 @@ impl Node {
             waiting::polls_per_yield(has_one_cpu, cm_host.common.endpoint.is_some());
         let node = Arc::new(Self {
             ucma: Ucma::new(Cm::new(cm_host.clone())),
+            hooks: cm_host.common.hooks,
             cm_host,
             channels: Mutex::new(FxHashMap::default()),
             devices: Mutex::new(devices::Known::new()),
@@ -129,7 +132,7 @@ impl Node {
 
     #[inline(always)]
     pub fn hooks(&self) -> Option<&'static dyn Hooks> {
-        self.cm_host.common.hooks
+        self.hooks
     }
 
     /// Tells the hooks, if there are any.

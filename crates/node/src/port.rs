@@ -246,7 +246,6 @@ impl Common {
     /// Whether a connection message gets through.
     pub(crate) fn carries(&self, envelope: &Envelope) -> bool {
         !self.registry.is_port_down(Plug(envelope.device.0))
-            && !self.network.is_cut_off(envelope.source)
-            && !self.network.is_cut_off(envelope.destination)
+            && !self.network.is_cut_off(envelope.source, envelope.destination)
     }
 }

@@ -25,13 +25,32 @@ struct Watched<'a> {
 }
 
 impl Node {
+    /// Runs a call that posts one request, which is most calls. Gives false, with nothing posted, if
+    /// the request is refused or the hooks must see it. [`post`](Self::post) then does the whole job.
+    ///
+    /// It is faster because no reason for a refusal has to be built and handed back.
+    #[inline(always)]
+    pub fn try_post_alone(&self, post: impl FnOnce(&mut Engine<VerbsHost>) -> Result<()>) -> bool {
+        let site = match self.hooks() {
+            None => CallSite::default(),
+            Some(hooks) if hooks.watches_work() => return false,
+            Some(hooks) => hooks.call_site(),
+        };
+        self.with_engine(
+            #[inline(always)]
+            |engine| {
+                engine.set_call_site(site);
+                post(engine).is_ok()
+            },
+        )
+    }
+
     /// Runs a call that posts to the QP or SRQ at `queue`.
     #[inline(always)]
     pub fn post(
         &self,
         call: Call,
         queue: Address,
-
         post: impl FnOnce(&mut Poster<'_>) -> Result<()>,
     ) -> Result<()> {
         let site = self.hooks().map(|hooks| hooks.call_site());

@@ -6,6 +6,7 @@ use crate::common::{CmInput, Transport};
 use crate::{VerbsHost, remote};
 use softcm_fabric::ProcessId;
 use softcm_fabric::Record;
+use softcm_verbs::hot_path::rarely;
 use softcm_verbs::{Flags, Header, Op, Route};
 use std::time::Duration;
 
@@ -57,24 +58,32 @@ fn from_link(engine: &mut Engine, position: usize, budget: usize) -> usize {
                 engine.receive(Route::Local(peer.0), &header, payload);
                 if header.has(Flags::BY_REFERENCE) {
                     // That took long enough for the sender to want to hear of it now.
+                    rarely();
                     engine.flush_acks();
                 }
             }
-            Ok(Some(Record::CmMessage(message))) => engine
-                .host()
-                .common
-                .queue_for_cm(CmInput::Message(Transport::Link(peer), Box::new(message))),
+            Ok(Some(Record::CmMessage(message))) => {
+                queue_for_cm(engine, CmInput::Message(Transport::Link(peer), Box::new(*message)))
+            }
             Ok(Some(Record::StaleQp { guid, qp_num })) => {
-                engine.host().common.queue_for_cm(CmInput::StaleQp { guid, qp_num })
+                queue_for_cm(engine, CmInput::StaleQp { guid, qp_num })
             }
             Ok(Some(Record::RequestIgnored(request))) => {
-                engine.host().common.queue_for_cm(CmInput::RequestIgnored(request))
+                queue_for_cm(engine, CmInput::RequestIgnored(request))
             }
-            Err(_) => engine.host().links.give_up_on(peer),
+            Err(_) => {
+                rarely();
+                engine.host().links.give_up_on(peer)
+            }
         }
         taken += 1;
     }
     taken
+}
+
+#[cold]
+fn queue_for_cm(engine: &mut Engine, input: CmInput) {
+    engine.host().common.queue_for_cm(input);
 }
 
 /// Returns false if the peer has hung up.

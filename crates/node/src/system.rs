@@ -5,6 +5,7 @@ use crate::{CmHost, Node};
 use rustix::event::{EventfdFlags, eventfd};
 use softcm_abi::{Errno, Mtu};
 use softcm_fabric::announce;
+use softcm_fabric::system::DeviceNews;
 use softcm_os::descriptors::Hidden;
 use softcm_os::udp;
 use softcm_verbs::Plug;
@@ -13,10 +14,17 @@ use std::time::Duration;
 
 impl Node {
     /// Acts on the devices that the machine has gained or lost. Hold none of the node's locks.
+    #[inline]
     pub(crate) fn follow_system(&self) {
-        let Common { device_news, registry, .. } = &*self.cm_host.common;
-        // A command must not pass another thread that has taken the news and not yet acted on it.
-        let Some(news) = device_news.as_ref().map(|news| news.lock()) else { return };
+        if let Some(news) = &self.cm_host.common.device_news {
+            // A command must not pass another thread that has taken the news and not yet acted on it.
+            self.apply_system_news(&news.lock());
+        }
+    }
+
+    #[cold]
+    fn apply_system_news(&self, news: &DeviceNews) {
+        let registry = self.registry();
         if news.take() {
             let epoch = registry.device_epoch();
             // What fails is tried again at the next news.
@@ -56,6 +64,7 @@ impl CmHost {
             .filter(|_| self.common.registry.mirrors_system())?;
         (own != other && own.is_ipv4() == other.is_ipv4() && !other.is_multicast()).then_some(own)
     }
+
     /// A real device gets a group's datagrams only while its host is a member.
     pub(crate) fn join_on_network(
         &self,

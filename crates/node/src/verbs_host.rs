@@ -18,6 +18,7 @@ use softcm_roce::Port;
 use softcm_shm::published::Withdrawn;
 use softcm_shm::wake_policy::WakePolicy;
 use softcm_sync::Arc;
+use softcm_verbs::hot_path::rarely;
 use softcm_verbs::{
     AtomicOp, Card, CopyMark, Error, Fault, Flags, Grant, Header, Host, Incident, Observation,
     Part, Path, Plug, PublishedQp, Qpn, Refused, Result, Route, Transfer,
@@ -231,11 +232,20 @@ impl Host for VerbsHost {
                     false => outbound.send(Record::PACKET, header.as_bytes(), payload),
                 }
             }
-            Route::Multicast => self.send_to_groups(header, payload),
-            Route::Remote { .. } => {
-                self.roce.as_mut().ok_or(Refused::Gone)?.send(to, header, payload, true)
+            _ => {
+                // Each of these costs far more than a branch that was not expected.
+                rarely();
+                match to {
+                    Route::Multicast => self.send_to_groups(&{ *header }, payload),
+                    Route::Remote { .. } => self.roce.as_mut().ok_or(Refused::Gone)?.send(
+                        to,
+                        &{ *header },
+                        payload,
+                        true,
+                    ),
+                    _ => Err(Refused::Gone),
+                }
             }
-            Route::Nowhere => Err(Refused::Gone),
         };
         self.count_sent(header, sent);
         sent

@@ -13,7 +13,10 @@ pub(crate) use softcm_verbs::{Error, Result, require};
 #[inline(always)]
 pub(crate) fn caught<T>(call: impl FnOnce() -> Result<T>) -> Result<T> {
     // SAFETY: the location is this thread's for as long as it lives.
-    let (errno, saved) = unsafe { (libc::__errno_location(), *libc::__errno_location()) };
+    let (errno, saved) = unsafe {
+        let errno = libc::__errno_location();
+        (errno, *errno)
+    };
     let outcome = catch_unwind(AssertUnwindSafe(call));
     // SAFETY: as above.
     unsafe { *errno = saved };

@@ -195,7 +195,8 @@ impl Owner {
     /// Fails in a forked child, which cannot use its parent's objects.
     #[inline]
     pub(crate) fn node(self) -> Result<&'static Node> {
-        if std::ptr::eq(self.0, NODE.load(Relaxed)) { Ok(self.0) } else { Err(Error::Inherited) }
+        softcm_verbs::require(std::ptr::eq(self.0, NODE.load(Relaxed)), Error::Inherited)
+            .map(|()| self.0)
     }
 
     /// A forked child may destroy its copy of an object, which leaves the parent's alone.

@@ -49,7 +49,7 @@ impl Waker {
     /// Spares the fence of [`must_wake`](Self::must_wake), and so may miss a party that is going to
     /// sleep just now. That party must still owe an answer to earlier work, and the caller must ask
     /// [`must_wake_after_answer`](Self::must_wake_after_answer) when it comes.
-    #[inline]
+    #[inline(always)]
     #[must_use]
     pub fn must_wake_unfenced(&mut self, words: &(impl Words + ?Sized), index: usize) -> bool {
         self.owes_fence = true;

@@ -84,28 +84,28 @@ impl Qp {
                 .ok_or(Error::BadArgument("qp_access_flags"))?;
         }
         let port = u32::from(PORT);
-        let ranges = [
-            (QpMask::PORT, "port_num", wanted.port_num.into(), port..=port),
-            (QpMask::PKEY_INDEX, "pkey_index", wanted.pkey_index.into(), 0..=0),
-            (QpMask::PATH_MTU, "path_mtu", wanted.path_mtu, Mtu::B256 as u32..=Mtu::B4096 as u32),
-            (QpMask::TIMEOUT, "timeout", wanted.timeout.into(), 0..=31),
-            (
-                QpMask::MAX_QP_RD_ATOMIC,
-                "max_rd_atomic",
-                wanted.max_rd_atomic.into(),
-                0..=card.max_rd_atomic,
-            ),
-            (
-                QpMask::MAX_DEST_RD_ATOMIC,
-                "max_dest_rd_atomic",
-                wanted.max_dest_rd_atomic.into(),
-                0..=card.max_dest_rd_atomic,
-            ),
-        ];
-        for (_, field, value, range) in ranges.into_iter().filter(|(flag, ..)| mask.contains(*flag))
-        {
-            within(field, value, range)?;
-        }
+        let check = |flag, field, value: u32, range| match mask.contains(flag) {
+            true => within(field, value, range).map(drop),
+            false => Ok(()),
+        };
+        let (mtus, depth) =
+            (Mtu::B256 as u32..=Mtu::B4096 as u32, wanted.max_dest_rd_atomic.into());
+        check(QpMask::PORT, "port_num", wanted.port_num.into(), port..=port)?;
+        check(QpMask::PKEY_INDEX, "pkey_index", wanted.pkey_index.into(), 0..=0)?;
+        check(QpMask::PATH_MTU, "path_mtu", wanted.path_mtu, mtus)?;
+        check(QpMask::TIMEOUT, "timeout", wanted.timeout.into(), 0..=31)?;
+        check(
+            QpMask::MAX_QP_RD_ATOMIC,
+            "max_rd_atomic",
+            wanted.max_rd_atomic.into(),
+            0..=card.max_rd_atomic,
+        )?;
+        check(
+            QpMask::MAX_DEST_RD_ATOMIC,
+            "max_dest_rd_atomic",
+            depth,
+            0..=card.max_dest_rd_atomic,
+        )?;
         Ok(next)
     }
 

@@ -1,6 +1,7 @@
 //! Finds a QP by its number in constant time.
 
 use super::Qp;
+use crate::hot_path::usually;
 use crate::limits::QPN_BLOCK;
 use crate::{Error, Host, Qpn, Result};
 use std::collections::VecDeque;
@@ -53,12 +54,12 @@ impl QpTable {
     #[inline]
     fn slot(&mut self, qpn: Qpn) -> Option<&mut Option<Box<Qp>>> {
         let (block, index) = position(qpn);
-        self.blocks.get_mut(block)?.get_mut(index)
+        usually(usually(self.blocks.get_mut(block))?.get_mut(index))
     }
 
     #[inline]
     pub(crate) fn get_mut(&mut self, qpn: Qpn) -> Result<&mut Qp> {
-        self.slot(qpn).and_then(Option::as_deref_mut).ok_or(Error::NoSuchObject)
+        usually(self.slot(qpn).and_then(Option::as_deref_mut)).ok_or(Error::NoSuchObject)
     }
 
     pub(crate) fn remove(&mut self, qpn: Qpn) {

@@ -3,7 +3,7 @@
 
 use super::pipeline::Way;
 use crate::engine::Resources;
-use crate::error::rarely;
+use crate::hot_path::{rarely, usually};
 use crate::qp::Qp;
 use crate::{Flags, Host, Local, Op, Part, SendData, SendRequest};
 use softcm_abi::{Access, QpState, QpType, SendFlags, WcStatus, WrOpcode};
@@ -82,12 +82,13 @@ impl Qp {
             _ => return None,
         };
         if length > self.segment {
+            rarely();
             return None;
         }
         let mut flags = Flags::FIRST | Flags::LAST;
         flags.set(Flags::STREAMING, self.requester.cursor >= STREAM);
 
         let header = self.header_for(request, length, op, flags);
-        resources.host.send(self.route, &header, &[part]).ok().map(|()| Express::Sent)
+        usually(resources.host.send(self.route, &header, &[part]).ok()).map(|()| Express::Sent)
     }
 }

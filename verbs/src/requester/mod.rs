@@ -14,7 +14,8 @@ pub(crate) use intake::Intake;
 
 use crate::copies::Copies;
 use crate::engine::Resources;
-use crate::error::{rarely, require, within};
+use crate::error::{require, within};
+use crate::hot_path::{push_in_place, rarely};
 use crate::qp::Qp;
 use crate::watch::Contents;
 use crate::{
@@ -142,7 +143,10 @@ impl<H: Host> Engine<H> {
         match qp.try_express(resources, &request, length) {
             Some(Express::Complete) => {}
             Some(Express::Sent) => qp.await_ack(build, length, resources.call_site),
-            None => qp.queue_behind(resources, build(), length, None),
+            None => {
+                rarely();
+                qp.queue_behind(resources, build(), length, None)
+            }
         }
         Ok(())
     }
@@ -265,8 +269,7 @@ impl Qp {
             site,
             contents: None,
         };
-        // A place is made first, so that the work is written once and never moved.
-        requester.queue.extend(std::iter::once_with(work));
+        push_in_place(&mut requester.queue, work);
         requester.cursor += 1;
         (requester.next, requester.highest) = (first_psn.plus(packets), first_psn.plus(packets));
         requester.copies.is_untold = false;

@@ -13,6 +13,8 @@ use std::time::Duration;
 
 /// This many copies, back to back, are a pipeline. A shorter burst is not worth waking the peer.
 const LEAST_LENGTH: u16 = 16;
+/// Reading the clock adds a twentieth to a small copy, so after a lone request this many go untimed.
+const UNTIMED: u16 = 15;
 const MAX_FALSE_STARTS: u8 = 10;
 /// Half of the largest ring. Room in a full ring is announced to the progress thread, which is much
 /// slower than an acknowledgement that the polling thread finds.
@@ -27,8 +29,10 @@ pub(super) struct Pipeline {
     /// How many requests have gone as packets since the last copy.
     packets: u16,
     /// How often in a row it has run dry at once, as when the program waits for each completion.
-    /// Each time doubles the length that the next one needs.
+    /// Each time doubles the number of copies before the next try.
     false_starts: u8,
+    /// How many copies are still to go by without a look at the clock.
+    untimed: u16,
     has_invited: bool,
     /// Work that is waiting in the queue belongs to the pipeline, even once nothing is ahead of it.
     pub has_backlog: bool,
@@ -38,6 +42,19 @@ impl Pipeline {
     #[inline(always)]
     pub(super) fn note_packet(&mut self) {
         self.packets = self.packets.saturating_add(1);
+    }
+
+    /// A pipeline that has run dry for a moment is likely to go on.
+    #[inline(always)]
+    fn may_go_on(&self) -> bool {
+        self.packets >= LEAST_LENGTH
+    }
+
+    #[inline(always)]
+    fn skips_timing(&mut self) -> bool {
+        let left = self.untimed.checked_sub(1).filter(|_| !self.may_go_on());
+        self.untimed = left.unwrap_or(0);
+        left.map(|_| self.packets = 0).is_some()
     }
 }
 
@@ -63,24 +80,29 @@ impl Qp {
         length: u32,
         local: Local<'_>,
     ) -> Option<Way> {
-        if length > LARGE {
+        if length > LARGE || self.requester.pipeline.skips_timing() {
             return self.copy_with_peer(resources, request, length, local).then_some(Way::Copied);
         }
         let (mut began, pipeline) = (resources.host.now(), &mut self.requester.pipeline);
         if began >= pipeline.expected_by {
-            // A pipeline that has run dry for a moment is likely to go on.
-            let goes_on = pipeline.packets >= LEAST_LENGTH;
+            let goes_on = pipeline.may_go_on();
+            if pipeline.length == 1 && !goes_on {
+                (pipeline.length, pipeline.packets, pipeline.untimed) = (0, 0, UNTIMED);
+                return self
+                    .copy_with_peer(resources, request, length, local)
+                    .then_some(Way::Copied);
+            }
             pipeline.false_starts = if goes_on { 0 } else { pipeline.false_starts };
             (pipeline.length, pipeline.has_invited) =
                 (if goes_on { LEAST_LENGTH } else { 0 }, false);
         }
         (pipeline.length, pipeline.packets) = (pipeline.length.saturating_add(1), 0);
-        if pipeline.length > LEAST_LENGTH << pipeline.false_starts
-            && resources.host.is_drained(self.route)
-        {
+        if pipeline.length > LEAST_LENGTH && resources.host.is_drained(self.route) {
             if std::mem::replace(&mut pipeline.has_invited, true) {
                 let false_starts = MAX_FALSE_STARTS.min(pipeline.false_starts + 1);
-                *pipeline = Pipeline { false_starts, has_backlog: true, ..Pipeline::default() };
+                let untimed = (LEAST_LENGTH << false_starts) - LEAST_LENGTH;
+                *pipeline =
+                    Pipeline { false_starts, untimed, has_backlog: true, ..Pipeline::default() };
                 return Some(Way::AsPackets);
             }
             let (flags, psn) = (Flags::STREAMING.bits(), self.requester.next);

@@ -3,6 +3,7 @@
 use super::pacing::Silence;
 use super::{Pause, Requester, Work};
 use crate::engine::Resources;
+use crate::hot_path::rarely;
 use crate::qp::Qp;
 use crate::timers::{ack_timeout, rnr_delay};
 use crate::watch::Use;
@@ -76,6 +77,7 @@ impl Qp {
         {
             if work.request.needs_response() {
                 // The responder is past this request, so its response was lost.
+                rarely();
                 if !self.requester.recovering {
                     self.retry(resources);
                 }
@@ -83,6 +85,7 @@ impl Qp {
             }
             let work_end = work.first_psn.plus(work.packets);
             if remaining < work_end.since(self.requester.unacked) {
+                rarely();
                 return self.requester.progress_to(end);
             }
             self.requester.progress_to(work_end);

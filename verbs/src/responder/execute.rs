@@ -374,7 +374,8 @@ impl Qp {
         self.report_receive(resources, receive.wr_id, header, opcode, length)
     }
 
-    #[inline(always)]
+    // Inside its caller, the compiler takes it to be seldom reached, and makes slow code of it.
+    #[inline(never)]
     pub(super) fn report_receive<H: Host>(
         &self,
         resources: &mut Resources<H>,

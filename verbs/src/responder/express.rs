@@ -2,7 +2,7 @@
 //! receive of one piece. Whatever is amiss is left to the general path to find again and report.
 
 use crate::engine::Resources;
-use crate::error::rarely;
+use crate::hot_path::{rarely, usually};
 use crate::qp::Qp;
 use crate::{Flags, Header, Host};
 use softcm_abi::{Access, QpState, QpType, WcOpcode};
@@ -20,8 +20,8 @@ impl Qp {
         let shape = Flags::from_bits_retain(header.flags)
             & (whole | Flags::BY_REFERENCE | Flags::INVALIDATE);
         let responder = &self.responder;
-        let receive = responder.receives.posted.front()?;
-        let [only] = receive.list.as_slice() else { return None };
+        let receive = usually(responder.receives.posted.front())?;
+        let [only] = usually(<&[_; 1]>::try_from(receive.list.as_slice()).ok())?;
         let is_plain = shape == whole
             && (self.state == QpState::Rts || responder.established)
             && self.service == QpType::RC
@@ -40,7 +40,7 @@ impl Qp {
         let (claimant, wr_id) = (self.claim(Access::LOCAL_WRITE), receive.wr_id);
         let buffer =
             resources.keys.locate(claimant, only.lkey, only.addr, only.length.into()).ok()?;
-        resources.host.write(buffer, payload).ok()?;
+        usually(resources.host.write(buffer, payload).ok())?;
 
         self.responder.receives.posted.pop_front();
         let length = payload.len() as u32;

@@ -36,6 +36,7 @@ use softcm_os::threads::{self, LIVE_THREAD_WORDS, LiveThread};
 use softcm_shm::published::{Shape, Table, Withdrawn};
 use softcm_shm::ring;
 use softcm_sync::Arc;
+use softcm_verbs::hot_path::usually;
 use softcm_verbs::{Refused, Transfer};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
@@ -136,13 +137,27 @@ impl Links {
     /// Makes the link to `peer` if there is none. It works at once, even if the peer is stopped.
     #[inline(always)]
     pub fn outbound(&mut self, peer: ProcessId) -> std::result::Result<&mut Outbound, Refused> {
-        match self.connect(peer) {
-            Ok(()) => {}
-            Err(Errno::CONNREFUSED) => return Err(Refused::Gone),
-            Err(_postponed) => return Err(Refused::Full),
-        }
+        let position = match self.position_of_open(peer) {
+            Some(position) => position,
+            None => self.open_for_sending(peer)?,
+        };
         self.looped_back |= peer == self.local_end.id;
-        self.peers.get_mut(peer).and_then(|peer| peer.outbound.as_mut()).ok_or(Refused::Gone)
+        usually(self.peers.at_mut(position).outbound.as_mut()).ok_or(Refused::Gone)
+    }
+
+    #[inline(always)]
+    fn position_of_open(&mut self, peer: ProcessId) -> Option<usize> {
+        let position = usually(self.peers.find(peer).ok())?;
+        self.peers.at_mut(position).outbound.is_some().then_some(position)
+    }
+
+    #[cold]
+    fn open_for_sending(&mut self, peer: ProcessId) -> std::result::Result<usize, Refused> {
+        match self.open(peer) {
+            Ok(()) => self.position_of_open(peer).ok_or(Refused::Gone),
+            Err(Errno::CONNREFUSED) => Err(Refused::Gone),
+            Err(_postponed) => Err(Refused::Full),
+        }
     }
 
     /// Fails with ECONNREFUSED if the peer is dead.

@@ -7,7 +7,8 @@ use softcm_os::descriptors::Hidden;
 use softcm_os::mapping::Mapping;
 use softcm_shm::alarm::Waker;
 use softcm_shm::ring::Producer;
-use softcm_verbs::{Part, Refused};
+use softcm_verbs::hot_path::usually;
+use softcm_verbs::{Part, Refused, require};
 use std::collections::VecDeque;
 
 /// A stopped peer does not read. Past this many waiting records, more are lost, as on a network.
@@ -61,9 +62,7 @@ impl Outbound {
 
     #[inline(always)]
     pub fn send(&mut self, kind: u8, header: &[u8], payload: &[Part<'_>]) -> Result<(), Refused> {
-        if !self.waiting.is_empty() {
-            return Err(Refused::Full);
-        }
+        require(self.waiting.is_empty(), Refused::Full)?;
         self.write(kind, header, payload, self.headroom)?;
         self.wake();
         Ok(())
@@ -73,9 +72,7 @@ impl Outbound {
     /// to sleep just now has answered those, and [`note_answer`](Self::note_answer) wakes it.
     #[inline(always)]
     pub fn stream(&mut self, kind: u8, header: &[u8], payload: &[Part<'_>]) -> Result<(), Refused> {
-        if !self.waiting.is_empty() {
-            return Err(Refused::Full);
-        }
+        require(self.waiting.is_empty(), Refused::Full)?;
         // Takes a later record's cache line from the receiver now, so that writing it need not wait.
         self.ring.words().prefetch_for_writing(self.ring.word_ahead(CLAIM_AHEAD));
         self.write(kind, header, payload, self.headroom)?;
@@ -128,12 +125,15 @@ impl Outbound {
         headroom: u64,
     ) -> Result<(), Refused> {
         let length = header.len() + payload.iter().map(Part::length).sum::<usize>();
-        let body = self.ring.reserve(length, headroom).ok_or(Refused::Full)?;
+        let body = usually(self.ring.reserve(length, headroom)).ok_or(Refused::Full)?;
         let start = self.ring.words().pointer(body.offset, body.length);
         // SAFETY: the body has room for exactly these parts, and is the producer's until it is
         // committed.
         unsafe {
-            registered::gather_at(payload, start.add(header.len())).or(Err(Refused::Fault))?;
+            require(
+                registered::gather_at(payload, start.add(header.len())).is_ok(),
+                Refused::Fault,
+            )?;
             // Last, because the consumer keeps taking this cache line back.
             start.copy_from_nonoverlapping(header.as_ptr(), header.len());
         }

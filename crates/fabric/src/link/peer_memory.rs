@@ -60,6 +60,12 @@ impl PeerMemory {
         let is_one_store = IS_STRONGLY_ORDERED && part.len() <= CACHE_LINE;
         let mut pieces = Pieces::new();
         if !is_write || part.end < transfer.length || is_one_store {
+            if let Local::Memory([only]) = transfer.local
+                && let Some(span) = only.part(part.start.into(), part.len() as u64)
+            {
+                let piece = memory::iovec(span.address(), span.length());
+                return self.copy_at_once(copier, transfer, part, &[piece]);
+            }
             add_pieces(&mut pieces, transfer, part.clone())?;
             return self.copy_at_once(copier, transfer, part, &pieces);
         }

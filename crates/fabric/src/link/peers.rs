@@ -13,13 +13,14 @@ pub(super) struct Peers<T> {
 impl<T: Default> Peers<T> {
     /// Where the process is, or else where it belongs.
     #[inline(always)]
-    fn find(&self, peer: ProcessId) -> Result<usize, usize> {
+    pub(super) fn find(&self, peer: ProcessId) -> Result<usize, usize> {
         match self.entries.get(self.latest.get()) {
             Some((latest, _)) if *latest == peer => Ok(self.latest.get()),
             _ => self.search(peer),
         }
     }
 
+    #[cold]
     #[inline(never)]
     fn search(&self, peer: ProcessId) -> Result<usize, usize> {
         let found = self.entries.binary_search_by_key(&peer, |(id, _)| *id);
@@ -34,6 +35,12 @@ impl<T: Default> Peers<T> {
     #[inline(always)]
     pub(super) fn get_mut(&mut self, peer: ProcessId) -> Option<&mut T> {
         self.find(peer).ok().map(|index| &mut self.entries[index].1)
+    }
+
+    /// `position` is from [`find`](Self::find).
+    #[inline(always)]
+    pub(super) fn at_mut(&mut self, position: usize) -> &mut T {
+        &mut self.entries[position].1
     }
 
     pub(super) fn entry(&mut self, peer: ProcessId) -> &mut T {

@@ -6,12 +6,11 @@ use softcm_cm_core::{CommId, DeviceId};
 use softcm_verbs::Header;
 use softcm_wire::cm::MadBytes;
 use std::net::{IpAddr, Ipv6Addr};
-use zerocopy::{FromBytes, Immutable, IntoBytes};
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
-#[expect(clippy::large_enum_variant, reason = "it is matched at once, and a box would allocate")]
 pub enum Record<'a> {
     Packet(Header, &'a [u8]),
-    CmMessage(CmMessage),
+    CmMessage(&'a CmMessage),
     /// A QP that the receiver is connected to has been offered to the sender.
     StaleQp {
         guid: u64,
@@ -34,7 +33,7 @@ impl<'a> Record<'a> {
             Self::PACKET => Header::read_from_prefix(body)
                 .ok()
                 .map(|(header, payload)| Self::Packet(header, payload)),
-            Self::CM_MESSAGE => CmMessage::read_from_bytes(body).ok().map(Self::CmMessage),
+            Self::CM_MESSAGE => CmMessage::ref_from_bytes(body).ok().map(Self::CmMessage),
             Self::STALE_QP => <[u64; 2]>::read_from_bytes(body)
                 .ok()
                 .map(|[guid, qp_num]| Self::StaleQp { guid, qp_num: qp_num as u32 }),
@@ -47,7 +46,7 @@ impl<'a> Record<'a> {
 }
 
 /// A connection message and its addresses.
-#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
 pub struct CmMessage {
     device: u32,

@@ -4,7 +4,7 @@ use super::address::Ah;
 use super::elements;
 use super::memory::Mw;
 use super::qp::Qp;
-use crate::boundary::{Error, Result, data_status, require};
+use crate::boundary::{Error, Result, caught, data_status, require};
 use crate::process::Owner;
 use smallvec::SmallVec;
 use softcm_abi::{
@@ -12,7 +12,7 @@ use softcm_abi::{
 };
 use softcm_entry_point::entry_point;
 use softcm_hooks::{Address, Call, Verb};
-use softcm_node::Poster;
+use softcm_node::{Node, Poster};
 use softcm_verbs::limits::{MAX_INLINE, MAX_SGE};
 use softcm_verbs::{CallSite, Qpn, ReceiveTarget, Room, SendData, SendRequest, Target, within};
 use std::ffi::c_int;
@@ -184,15 +184,75 @@ unsafe fn post_each<W>(
     status
 }
 
+/// Gives the call's status, unless `post` has posted nothing and left the request to [`post_each`].
+///
+/// # Safety
+///
+/// `refused` is null or can be written.
+#[inline(always)]
+unsafe fn post_alone<W>(
+    owner: Owner,
+    request: *mut W,
+    refused: *mut *mut W,
+    post: impl FnOnce(&Node) -> bool,
+) -> Option<c_int> {
+    match caught(
+        #[inline(always)]
+        || Ok(owner.node().is_ok_and(post)),
+    ) {
+        Ok(is_posted) => is_posted.then_some(0),
+        Err(panic) => {
+            if !refused.is_null() {
+                // SAFETY: as the caller promises.
+                unsafe { refused.write(request) };
+            }
+            Some(panic.errno().0)
+        }
+    }
+}
+
 #[entry_point]
 pub(super) unsafe extern "C" fn post_send(
     qp: &Qp,
     first: *mut ibv_send_wr,
     refused: *mut *mut ibv_send_wr,
 ) -> c_int {
+    softcm_os::guest::order_at(qp);
     // SAFETY: these are the program's arguments.
     unsafe {
-        softcm_os::guest::order_at(qp);
+        if !first.is_null()
+            && (*first).next.is_null()
+            && let Some(build) = plain(first, qp.service)
+            && let Some(status) = post_alone(
+                qp.owner,
+                first,
+                refused,
+                #[inline(always)]
+                |node| {
+                    node.try_post_alone(
+                        #[inline(always)]
+                        |engine| engine.post_built(qp.number, build),
+                    )
+                },
+            )
+        {
+            return status;
+        }
+        post_send_list(qp, first, refused)
+    }
+}
+
+/// # Safety
+///
+/// `first` starts a list of send requests, and `refused` is null or can be written.
+#[inline(never)]
+unsafe fn post_send_list(
+    qp: &Qp,
+    first: *mut ibv_send_wr,
+    refused: *mut *mut ibv_send_wr,
+) -> c_int {
+    // SAFETY: as the caller promises.
+    unsafe {
         let room = |poster: &mut Poster<'_>, wr: *mut ibv_send_wr| {
             (!(*wr).next.is_null()).then(|| poster.room(|engine| engine.send_room(qp.number)))
         };
@@ -217,6 +277,41 @@ pub(super) unsafe extern "C" fn post_send(
 /// `first` starts a list of receive requests, and `refused` is null or can be written.
 #[inline(always)]
 pub(super) unsafe fn post_receives(
+    (call, owner, address): (Call, Owner, Address),
+    queue: impl Into<ReceiveTarget> + Copy,
+    first: *mut ibv_recv_wr,
+    refused: *mut *mut ibv_recv_wr,
+) -> c_int {
+    // SAFETY: as the caller promises.
+    unsafe {
+        if !first.is_null()
+            && (*first).next.is_null()
+            && (*first).num_sge == 1
+            && let (wr_id, list) = ((*first).wr_id, [*(*first).sg_list])
+            && let Some(status) = post_alone(
+                owner,
+                first,
+                refused,
+                #[inline(always)]
+                |node| {
+                    node.try_post_alone(
+                        #[inline(always)]
+                        |engine| engine.post_recv(queue.into(), wr_id, &list, None),
+                    )
+                },
+            )
+        {
+            return status;
+        }
+        post_receive_list((call, owner, address), queue.into(), first, refused)
+    }
+}
+
+/// # Safety
+///
+/// As for [`post_receives`].
+#[inline(never)]
+unsafe fn post_receive_list(
     call: (Call, Owner, Address),
     queue: ReceiveTarget,
     first: *mut ibv_recv_wr,
@@ -241,14 +336,7 @@ pub(super) unsafe extern "C" fn post_recv(
     refused: *mut *mut ibv_recv_wr,
 ) -> c_int {
     // SAFETY: these are the program's arguments.
-    unsafe {
-        post_receives(
-            (Call::PostRecv, qp.owner, Address::of(qp)),
-            ReceiveTarget::Qp(qp.number),
-            first,
-            refused,
-        )
-    }
+    unsafe { post_receives((Call::PostRecv, qp.owner, Address::of(qp)), qp.number, first, refused) }
 }
 
 /// Binds a type 1 window, whose next key the library chooses.

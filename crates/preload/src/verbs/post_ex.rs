@@ -18,7 +18,7 @@ use std::ffi::c_int;
 pub(super) struct Batch {
     requests: Vec<SendRequest>,
     /// The first mistake, which is reported when the batch is complete.
-    failure: Option<Error>,
+    failure: Option<Box<Error>>,
 }
 
 pub(super) fn table() -> ibv_qp_ex {
@@ -85,7 +85,7 @@ impl InBatch<'_> {
                 .ok_or(Error::BadArgument("the request that this call amends"))
                 .and_then(change)
             {
-                batch.failure.get_or_insert(error);
+                batch.failure.get_or_insert_with(|| Box::new(error));
             }
         });
     }
@@ -114,7 +114,7 @@ unsafe extern "C" fn start(qp: &Qp) {
 #[entry_point]
 unsafe extern "C" fn complete(qp: InBatch<'_>) -> c_int {
     let status = data_status(Verb::on("ibv_wr_complete", qp.0), || {
-        qp.with_batch(|batch| match batch.failure {
+        qp.with_batch(|batch| match batch.failure.as_deref().copied() {
             Some(error) => Err(error),
             None => qp.0.owner.node()?.post(Call::PostSend, Address::of(qp.0), |poster| {
                 poster.send_all(qp.0.number, &mut batch.requests)

@@ -9,7 +9,7 @@ use crate::process::Owner;
 use softcm_abi::{SrqMask, ibv_recv_wr, ibv_srq, ibv_srq_attr, ibv_srq_init_attr};
 use softcm_entry_point::entry_point;
 use softcm_hooks::{Address, Call, Verb};
-use softcm_verbs::{ReceiveTarget, SrqId};
+use softcm_verbs::SrqId;
 use std::ffi::c_int;
 
 #[repr(C)]
@@ -81,11 +81,6 @@ pub(super) unsafe extern "C" fn post_srq_recv(
 ) -> c_int {
     // SAFETY: these are the program's arguments.
     unsafe {
-        post_receives(
-            (Call::PostSrqRecv, srq.owner, Address::of(srq)),
-            ReceiveTarget::Srq(srq.id),
-            first,
-            refused,
-        )
+        post_receives((Call::PostSrqRecv, srq.owner, Address::of(srq)), srq.id, first, refused)
     }
 }
