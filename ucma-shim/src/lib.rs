@@ -29,6 +29,7 @@ mod abi;
 mod channel;
 mod commands;
 mod context;
+mod fifo;
 mod queue;
 pub mod rdmacm;
 mod ucma;

@@ -6,6 +6,7 @@ use softcm_cm_core::{Event, Membership};
 use softcm_sync::{Arc, Mutex, MutexGuard};
 
 use crate::context::Context;
+use crate::fifo::{Fifo, Ticket};
 use crate::{GroupHandle, Handle};
 
 /// Mirrors a channel's queue in something that a program can wait on.
@@ -34,12 +35,8 @@ pub(crate) struct SharedQueue {
 
 impl SharedQueue {
     pub(crate) fn new(number: u64, notifier: Box<dyn Notifier>) -> Arc<Self> {
-        let events = EventQueue {
-            notifier: Some(notifier),
-            queue: BTreeMap::new(),
-            last_position: 0,
-            handles: BTreeMap::new(),
-        };
+        let events =
+            EventQueue { notifier: Some(notifier), queue: Fifo::new(), handles: BTreeMap::new() };
         Arc::new(Self { number, events: Mutex::new(events) })
     }
 
@@ -68,8 +65,8 @@ pub(crate) struct Group {
 /// What a channel keeps for one of its handles.
 pub(crate) struct HandleState {
     pub(crate) context: Arc<Context>,
-    /// Its events' keys in the queue, oldest first.
-    positions: VecDeque<u64>,
+    /// Of its events in the queue, oldest first.
+    tickets: VecDeque<Ticket>,
     /// How many of its events were fetched. The program must acknowledge exactly this many.
     pub(crate) reported: u32,
     /// The backlog that `listen` set.
@@ -83,7 +80,7 @@ impl HandleState {
     pub(crate) fn new(context: Arc<Context>) -> Self {
         Self {
             context,
-            positions: VecDeque::new(),
+            tickets: VecDeque::new(),
             reported: 0,
             backlog: 0,
             backlog_room: 0,
@@ -96,7 +93,7 @@ impl HandleState {
     }
 
     pub(crate) fn queued(&self) -> usize {
-        self.positions.len()
+        self.tickets.len()
     }
 }
 
@@ -110,10 +107,7 @@ pub(crate) struct DetachedHandle {
 pub(crate) struct EventQueue {
     /// `None` once the channel is closed.
     notifier: Option<Box<dyn Notifier>>,
-    /// Keyed by order of arrival, so that one handle's events can be taken from the middle. An event
-    /// is large, and the tree moves its values about, so each is boxed.
-    queue: BTreeMap<u64, Box<QueuedEvent>>,
-    last_position: u64,
+    queue: Fifo<QueuedEvent>,
     /// A tree and not a hash table, for cache locality: handles made together are used together.
     handles: BTreeMap<Handle, HandleState>,
 }
@@ -144,25 +138,23 @@ impl EventQueue {
     }
 
     pub(crate) fn push(&mut self, queued: QueuedEvent) {
-        self.last_position += 1;
-        let position = self.last_position;
-        self.state_of(queued.handle).positions.push_back(position);
-        self.queue.insert(position, Box::new(queued));
+        let (handle, ticket) = (queued.handle, self.queue.push(queued));
+        self.state_of(handle).tickets.push_back(ticket);
         if let Some(notifier) = &self.notifier {
             notifier.event_queued();
         }
     }
 
     pub(crate) fn front(&self) -> Option<(&QueuedEvent, &Context)> {
-        let (_, queued) = self.queue.first_key_value()?;
+        let queued = self.queue.front()?;
         Some((queued, &self.handles.get(&queued.handle)?.context))
     }
 
     /// Takes the oldest event and counts it as reported.
     pub(crate) fn pop(&mut self) -> Option<QueuedEvent> {
-        let (_, queued) = self.queue.pop_first()?;
+        let queued = self.queue.pop()?;
         let state = self.state_of(queued.handle);
-        state.positions.pop_front();
+        state.tickets.pop_front();
         state.reported = state.reported.wrapping_add(1);
         if let Some(group) = state.groups.iter_mut().find(|own| Some(own.handle) == queued.group) {
             group.reported += 1;
@@ -171,23 +163,19 @@ impl EventQueue {
             state.backlog_room += 1;
         }
         self.note_if_drained();
-        Some(*queued)
+        Some(queued)
     }
 
     fn note_if_drained(&self) {
-        if let (true, Some(notifier)) = (self.queue.is_empty(), &self.notifier) {
+        if let (0, Some(notifier)) = (self.queue.len(), &self.notifier) {
             notifier.drained();
         }
     }
 
     pub(crate) fn move_out(&mut self, handle: Handle) -> DetachedHandle {
         let mut state = self.handles.remove(&handle).expect("a context's state is in its channel");
-        let events: Vec<_> = state
-            .positions
-            .drain(..)
-            .filter_map(|position| self.queue.remove(&position))
-            .map(|queued| *queued)
-            .collect();
+        let events: Vec<_> =
+            state.tickets.drain(..).filter_map(|ticket| self.queue.remove(ticket)).collect();
         if !events.is_empty() {
             self.note_if_drained();
         }
@@ -206,9 +194,10 @@ impl EventQueue {
         let state = self.handles.get_mut(&handle)?;
         let place = state.groups.iter().position(|own| own.handle == group)?;
         let left = state.groups.swap_remove(place);
-        let is_for_group = |position: &u64| self.queue[position].group == Some(group);
-        if let Some(place) = state.positions.iter().position(is_for_group) {
-            self.queue.remove(&state.positions.remove(place)?);
+        let is_for_group =
+            |ticket: &Ticket| self.queue.get(*ticket).is_some_and(|it| it.group == Some(group));
+        if let Some(place) = state.tickets.iter().position(is_for_group) {
+            self.queue.remove(state.tickets.remove(place)?);
             self.note_if_drained();
         }
         Some(left)

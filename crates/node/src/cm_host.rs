@@ -69,7 +69,7 @@ impl CmHost {
         let message = CmMessage::new(envelope, mad);
         match envelope.peer.into() {
             own @ Transport::Link(to) if to == self.common.id => {
-                self.common.queue_for_cm(CmInput::Message(own, Box::new(message)))
+                self.common.queue_for_cm(CmInput::Message(own, message))
             }
             Transport::Link(to) => self.with_engine(|engine| {
                 engine.host().links.send_control(to, Record::CM_MESSAGE, message.as_bytes(), &[])

@@ -18,6 +18,9 @@ use std::collections::VecDeque;
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
+/// The queue of input keeps room for this many when it empties.
+const KEPT_CM_INPUT_ROOM: usize = 128;
+
 /// What carries the connection messages to and from a peer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Transport {
@@ -43,8 +46,9 @@ impl From<Peer> for Transport {
 }
 
 /// News for the connection manager, in the order of the link that it came by.
+#[expect(clippy::large_enum_variant, reason = "nearly all are messages, and a box would allocate")]
 pub(crate) enum CmInput {
-    Message(Transport, Box<CmMessage>),
+    Message(Transport, CmMessage),
     StaleQp { guid: u64, qp_num: u32 },
     RequestIgnored(softcm_cm_core::CommId),
     Died(ProcessId),
@@ -161,7 +165,9 @@ impl Common {
     pub(crate) fn queue_for_cm(&self, cm_input: CmInput) {
         let mut queue = self.cm_input.lock();
         queue.push_back(cm_input);
-        self.has_cm_input.store(true, SeqCst);
+        if queue.len() == 1 {
+            self.has_cm_input.store(true, SeqCst);
+        }
     }
 
     #[inline]
@@ -169,20 +175,13 @@ impl Common {
         self.has_cm_input.load(SeqCst)
     }
 
-    /// Puts what was taken and not delivered back at the front.
-    pub(crate) fn return_cm_input(&self, mut rest: VecDeque<CmInput>) {
-        if !rest.is_empty() {
-            let mut queue = self.cm_input.lock();
-            rest.append(&mut queue);
-            *queue = rest;
-            self.has_cm_input.store(true, SeqCst);
-            self.poller.kick();
-        }
-    }
-
-    pub(crate) fn take_cm_input(&self) -> VecDeque<CmInput> {
+    pub(crate) fn next_cm_input(&self) -> Option<CmInput> {
         let mut queue = self.cm_input.lock();
-        self.has_cm_input.store(false, SeqCst);
-        std::mem::take(&mut queue)
+        let input = queue.pop_front();
+        if queue.is_empty() {
+            self.has_cm_input.store(false, SeqCst);
+            queue.shrink_to(KEPT_CM_INPUT_ROOM);
+        }
+        input
     }
 }

@@ -230,32 +230,34 @@ impl Node {
     }
 
     fn deliver_all_cm_input(&self) {
-        let (common, cm) = (&self.cm_host.common, self.ucma.cm());
+        let common = &self.cm_host.common;
         while common.has_cm_input() && !self.is_delivering.swap(true, SeqCst) {
             // A panic costs the message that caused it, and no other.
-            let mut batch = scopeguard::guard(common.take_cm_input(), |rest| {
-                common.return_cm_input(rest);
-                self.is_delivering.store(false, SeqCst);
-            });
-            // A message must not overtake the news of its device.
-            self.follow_devices();
-            while let Some(input) = batch.pop_front() {
-                match input {
-                    CmInput::Message(sender, message) => {
-                        let envelope = common.on_receiving_device(message.envelope(sender.into()));
-                        match common.hooks {
-                            _ if !common.carries(&envelope) => {}
-                            Some(hooks) => {
-                                hooks.carry(Direction::Arriving, &envelope, &message.mad)
-                            }
-                            None => cm.receive(&envelope, &message.mad),
-                        }
-                    }
-                    CmInput::StaleQp { guid, qp_num } => cm.end_stale_connection(guid, qp_num),
-                    CmInput::RequestIgnored(request) => cm.request_ignored(request),
-                    CmInput::Died(peer) => cm.peer_died(Transport::Link(peer).into()),
+            scopeguard::defer_on_unwind!(common.poller.kick());
+            scopeguard::defer!(self.is_delivering.store(false, SeqCst));
+            while let Some(input) = common.has_cm_input().then(|| common.next_cm_input()).flatten()
+            {
+                // A message must not overtake the news of its device.
+                self.follow_devices();
+                self.deliver(&input);
+            }
+        }
+    }
+
+    fn deliver(&self, input: &CmInput) {
+        let (common, cm) = (&self.cm_host.common, self.ucma.cm());
+        match *input {
+            CmInput::Message(sender, ref message) => {
+                let envelope = common.on_receiving_device(message.envelope(sender.into()));
+                match common.hooks {
+                    _ if !common.carries(&envelope) => {}
+                    Some(hooks) => hooks.carry(Direction::Arriving, &envelope, &message.mad),
+                    None => cm.receive(&envelope, &message.mad),
                 }
             }
+            CmInput::StaleQp { guid, qp_num } => cm.end_stale_connection(guid, qp_num),
+            CmInput::RequestIgnored(request) => cm.request_ignored(request),
+            CmInput::Died(peer) => cm.peer_died(Transport::Link(peer).into()),
         }
     }
 }

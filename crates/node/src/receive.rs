@@ -63,7 +63,7 @@ fn from_link(engine: &mut Engine, position: usize, budget: usize) -> usize {
                 }
             }
             Ok(Some(Record::CmMessage(message))) => {
-                queue_for_cm(engine, CmInput::Message(Transport::Link(peer), Box::new(*message)))
+                queue_for_cm(engine, CmInput::Message(Transport::Link(peer), *message))
             }
             Ok(Some(Record::StaleQp { guid, qp_num })) => {
                 queue_for_cm(engine, CmInput::StaleQp { guid, qp_num })

@@ -115,10 +115,7 @@ fn queue_for_cm(engine: &mut Engine, ends: Ends, mad: &MadBytes) {
     {
         let (device, source, destination) = (DeviceId(plug.0), ends.remote, ends.local);
         let envelope = Envelope { device, source, destination, peer: Transport::Roce.into() };
-        common.queue_for_cm(CmInput::Message(
-            Transport::Roce,
-            Box::new(CmMessage::new(&envelope, mad)),
-        ));
+        common.queue_for_cm(CmInput::Message(Transport::Roce, CmMessage::new(&envelope, mad)));
     }
 }
 
