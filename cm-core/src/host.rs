@@ -186,8 +186,8 @@ pub trait Host: Send + Sync {
     fn listener(&self, device: DeviceId, space: PortSpace, destination: SocketAddr) -> Peer;
 
     /// Whether nobody listens there yet, but another process could be about to. The request then
-    /// waits a moment for it.
-    fn listener_may_be_late(&self, _: DeviceId, _: PortSpace, _destination: SocketAddr) -> bool {
+    /// waits a moment for it. The peer is what [`listener`](Self::listener) has just given.
+    fn listener_may_be_late(&self, _: Peer, _: DeviceId, _: PortSpace, _: SocketAddr) -> bool {
         false
     }
 

@@ -42,7 +42,7 @@ impl Host for Script {
         if self.now() < self.listens_at { OURSELVES } else { SERVER }
     }
 
-    fn listener_may_be_late(&self, _: DeviceId, _: PortSpace, _: SocketAddr) -> bool {
+    fn listener_may_be_late(&self, _: Peer, _: DeviceId, _: PortSpace, _: SocketAddr) -> bool {
         self.now() < self.listens_at
     }
 

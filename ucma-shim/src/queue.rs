@@ -80,7 +80,8 @@ impl HandleState {
     pub(crate) fn new(context: Arc<Context>) -> Self {
         Self {
             context,
-            tickets: VecDeque::new(),
+            // Seldom does more than one wait, and the first push would make room for four.
+            tickets: VecDeque::with_capacity(1),
             reported: 0,
             backlog: 0,
             backlog_room: 0,

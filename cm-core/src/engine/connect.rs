@@ -118,7 +118,7 @@ impl Engine {
             Handshake::connect(request, path.packet_lifetime)
         };
 
-        // `Peer(0)` is a placeholder: `transmit` looks the listener up for each copy of a request.
+        // `Peer(0)` is a placeholder: the listener is looked up for each copy of a request.
         let (source, destination, peer) = (source.ip(), destination.ip(), Peer(0));
         let envelope = Envelope { device: device.id, source, destination, peer };
         self.begin_exchange(key, handshake, envelope);

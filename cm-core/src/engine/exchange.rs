@@ -14,6 +14,7 @@ impl Engine {
         self.ids[key].exchange = Some(Exchange {
             handshake,
             envelope,
+            is_addressed: false,
             remote_names: [None; 2],
             was_ignored: false,
             held: None,
@@ -89,7 +90,9 @@ impl Engine {
 
     pub(super) fn transmit(&mut self, key: Key, mad: &Mad) {
         let id = &mut *self.ids[key];
-        let Some(Exchange { envelope, handshake, was_ignored, .. }) = &mut id.exchange else {
+        let Some(Exchange { envelope, handshake, was_ignored, is_addressed, .. }) =
+            &mut id.exchange
+        else {
             return;
         };
         *was_ignored = false;
@@ -103,6 +106,7 @@ impl Engine {
         // The port may have changed hands since the request was last sent.
         if let (Message::Req(_) | Message::SidrReq(_), Some(crate::Address::Ip(destination))) =
             (&mad.message, id.destination)
+            && !std::mem::take(is_addressed)
         {
             // A process that has the request answers its duplicates, even if it no longer listens.
             let listener = || self.host.listener(envelope.device, id.space, destination);

@@ -59,9 +59,17 @@ impl Engine {
         }
     }
 
-    fn listener_may_be_late(&self, key: Key) -> bool {
-        let id = &self.ids[key];
-        matches!((id.device, id.destination), (Some(device), Some(Address::Ip(destination)))
-            if self.host.listener_may_be_late(device.id, id.space, destination))
+    /// If not, the request must be sent at once, to the peer that this has found.
+    fn listener_may_be_late(&mut self, key: Key) -> bool {
+        let id = &mut *self.ids[key];
+        let (Some(exchange), Some(Address::Ip(destination))) = (&mut id.exchange, id.destination)
+        else {
+            return false;
+        };
+        let device = exchange.envelope.device;
+        let peer = self.host.listener(device, id.space, destination);
+        let is_late = self.host.listener_may_be_late(peer, device, id.space, destination);
+        (exchange.envelope.peer, exchange.is_addressed) = (peer, !is_late);
+        is_late
     }
 }

@@ -123,6 +123,8 @@ struct Exchange {
     handshake: Handshake,
     /// For the messages that we send.
     envelope: Envelope,
+    /// The envelope's peer has just been looked up, for the request that is about to be sent.
+    is_addressed: bool,
     /// Our entries in `by_remote`.
     remote_names: [Option<RemoteName>; 2],
     /// The peer discarded our latest request, so it has no id that would reject it on dying.

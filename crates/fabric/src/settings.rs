@@ -36,10 +36,6 @@ impl Setting {
         Self { file, last: Mutex::new(None) }
     }
 
-    fn read(&self) -> Option<[u16; 2]> {
-        self.read_at(Instant::now())
-    }
-
     fn read_at(&self, now: Instant) -> Option<[u16; 2]> {
         let mut last = self.last.lock();
         let streak = match *last {
@@ -58,7 +54,9 @@ impl Setting {
     }
 
     fn hop_limit(&self) -> u8 {
-        self.read().and_then(|[limit, _]| limit.try_into().ok()).unwrap_or(USUAL_HOP_LIMIT)
+        self.read_at(Instant::now())
+            .and_then(|[limit, _]| limit.try_into().ok())
+            .unwrap_or(USUAL_HOP_LIMIT)
     }
 }
 
@@ -79,10 +77,11 @@ impl Settings {
     }
 
     pub fn port_policy(&self) -> PortPolicy {
-        let range = self.port_range.read().map(|[low, high]| low..=high);
+        let now = Instant::now();
+        let range = self.port_range.read_at(now).map(|[low, high]| low..=high);
         PortPolicy {
             ephemeral: range.unwrap_or(PortPolicy::default().ephemeral),
-            bind_v6_only: self.bind_v6_only.read() == Some([1, 0]),
+            bind_v6_only: self.bind_v6_only.read_at(now) == Some([1, 0]),
         }
     }
 

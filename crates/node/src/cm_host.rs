@@ -169,14 +169,22 @@ impl Host for CmHost {
         }
     }
 
-    fn listener_may_be_late(&self, device: DeviceId, space: PortSpace, to: SocketAddr) -> bool {
+    fn listener_may_be_late(
+        &self,
+        found: Peer,
+        device: DeviceId,
+        space: PortSpace,
+        to: SocketAddr,
+    ) -> bool {
         let (registry, own) = (&self.common.registry, self.common.id);
+        if !self.common.card.waits_for_listeners || found != Transport::Link(own).into() {
+            return false;
+        }
         let device = self.common.receiving_device(device, to.ip());
-        self.common.card.waits_for_listeners
-            && registry
-                .ports()
-                .best_claimant(to.port(), |claim| claim.welcome(device, space, to))
-                .is_none()
+        registry
+            .ports()
+            .best_claimant(to.port(), |claim| claim.welcome(device, space, to))
+            .is_none()
             && self.common.network.gid_index(to.ip(), 0).is_some()
             && self.own_address_beside(to.ip()).is_none()
             && registry.live_processes().any(|process| process != own)

@@ -143,6 +143,7 @@ pub unsafe fn write_checked(address: u64, bytes: &[u8]) -> std::result::Result<(
     unsafe { copy_checked(address, bytes.as_ptr() as u64, bytes.len(), address) }
 }
 
+#[inline]
 unsafe fn copy_checked(
     to: u64,
     from: u64,
@@ -167,6 +168,7 @@ unsafe fn copy_trusted(to: u64, from: u64, length: usize) {
     }
 }
 
+#[inline(never)]
 pub(crate) unsafe fn copy_through_kernel(
     to: u64,
     from: u64,
@@ -212,8 +214,13 @@ unsafe fn copy_through_pipe(to: u64, from: u64, length: usize) -> Result<usize> 
 #[inline]
 fn live_stack() -> Range<u64> {
     thread_local!(static BOUNDS: Cell<Option<(u64, u64)>> = const { Cell::new(None) });
-    let (bottom, top) = BOUNDS.get().unwrap_or_else(crate::threads::stack_bounds);
-    BOUNDS.set(Some((bottom, top)));
+    #[cold]
+    fn learn_bounds() -> (u64, u64) {
+        let bounds = crate::threads::stack_bounds();
+        BOUNDS.set(Some(bounds));
+        bounds
+    }
+    let (bottom, top) = BOUNDS.get().unwrap_or_else(learn_bounds);
     let here = std::hint::black_box(&raw const bottom) as u64;
     if (bottom..top).contains(&here) { here..top } else { 0..0 }
 }

@@ -9,8 +9,8 @@ use super::{Handled, Head, Section, create_at, destroy, handled};
 use crate::boundary::{Error, Result, require, status};
 use crate::process::{self, Owner};
 use softcm_abi::{
-    QpInitMask, QpMask, QpState, QpType, SendOps, ibv_qp, ibv_qp_attr, ibv_qp_ex, ibv_qp_init_attr,
-    ibv_qp_init_attr_ex,
+    QpInitMask, QpMask, QpState, QpType, SendOps, ibv_qp, ibv_qp_attr, ibv_qp_cap, ibv_qp_ex,
+    ibv_qp_init_attr, ibv_qp_init_attr_ex,
 };
 use softcm_entry_point::entry_point;
 use softcm_hooks::{Address, Call, Verb};
@@ -26,14 +26,15 @@ pub(super) struct Qp {
     pub service: QpType,
     pub batch: Section<Batch>,
     is_extended: bool,
-    created_with: ibv_qp_init_attr,
+    cap: ibv_qp_cap,
+    sq_sig_all: c_int,
 }
 
 handled!(Qp: qp_base.handle == |qp| qp.number.0);
 
 impl Qp {
     pub(super) fn max_send_sge(&self) -> u32 {
-        self.created_with.cap.max_send_sge
+        self.cap.max_send_sge
     }
 }
 
@@ -98,7 +99,8 @@ unsafe fn create(
             service,
             batch: Section::default(),
             is_extended: operations.is_some(),
-            created_with: *wanted,
+            cap: wanted.cap,
+            sq_sig_all: wanted.sq_sig_all,
         })
     })
 }
@@ -190,9 +192,12 @@ unsafe extern "C" fn ibv_query_qp(
             qp.show_state(attributes.qp_state);
         }
         if let Some(initial) = initial {
-            // SAFETY: the program may have changed this field, but is not doing so now.
-            let qp_context = unsafe { (*qp.head.as_ptr()).qp_base.qp_context };
-            *initial = ibv_qp_init_attr { qp_context, ..qp.created_with };
+            // SAFETY: the program may have changed these fields, but is not doing so now.
+            let ibv_qp { qp_context, send_cq, recv_cq, srq, qp_type, .. } =
+                unsafe { (*qp.head.as_ptr()).qp_base };
+            let Qp { cap, sq_sig_all, .. } = *qp;
+            *initial =
+                ibv_qp_init_attr { qp_context, send_cq, recv_cq, srq, cap, qp_type, sq_sig_all };
         }
         Ok(())
     })
