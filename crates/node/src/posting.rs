@@ -36,13 +36,14 @@ impl Node {
             Some(hooks) if hooks.watches_work() => return false,
             Some(hooks) => hooks.call_site(),
         };
-        self.with_engine(
-            #[inline(always)]
-            |engine| {
-                engine.set_call_site(site);
-                post(engine).is_ok()
-            },
-        )
+        let mut engine = self.engine().lock();
+        engine.set_call_site(site);
+        let is_posted = post(&mut engine).is_ok();
+        if receive::settle(&mut engine) {
+            drop(engine);
+            self.deliver_cm_input();
+        }
+        is_posted
     }
 
     /// Runs a call that posts to the QP or SRQ at `queue`.

@@ -39,6 +39,31 @@ pub(crate) struct Progress {
     has_postponed_links: bool,
 }
 
+/// What the thread does after a look at the rings.
+enum Next {
+    LookAgain,
+    Linger,
+    Rest(Rest),
+}
+
+fn receive_and_plan(engine: &mut receive::Engine) -> Next {
+    engine.host().wake_policy.progress_wakes();
+    let found = receive::from_all(engine, BATCH);
+    receive::settle(engine);
+    let wake_policy = &mut engine.host().wake_policy;
+    let one_sided = found && wake_policy.ended_one_sided;
+    if one_sided {
+        wake_policy.note_unpolled_work();
+    }
+    if found && !wake_policy.is_polled() {
+        return if one_sided { Next::Linger } else { Next::LookAgain };
+    }
+    match wake_policy.progress_rests() {
+        Rest::Sleep if receive::from_all(engine, BATCH) => Next::LookAgain,
+        rest => Next::Rest(rest),
+    }
+}
+
 impl Progress {
     pub(crate) fn new(node: Arc<Node>, listener: Hidden, answer: fn(&Node, &Hidden)) -> Self {
         Self {
@@ -84,18 +109,7 @@ impl Progress {
         if self.has_ungreeted {
             self.accept_links();
         }
-        self.retry_links();
         Ok(())
-    }
-
-    fn retry_links(&mut self) {
-        let unreachable;
-        (self.has_postponed_links, unreachable) = self.node.cm_host.with_engine(|engine| {
-            let (made, are_more) = engine.host().links.retry_postponed();
-            made.into_iter().for_each(|peer| engine.resume(Route::Local(peer.0)));
-            (are_more, std::mem::take(&mut engine.host().links.unreachable))
-        });
-        unreachable.into_iter().for_each(|peer| self.handle_death(peer));
     }
 
     fn run_timers(&self) {
@@ -118,28 +132,25 @@ impl Progress {
         }
     }
 
-    /// Receives a little. `None` means that there may be more.
-    fn work(&self) -> Option<Rest> {
-        let (found, lingers) = self.node.cm_host.with_engine(|engine| {
-            engine.host().wake_policy.progress_wakes();
-            let found = receive::from_all(engine, BATCH);
-            let wake_policy = &mut engine.host().wake_policy;
-            let one_sided = found && wake_policy.ended_one_sided;
-            if one_sided {
-                wake_policy.note_unpolled_work();
-            }
-            (found && !wake_policy.is_polled(), one_sided && !wake_policy.is_polled())
+    /// Retries links and receives a little. `None` means that there may be more.
+    ///
+    /// It takes the engine's lock only once, since each time costs a polling thread microseconds.
+    fn work(&mut self) -> Option<Rest> {
+        let (unreachable, next) = self.node.cm_host.with_engine(|engine| {
+            let (made, are_more) = engine.host().links.retry_postponed();
+            self.has_postponed_links = are_more;
+            made.into_iter().for_each(|peer| engine.resume(Route::Local(peer.0)));
+            (std::mem::take(&mut engine.host().links.unreachable), receive_and_plan(engine))
         });
-        if lingers {
-            self.linger();
+        unreachable.iter().for_each(|peer| self.handle_death(*peer));
+        match next {
+            // A death can bring links that have not been looked at.
+            _ if !unreachable.is_empty() => {}
+            Next::Rest(rest) => return Some(rest),
+            Next::Linger => self.linger(),
+            Next::LookAgain => {}
         }
-        if found {
-            return None;
-        }
-        self.node.cm_host.with_engine(|engine| match engine.host().wake_policy.progress_rests() {
-            Rest::Sleep if receive::from_all(engine, BATCH) => None,
-            rest => Some(rest),
-        })
+        None
     }
 
     /// Serves a stream of one-sided work for one polling interval at most, without being woken.

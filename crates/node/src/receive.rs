@@ -130,11 +130,14 @@ pub(crate) fn from_peer(engine: &mut Engine, peer: ProcessId) {
 
 /// Call before letting go of the lock. Nobody wakes a process for what it sends to itself, so
 /// the sender receives it, and what is for other hosts has waited to go in one batch.
+/// Returns whether anything may have been received.
 #[inline(always)]
-pub(crate) fn settle(engine: &mut Engine) {
-    if engine.host().links.looped_back || engine.host().roce.is_some() {
+pub(crate) fn settle(engine: &mut Engine) -> bool {
+    let is_due = engine.host().links.looped_back || engine.host().roce.is_some();
+    if is_due {
         settle_fully(engine);
     }
+    is_due
 }
 
 #[inline(never)]

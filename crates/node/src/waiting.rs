@@ -42,8 +42,8 @@ impl Node {
         let count = loop {
             let lock = if backlog.is_empty() { device.lock_if_idle() } else { Some(device.lock()) };
             let count = lock.map_or(Ok(0), |mut engine| {
-                engine.host().wake_policy.note_poll();
                 if engine.cq_len(cq) < limit {
+                    engine.host().wake_policy.note_poll();
                     receive::from_busy_links(&mut engine, POLL_BATCH.max(limit));
                     receive::settle(&mut engine);
                 }
@@ -127,10 +127,11 @@ impl Node {
                 }
                 self.cm_host.try_engine(|engine| receive::from_busy_links(engine, POLL_BATCH));
                 self.deliver_cm_input();
-                if self.has_one_cpu && !notifier.has_event() {
-                    rustix::thread::sched_yield();
+                match self.has_one_cpu {
+                    _ if notifier.has_event() => {}
+                    true => rustix::thread::sched_yield(),
+                    false => std::hint::spin_loop(),
                 }
-                std::hint::spin_loop();
             }
         });
         taken.ok_or_else(|| {

@@ -8,7 +8,7 @@
 //!
 //! | What happens | Program becomes | Alarm | Progress thread |
 //! |---|---|---|---|
-//! | `note_poll`: it polls a CQ | polling | | |
+//! | `note_poll`: it looks at the rings as it polls a CQ | polling | | |
 //! | `note_busy`: it fetched an event, and more are queued | polling, and not asleep | off, if napping | |
 //! | `begin_spin`: it blocks in a call of ours, and spins first | the same, and known to wait that way | off, if napping | |
 //! | `set_alarm`: that spin is over, and it sleeps | not polling, nor known to wait that way | set | |

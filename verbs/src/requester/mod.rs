@@ -134,6 +134,17 @@ impl<H: Host> Engine<H> {
     /// As [`post_send`](Self::post_send), for a request that is cheaper to build again than to move.
     #[inline(always)]
     pub fn post_built(&mut self, qpn: Qpn, build: impl Fn() -> SendRequest) -> Result<()> {
+        match build().opcode {
+            // Sends get code of their own, with no test of the opcode left in it.
+            WrOpcode::Send => {
+                self.build_and_post(qpn, || SendRequest { opcode: WrOpcode::Send, ..build() })
+            }
+            _ => self.build_and_post(qpn, build),
+        }
+    }
+
+    #[inline(always)]
+    fn build_and_post(&mut self, qpn: Qpn, build: impl Fn() -> SendRequest) -> Result<()> {
         let (qp, resources, request) = (self.qps.get_mut(qpn)?, &mut self.resources, build());
         let length = qp.check_request(&resources.card, &request)?;
         if !qp.has_plain_room(0) {

@@ -8,7 +8,7 @@ use crate::qp::Qp;
 use crate::timers::{ack_timeout, rnr_delay};
 use crate::watch::Use;
 use crate::{Header, Host, Incident, Observation, Op, Psn, SendFailure, Syndrome, User};
-use softcm_abi::{Access, QpState, QpType, WcStatus, WrOpcode};
+use softcm_abi::{Access, QpState, QpType, SendFlags, WcStatus, WrOpcode};
 use std::time::Duration;
 
 /// On Linux a larger count comes down to this, and stays there.
@@ -29,6 +29,23 @@ impl Requester {
         self.unacked = psn;
         (self.retries, self.rnr_retries) = (0, 0);
         (self.progressed, self.recovering) = (true, false);
+    }
+
+    /// Forgets the oldest work before `end`, for as long as it needs no completion and no response.
+    #[inline(never)]
+    fn forget_unsignalled(&mut self, end: Psn) {
+        let (mut reached, mut count) = (self.unacked, 0);
+        for Work { request, first_psn, packets, .. } in &self.queue {
+            let (remaining, work_end) = (end.since(reached), first_psn.plus(*packets));
+            let is_over = remaining > 0 && remaining >= work_end.since(reached);
+            if !is_over || request.flags.contains(SendFlags::SIGNALED) || request.needs_response() {
+                break;
+            }
+            (reached, count) = (work_end, count + 1);
+        }
+        self.progress_to(reached);
+        self.queue.drain(..count);
+        self.cursor = self.cursor.saturating_sub(count);
     }
 
     fn rewind(&mut self) {
@@ -87,6 +104,10 @@ impl Qp {
             if remaining < work_end.since(self.requester.unacked) {
                 rarely();
                 return self.requester.progress_to(end);
+            }
+            if !self.signal_all && !work.request.flags.contains(SendFlags::SIGNALED) {
+                self.requester.forget_unsignalled(end);
+                continue;
             }
             self.requester.progress_to(work_end);
             self.complete_oldest(resources, WcStatus::Success);

@@ -354,9 +354,7 @@ impl Qp {
     /// Queues the one response to a request that must not run twice.
     fn answer_once(&mut self, op: Op, header: &Header, old: u64) -> u32 {
         if self.route.is_lossy() {
-            let results = &mut self.responder.atomic_results;
-            results.truncate(usize::from(MAX_RD_ATOMIC) - 1);
-            results.push_front((header.psn, old));
+            self.responder.atomic_results.get_or_insert_default().remember(header.psn, old);
         }
         self.responder.replies.push_back(Reply::atomic(op, header, old));
         1

@@ -18,7 +18,7 @@ use crate::{
     RequestFailure, Result, Room, Syndrome,
 };
 use execute::Message;
-use replies::Reply;
+use replies::{AtomicResults, Reply};
 use softcm_abi::{EventType, QpState, QpType, WcStatus, ibv_qp_cap, ibv_sge, ibv_wc};
 use std::collections::VecDeque;
 
@@ -45,8 +45,8 @@ pub(crate) struct Responder {
     established: bool,
     /// Responses that wait for room on the route.
     replies: VecDeque<Reply>,
-    /// The results of recent atomics, which must not run twice when a request is repeated.
-    atomic_results: VecDeque<(Psn, u64)>,
+    /// Only a QP that takes atomics from another host has any.
+    atomic_results: Option<Box<AtomicResults>>,
 }
 
 impl Responder {
@@ -65,7 +65,7 @@ impl Responder {
             owes_ack: false,
             established: false,
             replies: VecDeque::new(),
-            atomic_results: VecDeque::new(),
+            atomic_results: None,
         }
     }
 

@@ -7,6 +7,7 @@ use crate::{
     Flags, Header, Host, Observation, Op, Part, Psn, Refused, RequestFailure, Route, Syndrome,
 };
 use softcm_abi::{Access, EventType, QpType};
+use std::collections::VecDeque;
 
 #[derive(Clone, Copy)]
 pub(super) struct Reply {
@@ -62,6 +63,21 @@ pub(super) fn turn_back(host: &mut impl Host, from: Route, request: &Header, syn
             &Header { op, syndrome, dest_qp, src_qp, gids: 0, ..*request },
             &[],
         );
+    }
+}
+
+/// The results of recent atomics, which must not run twice when a request is repeated.
+#[derive(Default)]
+pub(super) struct AtomicResults(VecDeque<(Psn, u64)>);
+
+impl AtomicResults {
+    pub(super) fn remember(&mut self, psn: Psn, old: u64) {
+        self.0.truncate(usize::from(MAX_RD_ATOMIC) - 1);
+        self.0.push_front((psn, old));
+    }
+
+    fn of(&self, psn: Psn) -> Option<u64> {
+        self.0.iter().find(|(own, _)| *own == psn).map(|(_, old)| *old)
     }
 }
 
@@ -132,8 +148,8 @@ impl Qp {
                 carried_out.then(|| Reply::read(header))
             }
             _ => {
-                let result = responder.atomic_results.iter().find(|(psn, _)| *psn == header.psn);
-                result.map(|(_, old)| Reply::atomic(op, header, *old))
+                let result = responder.atomic_results.as_ref().and_then(|it| it.of(header.psn));
+                result.map(|old| Reply::atomic(op, header, old))
             }
         };
         responder.replies.retain(|pending| pending.psn.is_before(header.psn));
