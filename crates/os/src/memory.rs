@@ -103,6 +103,7 @@ pub fn iovec(address: u64, length: u64) -> libc::iovec {
 /// # Safety
 ///
 /// `remote` points to an `iovec`. Whichever side is written to has been offered for that.
+#[inline(always)]
 pub unsafe fn copy_across(
     thread: u32,
     local: &[libc::iovec],

@@ -184,7 +184,7 @@ impl<W: Words> Table<W> {
 
     /// A peer's side. If the owner allows the transfer, runs `copy` with `part` of it in the slot;
     /// `copy` must read the address and length from there, and say whether it copied everything.
-    #[inline]
+    #[inline(always)]
     pub fn transfer_part(
         &self,
         slot: &impl Words,

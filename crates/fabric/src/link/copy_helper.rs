@@ -110,7 +110,7 @@ pub(super) struct CopyHelper {
 
 impl CopyHelper {
     /// Does a whole transfer, with help if that pays. `thread` is the caller's id.
-    #[inline]
+    #[inline(always)]
     pub(super) fn copy(
         &mut self,
         peer_memory: &Arc<PeerMemory>,

@@ -335,6 +335,7 @@ impl Links {
     }
 
     /// Copies to or from the peer, if what it has published allows that.
+    #[inline(always)]
     pub fn transfer(&mut self, peer: ProcessId, transfer: &Transfer<'_>) -> bool {
         let Some(peer) = self.peers.get_mut(peer) else { return false };
         let Some(peer_memory) = &peer.peer_memory else { return false };

@@ -49,23 +49,34 @@ impl PeerMemory {
     }
 
     /// Copies `part` of a transfer, if the peer allows the whole. The end of a write lands last.
-    #[inline]
+    ///
+    /// Each return that follows a system call is slow, so the usual case has no frames of its own.
+    #[inline(always)]
     pub(super) fn copy(
         &self,
         copier: (Lane, u32),
         transfer: &Transfer<'_>,
         part: Range<u32>,
     ) -> Result<(), Failure> {
-        let is_write = matches!(transfer.direction, Direction::Write { .. });
-        let is_one_store = IS_STRONGLY_ORDERED && part.len() <= CACHE_LINE;
+        if let Local::Memory([only]) = transfer.local
+            && !has_tail(transfer, &part)
+            && let Some(span) = only.part(part.start.into(), part.len() as u64)
+        {
+            let piece = memory::iovec(span.address(), span.length());
+            return self.copy_at_once(copier, transfer, part, &[piece]);
+        }
+        self.copy_pieces(copier, transfer, part)
+    }
+
+    #[inline(never)]
+    fn copy_pieces(
+        &self,
+        copier: (Lane, u32),
+        transfer: &Transfer<'_>,
+        part: Range<u32>,
+    ) -> Result<(), Failure> {
         let mut pieces = Pieces::new();
-        if !is_write || part.end < transfer.length || is_one_store {
-            if let Local::Memory([only]) = transfer.local
-                && let Some(span) = only.part(part.start.into(), part.len() as u64)
-            {
-                let piece = memory::iovec(span.address(), span.length());
-                return self.copy_at_once(copier, transfer, part, &[piece]);
-            }
+        if !has_tail(transfer, &part) {
             add_pieces(&mut pieces, transfer, part.clone())?;
             return self.copy_at_once(copier, transfer, part, &pieces);
         }
@@ -81,7 +92,7 @@ impl PeerMemory {
         self.copy_at_once(copier, transfer, start..part.end, &pieces)
     }
 
-    #[inline]
+    #[inline(always)]
     fn copy_at_once(
         &self,
         (lane, thread): (Lane, u32),
@@ -94,24 +105,40 @@ impl PeerMemory {
             live_thread.and_then(|live_thread| live_thread.thread()).ok_or(Failure::Refused)?;
         let (slot, length, mut failure) =
             (&self.slots[lane as usize], part.len(), Failure::Refused);
-        let copied = self.published.table.transfer_part(slot, thread, transfer, part, || {
-            // Asked with the slot filled: either this sees the end, or a later withdrawal sees us.
-            if self.published.has_ended_copies() {
-                failure = Failure::Forbidden;
-                return false;
-            }
-            let remote = slot.atomics()[SLOT_ADDRESS].as_ptr().cast();
-            let outwards = matches!(transfer.direction, Direction::Write { .. });
-            // SAFETY: the slot starts with an `iovec`, the local pieces are registered memory or are
-            // only read, and the table has checked the remote range.
-            let outcome = unsafe { memory::copy_across(target, local, remote, outwards) };
-            if matches!(outcome, Err(Errno::PERM | Errno::NOSYS | Errno::ACCESS)) {
-                failure = Failure::Forbidden;
-            }
-            outcome == Ok(length)
-        });
+        let copied = self.published.table.transfer_part(
+            slot,
+            thread,
+            transfer,
+            part,
+            #[inline(always)]
+            || {
+                // Asked with the slot filled: either this sees the end, or a later withdrawal sees us.
+                if self.published.has_ended_copies() {
+                    failure = Failure::Forbidden;
+                    return false;
+                }
+                let remote = slot.atomics()[SLOT_ADDRESS].as_ptr().cast();
+                let outwards = matches!(transfer.direction, Direction::Write { .. });
+                // SAFETY: the slot starts with an `iovec`, the local pieces are registered memory or are
+                // only read, and the table has checked the remote range.
+                let outcome = unsafe { memory::copy_across(target, local, remote, outwards) };
+                if matches!(outcome, Err(Errno::PERM | Errno::NOSYS | Errno::ACCESS)) {
+                    failure = Failure::Forbidden;
+                }
+                outcome == Ok(length)
+            },
+        );
         if copied { Ok(()) } else { Err(failure) }
     }
+}
+
+/// Whether `part` ends a write, whose last bytes must then be copied after the others.
+#[inline(always)]
+fn has_tail(transfer: &Transfer<'_>, part: &Range<u32>) -> bool {
+    let is_one_store = IS_STRONGLY_ORDERED && part.len() <= CACHE_LINE;
+    matches!(transfer.direction, Direction::Write { .. })
+        && part.end >= transfer.length
+        && !is_one_store
 }
 
 type Pieces = SmallVec<[libc::iovec; 4]>;
