@@ -70,7 +70,7 @@ pub use port::{GidEntry, LinkState, Port};
 pub use psn::Psn;
 pub use qp::{QpSpec, QpSummary};
 pub use receive_queue::ReceiveTarget;
-pub use request::{Binding, FlushScope, SendData, SendRequest, Target};
+pub use request::{Binding, FlushScope, PlainRequest, SendData, SendRequest, Target};
 pub use requester::WorkFault;
 pub use room::Room;
 pub use route::Route;

@@ -15,6 +15,29 @@ pub struct SendRequest {
     pub data: SendData,
 }
 
+/// A send, write or read of one registered piece on a connection. It owns nothing, and so can stay in
+/// registers.
+#[derive(Clone, Copy, Debug)]
+pub struct PlainRequest {
+    pub wr_id: u64,
+    pub opcode: WrOpcode,
+    pub flags: SendFlags,
+    pub word: u32,
+    /// At the peer. Both are zero for a send.
+    pub address: u64,
+    pub key: u32,
+    pub element: ibv_sge,
+}
+
+impl From<PlainRequest> for SendRequest {
+    #[inline(always)]
+    fn from(plain: PlainRequest) -> Self {
+        let PlainRequest { wr_id, opcode, flags, word, address, key, element } = plain;
+        let (target, data) = (Target::Memory { address, key }, SendData::One(element));
+        Self { wr_id, opcode, flags, word, target, data }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub enum Target {
     None,

@@ -4,7 +4,9 @@ use crate::{Node, VerbsHost, receive};
 use softcm_abi::ibv_sge;
 use softcm_hooks::{Address, Attempt, Call, Hooks, Notice, Request};
 use softcm_sync::BiasedGuard;
-use softcm_verbs::{CallSite, Engine, Qpn, ReceiveTarget, Result, Room, SendRequest, WorkFault};
+use softcm_verbs::{
+    CallSite, Engine, PlainRequest, Qpn, ReceiveTarget, Result, Room, SendRequest, WorkFault,
+};
 
 /// Posts the requests of one call.
 pub struct Poster<'a>(Mode<'a>);
@@ -105,12 +107,11 @@ impl Poster<'_> {
         }
     }
 
-    /// The same, for a request that is cheaper to build again than to move.
     #[inline(always)]
-    pub fn send_built(&mut self, qp: Qpn, build: impl Fn() -> SendRequest) -> Result<()> {
+    pub fn send_plain(&mut self, qp: Qpn, request: PlainRequest) -> Result<()> {
         match &mut self.0 {
-            Mode::Plain(engine) => engine.post_built(qp, build),
-            Mode::Watched(watched) => watched.send(qp, build()),
+            Mode::Plain(engine) => engine.post_plain(qp, request),
+            Mode::Watched(watched) => watched.send(qp, request.into()),
         }
     }
 

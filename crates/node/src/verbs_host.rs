@@ -11,7 +11,7 @@ use softcm_fabric::Source;
 use softcm_fabric::default_gid;
 use softcm_fabric::registered;
 use softcm_fabric::{Links, Record, View};
-use softcm_hooks::Notice;
+use softcm_hooks::{Hooks, Notice};
 use softcm_os::guest;
 use softcm_os::mapping::Mapping;
 use softcm_roce::Port;
@@ -31,6 +31,8 @@ use zerocopy::IntoBytes;
 /// The part of a node that lives under the engine's lock.
 pub struct VerbsHost {
     pub(crate) common: Arc<Common>,
+    /// The common ones, a load nearer to each completion.
+    hooks: Option<&'static dyn Hooks>,
     pub(crate) links: Links,
     pub(crate) wake_policy: WakePolicy<Mapping>,
     pub(crate) roce: Option<Box<Port>>,
@@ -52,6 +54,7 @@ impl VerbsHost {
         let links = Links::new(common.id, common.registry.clone(), common.poller.clone())?;
         let counters = counters::Counters::open(common.registry.folder(), common.id);
         Ok(Self {
+            hooks: common.hooks,
             links,
             wake_policy,
             roce,
@@ -304,7 +307,9 @@ impl Host for VerbsHost {
         if let Some(counter) = PortCounter::of_observation(&observation) {
             self.count(counter);
         }
-        self.common.notice(Notice::Verbs(observation));
+        if let Some(hooks) = self.hooks {
+            hooks.notice(Notice::Verbs(observation));
+        }
     }
 
     fn watches_memory(&self) -> bool {

@@ -19,8 +19,8 @@ use crate::hot_path::{push_in_place, rarely};
 use crate::qp::Qp;
 use crate::watch::Contents;
 use crate::{
-    CallSite, Card, Engine, Error, Host, Observation, Posted, Psn, Qpn, Result, Room, SendData,
-    SendFailure, SendRequest,
+    CallSite, Card, Engine, Error, Host, Observation, PlainRequest, Posted, Psn, Qpn, Result, Room,
+    SendData, SendFailure, SendRequest,
 };
 use express::Express;
 use injection::{Fate, LateAcks};
@@ -131,32 +131,33 @@ impl<H: Host> Engine<H> {
         Ok(())
     }
 
-    /// As [`post_send`](Self::post_send), for a request that is cheaper to build again than to move.
+    /// As [`post_send`](Self::post_send), and faster.
     #[inline(always)]
-    pub fn post_built(&mut self, qpn: Qpn, build: impl Fn() -> SendRequest) -> Result<()> {
-        match build().opcode {
+    pub fn post_plain(&mut self, qpn: Qpn, plain: PlainRequest) -> Result<()> {
+        match plain.opcode {
             // Sends get code of their own, with no test of the opcode left in it.
             WrOpcode::Send => {
-                self.build_and_post(qpn, || SendRequest { opcode: WrOpcode::Send, ..build() })
+                self.post_inlined(qpn, PlainRequest { opcode: WrOpcode::Send, ..plain })
             }
-            _ => self.build_and_post(qpn, build),
+            _ => self.post_inlined(qpn, plain),
         }
     }
 
     #[inline(always)]
-    fn build_and_post(&mut self, qpn: Qpn, build: impl Fn() -> SendRequest) -> Result<()> {
-        let (qp, resources, request) = (self.qps.get_mut(qpn)?, &mut self.resources, build());
+    fn post_inlined(&mut self, qpn: Qpn, plain: PlainRequest) -> Result<()> {
+        let (qp, resources) = (self.qps.get_mut(qpn)?, &mut self.resources);
+        let request = SendRequest::from(plain);
         let length = qp.check_request(&resources.card, &request)?;
         if !qp.has_plain_room(0) {
             rarely();
-            return qp.post_to_intake(resources, build(), length);
+            return qp.post_to_intake(resources, plain.into(), length);
         }
         match qp.try_express(resources, &request, length) {
             Some(Express::Complete) => {}
-            Some(Express::Sent) => qp.await_ack(build, length, resources.call_site),
+            Some(Express::Sent) => qp.await_ack(|| plain.into(), length, resources.call_site),
             None => {
                 rarely();
-                qp.queue_behind(resources, build(), length, None)
+                qp.queue_behind(resources, plain.into(), length, None)
             }
         }
         Ok(())

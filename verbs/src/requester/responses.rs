@@ -44,7 +44,7 @@ impl Requester {
             (reached, count) = (work_end, count + 1);
         }
         self.progress_to(reached);
-        self.queue.drain(..count);
+        (0..count).for_each(|_| _ = self.queue.pop_front());
         self.cursor = self.cursor.saturating_sub(count);
     }
 

@@ -14,7 +14,9 @@ use softcm_entry_point::entry_point;
 use softcm_hooks::{Address, Call, Verb};
 use softcm_node::{Node, Poster};
 use softcm_verbs::limits::{MAX_INLINE, MAX_SGE};
-use softcm_verbs::{CallSite, Qpn, ReceiveTarget, Room, SendData, SendRequest, Target, within};
+use softcm_verbs::{
+    CallSite, PlainRequest, Qpn, ReceiveTarget, Room, SendData, SendRequest, Target, within,
+};
 use std::ffi::c_int;
 
 /// # Safety
@@ -111,7 +113,7 @@ pub(super) unsafe fn request_of(wr: *const ibv_send_wr, service: QpType) -> Resu
 ///
 /// As for [`request_of`].
 #[inline(always)]
-unsafe fn plain(wr: *const ibv_send_wr, service: QpType) -> Option<impl Fn() -> SendRequest> {
+unsafe fn plain(wr: *const ibv_send_wr, service: QpType) -> Option<PlainRequest> {
     // SAFETY: as the caller promises.
     unsafe {
         let opcode = WrOpcode::from_raw((*wr).opcode)?;
@@ -127,14 +129,7 @@ unsafe fn plain(wr: *const ibv_send_wr, service: QpType) -> Option<impl Fn() -> 
             _ => return None,
         };
         let (wr_id, word, element) = ((*wr).wr_id, (*wr).imm_data, *(*wr).sg_list);
-        Some(move || SendRequest {
-            wr_id,
-            opcode,
-            flags,
-            word,
-            target: Target::Memory { address, key },
-            data: SendData::One(element),
-        })
+        Some(PlainRequest { wr_id, opcode, flags, word, address, key, element })
     }
 }
 
@@ -196,10 +191,7 @@ unsafe fn post_alone<W>(
     refused: *mut *mut W,
     post: impl FnOnce(&Node) -> bool,
 ) -> Option<c_int> {
-    match caught(
-        #[inline(always)]
-        || Ok(owner.node().is_ok_and(post)),
-    ) {
+    match caught(|| Ok(owner.node().is_ok_and(post))) {
         Ok(is_posted) => is_posted.then_some(0),
         Err(panic) => {
             if !refused.is_null() {
@@ -222,24 +214,26 @@ pub(super) unsafe extern "C" fn post_send(
     unsafe {
         if !first.is_null()
             && (*first).next.is_null()
-            && let Some(build) = plain(first, qp.service)
-            && let Some(status) = post_alone(
-                qp.owner,
-                first,
-                refused,
-                #[inline(always)]
-                |node| {
-                    node.try_post_alone(
-                        #[inline(always)]
-                        |engine| engine.post_built(qp.number, build),
-                    )
-                },
-            )
+            && let Some(status) =
+                post_alone(qp.owner, first, refused, |node| try_send(node, qp, first))
         {
             return status;
         }
         post_send_list(qp, first, refused)
     }
+}
+
+/// # Safety
+///
+/// As for [`request_of`].
+#[inline(never)]
+unsafe fn try_send(node: &Node, qp: &Qp, wr: *const ibv_send_wr) -> bool {
+    // SAFETY: as the caller promises.
+    let Some(request) = (unsafe { plain(wr, qp.service) }) else { return false };
+    node.try_post_alone(
+        #[inline(always)]
+        |engine| engine.post_plain(qp.number, request),
+    )
 }
 
 /// # Safety
@@ -263,7 +257,7 @@ unsafe fn post_send_list(
             room,
             |poster, wr| {
                 match plain(wr, qp.service) {
-                    Some(build) => poster.send_built(qp.number, build)?,
+                    Some(request) => poster.send_plain(qp.number, request)?,
                     None => post_any(poster, qp, wr)?,
                 }
                 Ok((*wr).next)
