@@ -5,6 +5,7 @@
 //! number as the one to expect: the copies were allowed only because the two ends were in step.
 
 use crate::engine::Resources;
+use crate::hot_path::rarely;
 use crate::qp::Qp;
 use crate::{Header, Host, Op, Psn, Qpn};
 
@@ -69,6 +70,7 @@ impl Qp {
     #[inline(always)]
     pub(crate) fn follow_copies(&mut self, header: &Header) {
         if self.responder.peer_run.is_some_and(|seen| seen != header.copy_run()) {
+            rarely();
             self.responder.peer_run = Some(header.copy_run());
             if header.copy_run() != 0 {
                 self.responder.expect(header.psn);

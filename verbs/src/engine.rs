@@ -113,6 +113,7 @@ impl<H: Host> Engine<H> {
         let Some(op) = usually(Op::from_raw(header.op)) else { return false };
         self.resources.host.count(crate::PortCounter::ReceivedPackets);
         if header.service == QpType::UD.0 {
+            rarely();
             return op == Op::Send && self.receive_datagram(header, payload);
         }
         match self.qps.get_mut(Qpn(header.dest_qp)) {

@@ -114,3 +114,15 @@ fn a_program_that_waits_for_each_completion_is_tried_ever_more_rarely() {
         COUNT - 2
     );
 }
+
+#[test]
+fn a_pipeline_is_found_after_any_number_of_lone_requests() {
+    for lone in 1..40 {
+        let copies = copies(WrOpcode::Write, 8, |pair, wr_id| {
+            running_peer(pair, wr_id);
+            pair.a.engine().host().now += COPY_TIME * u32::from(wr_id < lone);
+        });
+        // At worst a whole run of untimed copies comes first.
+        assert!((lone + 16..=lone + 36).contains(&copies), "after {lone}: {copies}");
+    }
+}

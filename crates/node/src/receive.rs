@@ -19,6 +19,9 @@ const STREAM_REST: Duration = Duration::from_micros(2);
 /// Whether a program has no reason to poll for this packet.
 #[inline]
 pub(crate) fn is_one_sided(header: &Header) -> bool {
+    if header.op == Op::Send as u8 {
+        return false;
+    }
     let op = Op::from_raw(header.op);
     matches!(
         op,

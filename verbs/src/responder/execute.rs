@@ -372,8 +372,7 @@ impl Qp {
         self.report_receive(resources, receive.wr_id, header, opcode, length)
     }
 
-    // Inside its caller, the compiler takes it to be seldom reached, and makes slow code of it.
-    #[inline(never)]
+    #[inline(always)]
     pub(super) fn report_receive<H: Host>(
         &self,
         resources: &mut Resources<H>,

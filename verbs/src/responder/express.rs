@@ -46,6 +46,7 @@ impl Qp {
         let length = payload.len() as u32;
         if let Err(failure) = self.report_receive(resources, wr_id, header, WcOpcode::Recv, length)
         {
+            rarely();
             self.refuse(resources, failure, header);
             return Some(());
         }

@@ -4,6 +4,7 @@ use crate::network::gid_of;
 use softcm_cm_core::host::{Envelope, Peer};
 use softcm_cm_core::{CommId, DeviceId};
 use softcm_verbs::Header;
+use softcm_verbs::hot_path::{rarely, usually};
 use softcm_wire::cm::MadBytes;
 use std::net::{IpAddr, Ipv6Addr};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
@@ -27,12 +28,14 @@ impl<'a> Record<'a> {
     pub const STALE_QP: u8 = 3;
     pub const REQUEST_IGNORED: u8 = 4;
 
-    #[inline]
+    #[inline(always)]
     pub fn parse(kind: u8, body: &'a [u8]) -> Option<Self> {
+        if kind == Self::PACKET {
+            let (header, payload) = usually(Header::read_from_prefix(body).ok())?;
+            return Some(Self::Packet(header, payload));
+        }
+        rarely();
         match kind {
-            Self::PACKET => Header::read_from_prefix(body)
-                .ok()
-                .map(|(header, payload)| Self::Packet(header, payload)),
             Self::CM_MESSAGE => CmMessage::ref_from_bytes(body).ok().map(Self::CmMessage),
             Self::STALE_QP => <[u64; 2]>::read_from_bytes(body)
                 .ok()
