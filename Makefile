@@ -110,11 +110,12 @@ soak-quick: setup-test
 
 .PHONY: bench
 
-# ROWS='send-* connect' measures only those.
+# ROWS='send-* connect' measures only those. AGAINST=PROGRAM sets them beside another build.
 bench: release
 	@conformance/setup conformance lab
 	@conformance/on-kernel --fetch
-	@set -f; PATH=$(abspath $(dir $(SOFTCM))):$$PATH conformance/in-netns conformance/bench/run $(ROWS:%=--only %)
+	@set -f; PATH=$(abspath $(dir $(SOFTCM))):$$PATH conformance/in-netns conformance/bench/run \
+		$(ROWS:%=--only %) $(ROUNDS:%=--rounds %) $(AGAINST:%=--against %)
 
 .PHONY: lab
 

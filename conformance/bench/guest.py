@@ -53,9 +53,12 @@ STACKS = {
 
 def sample(rounds: int) -> dict[str, list[float]]:
     samples: dict[str, list[float]] = {}
+    # An older build may lack the flag.
+    has_system = "--verbs" in output(["softcm", "run", "--help"])
+    stacks = {stack: wrapper for stack, wrapper in STACKS.items() if has_system or stack != "system"}
     for _ in range(rounds):
         for name, measure in MEASURES.items():
-            for stack, wrapper in STACKS.items():
+            for stack, wrapper in stacks.items():
                 value = measure(wrapper, os.environ["RDMA_ADDR"])
                 samples.setdefault(f"{stack} {name}", []).append(value)
     return samples
@@ -70,6 +73,8 @@ def rows(rounds: int) -> Iterator[Row]:
         return parsed
 
     def taken(key: str) -> Iterator[float]:
+        if key not in samples():
+            raise Failed("it has no --verbs")
         yield from samples()[key]
 
     def row(stack: str, name: str, title: str, unit: str, **target: float) -> Row:

@@ -54,6 +54,10 @@ class Row:
     at_most: float | None = None
     at_least: float | None = None
 
+    def figure(self) -> float:
+        """One round's, with no baseline."""
+        return self.ours()
+
     def samples(self, rounds: int) -> Samples:
         ours, theirs = [], []
         for _ in range(rounds):
@@ -75,6 +79,9 @@ class Row:
 
 class SizesRow(Row):
     """`ours` takes a size. Each size is set beside half of it, and the worst median counts."""
+
+    def figure(self) -> float:
+        return statistics.geometric_mean(self.ours(size) for size in SIZES)
 
     def samples(self, rounds: int) -> Samples:
         runs = [[self.ours(size) for size in SIZES] for _ in range(rounds)]

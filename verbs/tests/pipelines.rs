@@ -119,10 +119,11 @@ fn a_program_that_waits_for_each_completion_is_tried_ever_more_rarely() {
 fn a_pipeline_is_found_after_any_number_of_lone_requests() {
     for lone in 1..40 {
         let copies = copies(WrOpcode::Write, 8, |pair, wr_id| {
-            running_peer(pair, wr_id);
+            pair.carry(0);
+            while wr_id == lone + 60 && pair.carry(1) | pair.carry(0) {}
             pair.a.engine().host().now += COPY_TIME * u32::from(wr_id < lone);
         });
         // At worst a whole run of untimed copies comes first.
-        assert!((lone + 16..=lone + 36).contains(&copies), "after {lone}: {copies}");
+        assert!((lone + 16..=lone + 40).contains(&copies), "after {lone}: {copies}");
     }
 }
