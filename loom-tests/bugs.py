@@ -284,7 +284,7 @@ MUTANTS = [
     Mutant(
         "leaving keeps the group's queued event",
         "15-join-rollback-vs-worker",
-        [Edit("ucma-shim/src/queue.rs", "self.queue.remove(&state.positions.remove(place)?);", "")],
+        [Edit("ucma-shim/src/queue.rs", "self.queue.remove(state.tickets.remove(place)?);", "")],
     ),
     Mutant(
         "join starts its work before it takes the owner lock",
