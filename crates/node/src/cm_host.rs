@@ -181,10 +181,9 @@ impl Host for CmHost {
             return false;
         }
         let device = self.common.receiving_device(device, to.ip());
-        registry
-            .ports()
-            .best_claimant(to.port(), |claim| claim.welcome(device, space, to))
-            .is_none()
+        // If another process has begun to listen since, the request must still not go to `found`.
+        registry.ports().best_claimant(to.port(), |claim| claim.welcome(device, space, to))
+            != Some(own.0)
             && self.common.network.gid_index(to.ip(), 0).is_some()
             && self.own_address_beside(to.ip()).is_none()
             && registry.live_processes().any(|process| process != own)

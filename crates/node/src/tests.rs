@@ -1,4 +1,4 @@
-//! A panic inside softcm is caught at the C boundary, and must leave the node working.
+//! Two nodes in one process: what they do after a panic, and at moments too brief for a program to meet.
 
 use crate::{EventNotifier, Node};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -173,5 +173,24 @@ fn a_process_that_has_ended_direct_copies_makes_none_over_old_links_or_new() {
     for pair in [linked, unlinked] {
         pair.receiver.end_direct_copies();
         assert!(!can_copy(&pair));
+    }
+}
+
+#[test]
+fn a_request_waits_for_a_listener_that_came_just_after_the_look_for_one() {
+    use softcm_cm_core::host::Host;
+    use softcm_cm_core::{PortSpace, QpType};
+    let (pair, space) = (Pair::new(), PortSpace::Tcp);
+    let host = &pair.sender.cm_host;
+    let device = host.serving_device.lock().unwrap();
+    for (port, owner, waits) in [(7000, &pair.receiver, true), (7001, &pair.sender, false)] {
+        let address = std::net::SocketAddr::from(([127, 0, 0, 1], port));
+        let nobody = host.listener(device, space, address);
+        let listener = owner.ucma.cm().create_id(space, QpType::RC);
+        listener.bind(address).unwrap();
+        listener.listen().unwrap();
+        assert_eq!(host.listener_may_be_late(nobody, device, space, address), waits);
+        let found = host.listener(device, space, address);
+        assert!(!host.listener_may_be_late(found, device, space, address));
     }
 }
