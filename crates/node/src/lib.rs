@@ -55,7 +55,7 @@ use softcm_wire::cm::MadBytes;
 /// All of a process's state. A forked child abandons its parent's and joins afresh.
 pub struct Node {
     cm_host: Arc<CmHost>,
-    /// The host's, one load nearer to each post.
+    /// The same as in `Common`, kept here to save each post two loads.
     hooks: Option<&'static dyn Hooks>,
     ucma: Ucma,
     channels: Mutex<FxHashMap<RawFd, Arc<ChannelFile>>>,

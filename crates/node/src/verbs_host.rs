@@ -31,7 +31,7 @@ use zerocopy::IntoBytes;
 /// The part of a node that lives under the engine's lock.
 pub struct VerbsHost {
     pub(crate) common: Arc<Common>,
-    /// The common ones, a load nearer to each completion.
+    /// The same as in `common`, kept here to save each completion a load.
     hooks: Option<&'static dyn Hooks>,
     pub(crate) links: Links,
     pub(crate) wake_policy: WakePolicy<Mapping>,
@@ -236,7 +236,7 @@ impl Host for VerbsHost {
                 }
             }
             _ => {
-                // Each of these costs far more than a branch that was not expected.
+                // These are slow anyway. They get copies of the header, so that it can stay in registers.
                 rarely();
                 match to {
                     Route::Multicast => self.send_to_groups(&{ *header }, payload),

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 /// This many copies, back to back, are a pipeline. A shorter burst is not worth waking the peer.
 const LEAST_LENGTH: u16 = 16;
-/// Reading the clock adds a twentieth to a small copy, so after a lone request this many go untimed.
+/// Reading the clock slows a small copy, so after a lone request this many go untimed.
 const UNTIMED: u16 = 15;
 const MAX_FALSE_STARTS: u8 = 10;
 /// Half of the largest ring. Room in a full ring is announced to the progress thread, which is much
@@ -52,9 +52,12 @@ impl Pipeline {
 
     #[inline(always)]
     fn skips_timing(&mut self) -> bool {
-        let left = self.untimed.checked_sub(1).filter(|_| !self.may_go_on());
-        self.untimed = left.unwrap_or(0);
-        left.map(|_| self.packets = 0).is_some()
+        if self.untimed == 0 || self.may_go_on() {
+            self.untimed = 0;
+            return false;
+        }
+        (self.untimed, self.packets) = (self.untimed - 1, 0);
+        true
     }
 }
 

@@ -11,7 +11,6 @@ mod cq;
 mod cq_ex;
 mod device;
 mod events;
-
 mod memory;
 mod pass_through;
 mod post;
@@ -22,6 +21,7 @@ mod slots;
 mod srq;
 mod tracking;
 mod unsupported;
+mod work_request;
 
 use crate::boundary::{Error, Result, require, status};
 use std::cell::UnsafeCell;

@@ -4,8 +4,8 @@
 
 use super::address::Ah;
 use super::memory::Mw;
-use super::post::{inline, list_of, registered};
 use super::qp::Qp;
+use super::work_request::{inline, list_of, registered};
 use super::{elements, slot};
 use crate::boundary::{Error, Result, data_status};
 use softcm_abi::{SendFlags, WrOpcode, ibv_data_buf, ibv_mw_bind_info, ibv_qp_ex, ibv_sge};
