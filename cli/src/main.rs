@@ -44,6 +44,22 @@ enum Softcm {
     Keeper(cluster::KeeperCommand),
 }
 
+/// A suite may start `softcm run` for every test, so it is spared building the other commands' options.
+#[derive(Parser)]
+#[command(name = "softcm", max_term_width = 100)]
+enum OnlyRun {
+    Run(run::Run),
+}
+
+fn parse() -> Result<Softcm, clap::Error> {
+    match std::env::args_os().nth(1) {
+        Some(word) if word == "run" => {
+            OnlyRun::try_parse().map(|OnlyRun::Run(run)| Softcm::Run(run))
+        }
+        _ => Softcm::try_parse(),
+    }
+}
+
 const EXAMPLES: &str = "\
 Examples:
   softcm run -- rping -s -a 127.0.0.1 -C 5       A server
@@ -54,7 +70,7 @@ Examples:
   softcm device remove                           Unplug the device under running programs";
 
 fn main() {
-    let outcome = match Softcm::try_parse() {
+    let outcome = match parse() {
         Ok(Softcm::Run(run)) => run.run(),
         Ok(Softcm::Sweep(sweep)) => sweep.run(),
         Ok(Softcm::Fault(fault)) => fault.run(),
