@@ -124,6 +124,7 @@ impl Requester {
 }
 
 impl<H: Host> Engine<H> {
+    #[inline(always)]
     pub fn post_send(&mut self, qpn: Qpn, request: SendRequest) -> Result<()> {
         let qp = self.qps.get_mut(qpn)?;
         let length = qp.check_send(&self.resources.card, &request, 0)?;
@@ -250,6 +251,7 @@ impl Qp {
         Ok(length as u32)
     }
 
+    #[inline(always)]
     fn queue_send<H: Host>(
         &mut self,
         resources: &mut Resources<H>,

@@ -2,7 +2,7 @@
 
 use super::memory::Mw;
 use super::qp::Qp;
-use super::work_request::{list_of, plain, registered, request_of};
+use super::work_request::{list_of, plain, plain_inline, registered, request_of};
 use crate::boundary::{Error, Result, caught, data_status, require};
 use crate::process::Owner;
 use softcm_abi::{MwType, SendFlags, WrOpcode, ibv_mw_bind, ibv_recv_wr, ibv_send_wr};
@@ -108,11 +108,29 @@ pub(super) unsafe extern "C" fn post_send(
 #[inline(never)]
 unsafe fn try_send(node: &Node, qp: &Qp, wr: *const ibv_send_wr) -> bool {
     // SAFETY: as the caller promises.
-    let Some(request) = (unsafe { plain(wr, qp.service) }) else { return false };
+    let Some(request) = (unsafe { plain(wr, qp.service) }) else {
+        // SAFETY: as the caller promises.
+        return unsafe { try_send_inline(node, qp, wr) };
+    };
     node.try_post_alone(
         #[inline(always)]
         |engine| engine.post_plain(qp.number, request),
     )
+}
+
+/// # Safety
+///
+/// As for [`request_of`].
+#[inline(never)]
+unsafe fn try_send_inline(node: &Node, qp: &Qp, wr: *const ibv_send_wr) -> bool {
+    // SAFETY: as the caller promises.
+    let Some(request) = (unsafe { plain_inline(wr, qp.service) }) else { return false };
+    // The engine does not learn how many parts inline data had.
+    qp.max_send_sge() > 0
+        && node.try_post_alone(
+            #[inline(always)]
+            |engine| engine.post_send(qp.number, request),
+        )
 }
 
 /// # Safety

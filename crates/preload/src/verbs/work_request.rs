@@ -105,10 +105,43 @@ pub(super) unsafe fn request_of(wr: *const ibv_send_wr, service: QpType) -> Resu
 #[inline(always)]
 pub(super) unsafe fn plain(wr: *const ibv_send_wr, service: QpType) -> Option<PlainRequest> {
     // SAFETY: as the caller promises.
+    unsafe { of_one_piece(wr, service, false) }
+}
+
+/// As [`plain`], for a piece that is to be sent inline.
+///
+/// # Safety
+///
+/// As for [`request_of`].
+#[inline(always)]
+pub(super) unsafe fn plain_inline(wr: *const ibv_send_wr, service: QpType) -> Option<SendRequest> {
+    // SAFETY: as the caller promises.
+    unsafe {
+        let plain = of_one_piece(wr, service, true)?;
+        let length = plain.element.length as usize;
+        within("the inline length", length, 0..=MAX_INLINE).ok()?;
+        let bytes = elements(plain.element.addr as *const u8, length);
+        Some(SendRequest { data: SendData::Inline(SmallVec::from_slice(bytes)), ..plain.into() })
+    }
+}
+
+/// # Safety
+///
+/// As for [`request_of`].
+#[inline(always)]
+unsafe fn of_one_piece(
+    wr: *const ibv_send_wr,
+    service: QpType,
+    is_inline: bool,
+) -> Option<PlainRequest> {
+    // SAFETY: as the caller promises.
     unsafe {
         let opcode = WrOpcode::from_raw((*wr).opcode)?;
         let flags = SendFlags::from_bits_truncate((*wr).send_flags);
-        if (*wr).num_sge != 1 || flags.contains(SendFlags::INLINE) || service == QpType::UD {
+        if (*wr).num_sge != 1
+            || flags.contains(SendFlags::INLINE) != is_inline
+            || service == QpType::UD
+        {
             return None;
         }
         let (address, key) = match opcode {
