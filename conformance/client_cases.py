@@ -9,6 +9,17 @@ from pathlib import Path
 
 
 @dataclass(frozen=True)
+class Race:
+    """A race in a program's own code, which it can lose on Linux too."""
+
+    reason: str
+    failure: str
+    """A pattern for the whole message with which the case fails."""
+    shown_by: str = "^"
+    """A pattern for the output of the program that failed."""
+
+
+@dataclass(frozen=True)
 class Case:
     """
     server, client   command lines; {addr} {addr6} {port} {dev} {ibport} {gid} are filled in
@@ -21,8 +32,7 @@ class Case:
     clients          how many clients run, one after the other
     lossy            datagrams may be lost: the client runs again until the server has had enough
     copies           the case must copy the random file `sent` to `received`
-    lost_race        the client's exit status after a race that it can lose on Linux too; the case
-                     is then played again
+    race             after this race is lost, the case is played again
     """
 
     name: str
@@ -37,7 +47,7 @@ class Case:
     clients: int = 1
     lossy: bool = False
     copies: bool = False
-    lost_race: int | None = None
+    race: Race | None = None
 
     def __post_init__(self) -> None:
         assert self.name not in CASES, self.name
@@ -48,10 +58,31 @@ CASES: dict[str, Case] = {}
 NONZERO = r"(?=[\d.,]*[1-9])[\d.,]+"
 
 
+HUNG_UP_EARLY = Race(
+    "the server hung up before the client had read the last data",
+    f"the client exited with status {select.POLLHUP}",
+)
+CHANNEL_CLOSED = Race(
+    "rping closed its channel before its event thread was back in rdma_get_cm_event",
+    "the (client|server) exited with status 255",
+    r"DISCONNECT EVENT\.\.\.\n(?s:.*)rdma_get_cm_event: Bad file descriptor$",
+)
+EVENT_DISCARDED = Race(
+    "rping destroyed its id between its event thread's poll and rdma_get_cm_event",
+    "the client did not exit in .*",
+    r"^ping data: rdma-ping-9: .*\n\Z",
+)
+
+
+def program_contains(name: str, text: bytes) -> bool:
+    """Tells the versions of a program apart."""
+    program = shutil.which(name)
+    return program is not None and text in Path(program).read_bytes()
+
+
 def cmtime_case() -> None:
     """cmtime moves no data, and can exit 0 even when every connection is rejected."""
-    program = shutil.which("cmtime")
-    if program and b"controller_address" in Path(program).read_bytes():  # as in rdma-core 65
+    if program_contains("cmtime", b"controller_address"):  # as in rdma-core 65
         # Both sides make up QP numbers, which must differ when they share a device.
         command = "cmtime -C {addr} -b {addr} -p {port} -c 200"
         says = [rf"^cm connect +{NONZERO}", rf"^disconnect +{NONZERO}", "no QPs$"]
@@ -70,6 +101,8 @@ def cmtime_case() -> None:
 
 
 def cm_cases() -> None:
+    joins_event_thread = program_contains("rping", b"signal CM thread")  # as in rdma-core 65
+
     def rping(
         name: str,
         options: str = "",
@@ -90,6 +123,7 @@ def cm_cases() -> None:
             refused="RDMA_CM_EVENT_REJECTED, error 8",
             clients=clients,
             stays_up=clients > 1,
+            race=EVENT_DISCARDED if joins_event_thread else CHANNEL_CLOSED,
         )
 
     rping("")
@@ -177,8 +211,7 @@ def rsocket_cases() -> None:
             says,
             never="verification failed",
             ready="^name +bytes",
-            # It exits with POLLHUP if the server hangs up before it has read the last data.
-            lost_race=select.POLLHUP if "async" in options else None,
+            race=HUNG_UP_EARLY if "async" in options else None,
             refused="Connection refused|^rpoll: ",
         )  # rpoll's errno is stale
 

@@ -10,12 +10,13 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from client_cases import Case
+from client_cases import Case, Race
 from runner import Failed, Passed
 
 ADDR = os.environ.get("RDMA_ADDR", "127.0.0.1")
 ADDR6 = os.environ.get("RDMA_ADDR6", "::1")
 TIMEOUT = float(os.environ.get("CLIENTS_TIMEOUT", "60"))
+MOST_TRIES = 10
 
 
 class Program:
@@ -105,7 +106,32 @@ def play(
     wrappers: dict[str, list[str]] | None = None,
 ) -> Passed:
     """`places` replaces addresses in the command lines, and `wrappers` has one for each role."""
-    values = {"addr": ADDR, "addr6": ADDR6, "port": str(free_port()), **(places or {})}
+    lost: list[str] = []
+    while True:
+        try:
+            passed = play_once(case, running, places or {}, wrappers or {})
+            return Passed(passed.note, [*lost, *passed.retries])
+        except Failed as failure:
+            race = case.race
+            if not race or len(lost) + 1 == MOST_TRIES or not has_lost(race, failure, running):
+                raise
+            lost.append(f"{race.reason}, which can happen on Linux too")
+        for program in running.values():
+            program.stop()
+        running.clear()
+
+
+def has_lost(race: Race, failure: Failed, running: dict[str, Program]) -> bool:
+    return bool(re.fullmatch(race.failure, str(failure))) and any(
+        str(failure).startswith(f"the {role} ") and program.said(race.shown_by)
+        for role, program in running.items()
+    )
+
+
+def play_once(
+    case: Case, running: dict[str, Program], places: dict[str, str], wrappers: dict[str, list[str]]
+) -> Passed:
+    values = {"addr": ADDR, "addr6": ADDR6, "port": str(free_port()), **places}
     if "{dev}" in case.client and "dev" not in values:
         values.update(find_device())
     if case.copies:
@@ -115,7 +141,7 @@ def play(
     def start(role: str, line: str) -> Program:
         if time.monotonic() > deadline:
             raise Failed(f"the client got nowhere with the server in {TIMEOUT:g} s")
-        wrapper = (wrappers or {}).get(role, [])
+        wrapper = wrappers.get(role, [])
         running[role] = Program(role, line.format(**values), deadline, wrapper)
         return running[role]
 
