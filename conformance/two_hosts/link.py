@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import subprocess
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -61,6 +62,19 @@ class Host:
         version6 = re.findall(r"Udp6(?:In|Out)Datagrams\s+(\d+)", self.table("snmp6"))
         return int(version4[0]) + int(version6[0]), int(version4[1]) + int(version6[1])
 
+    def await_ipv6(self) -> None:
+        """Linux starts IPv6 some time after a link is up, and until then loses neighbour discovery.
+
+        It asks again after a second, which is just too late for rsockets. The link's own address,
+        and the group for soliciting ours, show that it has started.
+        """
+        group, deadline = f"ff02::1:ff00:{self.address6.split(':')[-1]}", time.monotonic() + 60
+        while not (
+            "fe80::" in self.run("ip", "-6", "address", "show", "dev", self.interface)
+            and group in self.run("ip", "-6", "maddress", "show", "dev", self.interface).split()
+        ):
+            assert time.monotonic() < deadline, f"IPv6 did not start on {self.interface}"
+
     def has_udp_socket(self) -> bool:
         return any(len(self.table(name).splitlines()) > 1 for name in ("udp", "udp6"))
 
@@ -104,6 +118,8 @@ def link(mtu: int = 1500, near_is_linux: bool = False) -> Iterator[Link]:
                     *[f"address add {host.address6}/64 dev {host.interface} nodad"] * has_ipv6,
                     f"link set {host.interface} up",
                 )
+            for host in (near, far) * has_ipv6:
+                host.await_ipv6()
             if near_is_linux:
                 near.run("rdma", "link", "add", "rxe1", "type", "rxe", "netdev", "near")
             yield Link(near, far)
