@@ -114,7 +114,10 @@ def play(
         except Failed as failure:
             race = case.race
             if not race or len(lost) + 1 == MOST_TRIES or not has_lost(race, failure, running):
-                raise
+                if not lost:
+                    raise
+                earlier = [f"tried again: {reason}" for reason in lost]
+                raise Failed("\n".join([str(failure), *earlier])) from failure
             lost.append(f"{race.reason}, which can happen on Linux too")
         for program in running.values():
             program.stop()
