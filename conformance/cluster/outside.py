@@ -1,11 +1,11 @@
 """The cases that look at a whole run from outside its cluster."""
 
 import contextlib
+import functools
 import json
 import os
 import re
 import subprocess
-import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -20,11 +20,7 @@ def inside(script: str, *flags: str, verb: str = "run") -> list[str]:
     return ["softcm", verb, *flags, "--", "bash", "-c", PRELUDE + script]
 
 
-def until(condition: Callable[[], object], complaint: Callable[[], str]) -> None:
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    while not condition():
-        assert time.monotonic() < deadline, complaint()
-        time.sleep(0.01)
+until = functools.partial(runner.until, seconds=PATIENCE_SECONDS)
 
 
 def leftovers(fabric: str) -> list[str]:

@@ -10,6 +10,7 @@ from .guest import rerun_in_guest
 from .options import Options, Parser, matches, select
 from .processes import Finished, check, run, shell
 from .running import execute, launch, main
+from .waiting import until
 
 __all__ = [
     "CONFORMANCE",
@@ -34,5 +35,6 @@ __all__ = [
     "scratch",
     "select",
     "shell",
+    "until",
     "use_softcm",
 ]

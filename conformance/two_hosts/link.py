@@ -4,10 +4,11 @@ import contextlib
 import os
 import re
 import subprocess
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+
+from runner import until
 
 # A program that exits sends its DREQ once, on Linux too, so its peer would wait for ever for one
 # that was lost. The rule spares it: it is for QP 1, and has this attribute.
@@ -68,12 +69,15 @@ class Host:
         It asks again after a second, which is just too late for rsockets. The link's own address,
         and the group for soliciting ours, show that it has started.
         """
-        group, deadline = f"ff02::1:ff00:{self.address6.split(':')[-1]}", time.monotonic() + 60
-        while not (
-            "fe80::" in self.run("ip", "-6", "address", "show", "dev", self.interface)
-            and group in self.run("ip", "-6", "maddress", "show", "dev", self.interface).split()
-        ):
-            assert time.monotonic() < deadline, f"IPv6 did not start on {self.interface}"
+        group = f"ff02::1:ff00:{self.address6.split(':')[-1]}"
+
+        def shown(table: str) -> str:
+            return self.run("ip", "-6", table, "show", "dev", self.interface)
+
+        until(
+            lambda: "fe80::" in shown("address") and group in shown("maddress").split(),
+            lambda: f"IPv6 did not start on {self.interface}",
+        )
 
     def has_udp_socket(self) -> bool:
         return any(len(self.table(name).splitlines()) > 1 for name in ("udp", "udp6"))

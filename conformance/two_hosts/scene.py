@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import runner
 from programs import TIMEOUT, Program
 from runner import Passed, compile_c
 
@@ -59,11 +60,7 @@ def case(body: Callable[[Scene], None]) -> None:
     TESTS[body.__name__.replace("_", "-")] = Test(body, quick=True)
 
 
-def until(condition: Callable[[], bool], complaint: Callable[[], str]) -> None:
-    deadline = time.monotonic() + TIMEOUT
-    while not condition():
-        assert time.monotonic() < deadline, complaint()
-        time.sleep(0.02)
+until = functools.partial(runner.until, seconds=TIMEOUT)
 
 
 @functools.cache
