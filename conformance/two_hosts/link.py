@@ -115,6 +115,10 @@ def link(mtu: int = 1500, near_is_linux: bool = False) -> Iterator[Link]:
         near.ip(f"link add near mtu {mtu} type veth peer name far mtu {mtu} netns {far.pid}")
         has_ipv6 = mtu >= 1280
         try:
+            if near_is_linux and has_ipv6:
+                # Linux's connection manager asks for a neighbour only from the link-local address,
+                # which the check for duplicates would hold back for up to two seconds.
+                Path("/proc/sys/net/ipv6/conf/near/accept_dad").write_text("0")
             for host in (near, far):
                 host.ip(
                     "link set lo up",
